@@ -1,1 +1,5 @@
-//! ikeep
+//! An IKEv2 daemon that survives its own restart. See `docs/architecture.md` for the map.
+
+pub mod crypto;
+pub mod ike;
+pub mod wire;

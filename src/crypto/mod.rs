@@ -1,0 +1,16 @@
+//! The algorithms of IKEv2, over library primitives.
+
+#![deny(clippy::indexing_slicing, clippy::unwrap_used)]
+
+mod algorithm;
+mod derive;
+mod exchange;
+mod modp;
+mod seal;
+mod secret;
+
+pub use algorithm::{Algorithm, Cipher, EspSuite, Group, IkeSuite, Integrity, Prf, Protection};
+pub use derive::{IkeKeys, Pair, SaKeys, nat_hash};
+pub use exchange::{Agreed, Agreement, PrivateKey};
+pub use seal::{Ivs, MAX_OVERHEAD, Plaintext};
+pub use secret::{OsRandom, Random, Secret};

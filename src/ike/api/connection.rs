@@ -1,0 +1,148 @@
+//! The connection model that whack and ikeep.toml both feed. Saved state holds these types.
+
+use std::fmt;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+use super::Identity;
+use crate::crypto::{Cipher, Group, Integrity, Prf, Secret};
+
+/// Later than Libreswan rekeys (by 7 h 56 min), because a rekey that it starts loses nothing,
+/// and before its SAs expire (8 h).
+pub const DEFAULT_LIFETIME: Duration = Duration::from_secs(8 * 3600 - 60);
+pub const DEFAULT_DPD_DELAY: Duration = Duration::from_secs(30);
+
+/// A tunnel between one pair of subnets.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Connection {
+    /// Up to 255 bytes, with no control character, `"` or `\`.
+    pub name: String,
+    pub origin: Origin,
+    /// Connections with equal `peer` share an IKE SA, whose settings are those added last.
+    pub peer: PeerKey,
+    pub ike: IkeSettings,
+    pub subnets: Subnets,
+    pub child: ChildSettings,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Origin {
+    Whack,
+    Config,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct PeerKey {
+    pub remote_id: Identity,
+    /// `None`: the address from which ikeep speaks.
+    pub local_id: Option<Identity>,
+    /// `None`: whichever address the route to the peer gives.
+    pub local: Option<IpAddr>,
+    pub remote: Host,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Host {
+    /// The peer must call first.
+    Any,
+    Address(IpAddr),
+    /// Resolved before each attempt to connect.
+    Name(Box<str>),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct IkeSettings {
+    /// With neither port set, IKE starts on 500 and moves to 4500 at a NAT. With either set, it
+    /// has the non-ESP marker throughout, and the other port is 4500.
+    pub local_port: Option<u16>,
+    pub remote_port: Option<u16>,
+    pub force_encapsulation: bool,
+    /// Empty: everything that ikeep has.
+    pub proposals: Vec<IkeProposal>,
+    /// The age by which the IKE SA is rekeyed.
+    pub lifetime: Duration,
+    pub dpd_delay: Duration,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ChildSettings {
+    /// Empty: everything that ikeep has, with or without PFS and ESN.
+    pub proposals: Vec<EspProposal>,
+    /// The age by which the child is rekeyed.
+    pub lifetime: Duration,
+    /// Rekey after this many packets in either direction. Without ESN it is 2^31 at most.
+    pub rekey_packets: Option<u64>,
+}
+
+/// Any one of each list. The ciphers are all GCM, with no integrity algorithm, or all CBC.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct IkeProposal {
+    pub ciphers: Vec<Cipher>,
+    pub integrities: Vec<Integrity>,
+    pub prfs: Vec<Prf>,
+    pub groups: Vec<Group>,
+}
+
+/// As [`IkeProposal`]. A group of `None` allows a child without PFS.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct EspProposal {
+    pub ciphers: Vec<Cipher>,
+    pub integrities: Vec<Integrity>,
+    pub groups: Vec<Option<Group>>,
+    pub esn: Vec<bool>,
+}
+
+/// Two networks of one family.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Subnets {
+    pub local: IpNet,
+    pub remote: IpNet,
+}
+
+/// The pre-shared keys. The engine asks when it needs one, and never saves it.
+pub trait Keyring {
+    /// `local` is the ID that ikeep presents to `peer`.
+    fn psk(&self, local: &Identity, peer: &PeerKey) -> Option<&Secret>;
+}
+
+impl Default for IkeSettings {
+    fn default() -> Self {
+        Self {
+            local_port: None,
+            remote_port: None,
+            force_encapsulation: false,
+            proposals: Vec::new(),
+            lifetime: DEFAULT_LIFETIME,
+            dpd_delay: DEFAULT_DPD_DELAY,
+        }
+    }
+}
+
+impl Default for ChildSettings {
+    fn default() -> Self {
+        Self {
+            proposals: Vec::new(),
+            lifetime: DEFAULT_LIFETIME,
+            rekey_packets: None,
+        }
+    }
+}
+
+impl fmt::Display for Host {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Any => f.write_str("any"),
+            Self::Address(ip) => ip.fmt(f),
+            Self::Name(name) => f.write_str(name),
+        }
+    }
+}
+
+impl fmt::Display for Subnets {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} <-> {}", self.local, self.remote)
+    }
+}

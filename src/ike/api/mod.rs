@@ -1,0 +1,19 @@
+//! The types that cross the engine's boundary. They are plain data.
+
+mod command;
+mod connection;
+mod event;
+mod identity;
+mod io;
+mod kernel;
+mod status;
+mod time;
+
+pub use command::*;
+pub use connection::*;
+pub use event::*;
+pub use identity::*;
+pub use io::*;
+pub use kernel::*;
+pub use status::*;
+pub use time::*;

@@ -1,0 +1,63 @@
+//! A view of one connection.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Cause, Listener, Origin, Path, PeerKey, Subnets, Usage};
+use crate::crypto::{EspSuite, IkeSuite};
+use crate::wire::{EspSpi, IkeSpi};
+
+#[derive(Debug, Clone)]
+pub struct Status<'a> {
+    pub name: &'a str,
+    pub origin: Origin,
+    pub peer: &'a PeerKey,
+    pub subnets: Subnets,
+    /// The ports that the connection needs.
+    pub listeners: [Option<Listener>; 2],
+    pub state: State,
+    /// The last thing that went wrong, unless it has since gone right.
+    pub cause: Option<&'a Cause>,
+    /// The children that carry traffic, oldest first. Those of a peer that has shown no life for
+    /// a minute are left out.
+    pub children: Vec<ChildStatus>,
+    /// Counted over all its children that this process has seen.
+    pub total_in: Usage,
+    pub total_out: Usage,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum State {
+    Up,
+    /// The SAs are held for a peer that does not answer.
+    Silent,
+    Connecting,
+    /// For the peer to call, or for traffic.
+    Waiting,
+    /// By `Command::Down`.
+    Down,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct ChildStatus {
+    pub inbound_spi: EspSpi,
+    pub outbound_spi: EspSpi,
+    pub suite: EspSuite,
+    pub path: Path,
+    pub encapsulated: bool,
+    /// As last measured.
+    pub inbound: Usage,
+    pub outbound: Usage,
+    /// ESP has been going out for some seconds, and none has come back.
+    pub one_way: bool,
+    pub age: Duration,
+    pub rekey_in: Duration,
+    /// The initiator's, then the responder's.
+    pub ike_spis: (IkeSpi, IkeSpi),
+    pub ike_suite: IkeSuite,
+    pub ike_rekey_in: Duration,
+    /// Since IKE_AUTH, across rekeys.
+    pub ike_age: Duration,
+    pub restarts_survived: u32,
+}
