@@ -1,5 +1,6 @@
 //! An IKEv2 daemon that survives its own restart. See `docs/architecture.md` for the map.
 
+pub mod control;
 pub mod crypto;
 pub mod daemon;
 pub mod ike;

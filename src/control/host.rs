@@ -1,0 +1,44 @@
+//! What the front end needs of the daemon.
+
+use std::path::PathBuf;
+
+use crate::ike::{Command, CommandError, Engine, Input, Listener, Role, Time};
+
+/// The process that owns the state: a primary, or a standby that has taken over.
+pub trait Host {
+    /// Runs the command, and has carried out its actions on return.
+    fn command(&mut self, command: Command) -> Result<(), CommandError>;
+
+    /// As `command`, for an input.
+    fn input(&mut self, input: Input<'_>);
+
+    /// Gives the engine the kernel's present counters for every SA.
+    fn refresh_usage(&mut self);
+
+    fn engine(&self) -> &Engine;
+
+    fn now(&self) -> Time;
+
+    /// Starts to remove all that ikeep made. The daemon exits when that is done.
+    fn cleanup(&mut self);
+
+    fn node(&self) -> Node;
+}
+
+/// Facts about this machine that the engine does not have.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Node {
+    pub role: Role,
+    /// The ports that could not be opened, each with why and what to do about it.
+    pub bind_errors: Vec<(Listener, String)>,
+    pub state_dir: PathBuf,
+    pub state_on_tmpfs: bool,
+    /// Why the state is not being saved, while that lasts.
+    pub save_error: Option<String>,
+    /// How many standbys guard the tunnels now.
+    pub standbys: u32,
+    /// How often a standby has taken over this state.
+    pub takeovers: u64,
+    /// How many primaries have started on this state.
+    pub generation: u32,
+}
