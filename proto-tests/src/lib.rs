@@ -1,1 +1,3 @@
 //! Test tools for ikeep.
+
+pub mod lab;

@@ -1,0 +1,273 @@
+//! Plays Submariner's gateway: starts an engine in a pod and makes the gateway's calls to it.
+
+use super::process::{note, read_log};
+use super::{Cable, Connection, Engine, Mode, Node, Output, PATIENCE, Pod, Process, Signal};
+use super::{swanctl, wait_until};
+use regex_lite::Regex;
+use std::collections::BTreeMap;
+use std::process::ExitStatus;
+use std::sync::LazyLock;
+
+/// The key that gateways start with. It looks like base64, but its characters are the key.
+pub const PSK: &str = "dGhpcyBrZXkgaXMgZm9yIHRoZSBsYWIgYWxvbmUsIG5ldmVyIGRlcGxveSBpdA==";
+
+pub struct Gateway {
+    pub node: Node,
+    pub engine: Engine,
+    pub pod: Pod,
+    /// Written to the secrets at each start.
+    pub psk: String,
+    /// The daemon's command line, such as `ikeep run --config /etc/ipsec.d/ikeep.toml`.
+    pub command: String,
+    /// The daemon's environment.
+    pub env: Vec<(String, String)>,
+    /// Further lines for the `charon` section of strongswan.conf.
+    pub charon_settings: String,
+    /// What `reconnect` repeats.
+    pub connections: Vec<Connection>,
+    daemon: Option<Process>,
+}
+
+/// One name's byte counts in `--trafficstatus`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Traffic {
+    pub received: u64,
+    pub sent: u64,
+}
+
+impl Gateway {
+    /// A pod in which nothing runs yet.
+    pub fn new(node: &Node, engine: Engine) -> Self {
+        let command = match engine {
+            Engine::Strongswan => "/usr/lib/ipsec/charon",
+            _ => "/usr/local/bin/pluto --stderrlog",
+        };
+        Self {
+            node: node.clone(),
+            engine,
+            pod: Pod::new(node, engine),
+            psk: PSK.into(),
+            command: command.into(),
+            env: Vec::new(),
+            charon_settings: String::new(),
+            connections: Vec::new(),
+            daemon: None,
+        }
+    }
+
+    pub fn started(node: &Node, engine: Engine) -> Self {
+        let mut gateway = Self::new(node, engine);
+        gateway.start();
+        gateway
+    }
+
+    fn label(&self) -> String {
+        format!("node{}-{}", self.node.number, self.engine.name())
+    }
+
+    /// Rewrites the secrets in place, as the gateway does. `listen` makes the engine read them.
+    pub fn write_secrets(&self) {
+        let line = format!("%any %any : PSK \"{}\"\n", self.psk);
+        std::fs::write(self.pod.path("/etc/ipsec.d/submariner.secrets"), line).unwrap();
+    }
+
+    /// Starts the daemon without waiting for it.
+    pub fn launch(&mut self) {
+        assert!(self.daemon.is_none(), "{} runs already", self.label());
+        self.write_secrets();
+        if self.engine == Engine::Strongswan {
+            let settings = swanctl::strongswan_conf(&self.charon_settings);
+            self.pod.write("/etc/strongswan.conf", settings);
+        }
+        let mut run = self.pod.command(&self.command);
+        for (name, value) in &self.env {
+            run = run.env(name, value);
+        }
+        self.daemon = Some(run.spawn(&self.label()));
+    }
+
+    /// Starts the daemon, and waits for its control socket if it runs as `pluto` or `charon`.
+    #[track_caller]
+    pub fn start(&mut self) {
+        self.launch();
+        let socket = match self.engine {
+            Engine::Strongswan => "/run/charon.vici",
+            _ if self.command.contains("pluto") => "/run/pluto/pluto.ctl",
+            _ => return,
+        };
+        let (socket, label) = (self.pod.path(socket), self.label());
+        wait_until(&format!("{label} listens"), PATIENCE, || {
+            assert!(self.daemon().is_running(), "{label} ended at its start");
+            socket.exists()
+        });
+    }
+
+    pub fn daemon(&mut self) -> &mut Process {
+        self.daemon.as_mut().expect("the daemon is stopped")
+    }
+
+    /// Ends the daemon and with it the container: the next start finds a new /run.
+    #[track_caller]
+    pub fn stop(&mut self, signal: Signal) -> ExitStatus {
+        let status = self.daemon().stop(signal);
+        self.daemon = None;
+        self.pod = self.pod.restarted();
+        status
+    }
+
+    /// Replaces the pod of a stopped gateway: the next start finds a new /etc/ipsec.d too.
+    pub fn new_pod(&mut self) {
+        self.pod = Pod::new(&self.node, self.engine);
+    }
+
+    /// Stops, starts and repeats every call.
+    #[track_caller]
+    pub fn restart(&mut self, signal: Signal) {
+        self.stop(signal);
+        self.start();
+        self.reconnect();
+    }
+
+    /// All that the daemon has logged, over all of its starts.
+    pub fn log(&self) -> String {
+        read_log(&format!("{}.log", self.label()))
+    }
+
+    /// Runs `ipsec whack ARGUMENTS`, whatever comes of it.
+    pub fn try_whack(&self, arguments: &str) -> Output {
+        let line = format!("/usr/sbin/ipsec whack {arguments}");
+        self.pod.command(&line).output()
+    }
+
+    /// Runs `ipsec whack ARGUMENTS`, which must succeed.
+    #[track_caller]
+    pub fn whack(&self, arguments: &str) -> String {
+        self.run(&format!("/usr/sbin/ipsec whack {arguments}"))
+    }
+
+    /// Runs a command in the pod, such as `ikeep status`, which must succeed.
+    #[track_caller]
+    pub fn run(&self, line: &str) -> String {
+        let words: Vec<_> = line.split_whitespace().collect();
+        note(format_args!("{}: {}", self.label(), words.join(" ")));
+        self.pod.command(line).ok()
+    }
+
+    /// Gives strongSwan this swanctl.conf.
+    #[track_caller]
+    pub fn load_swanctl(&self, conf: &str) {
+        self.pod.write("/etc/swanctl/swanctl.conf", conf);
+        self.run("swanctl --load-all --clear");
+    }
+
+    /// Makes the engine read its secrets, and strongSwan its connections too.
+    #[track_caller]
+    pub fn listen(&self) {
+        match self.engine {
+            Engine::Strongswan => {
+                self.load_swanctl(&swanctl::swanctl_conf(&self.connections, &self.psk));
+            }
+            _ => drop(self.whack("--listen")),
+        }
+    }
+
+    #[track_caller]
+    fn call(&self, connections: &[Connection]) {
+        self.listen();
+        if self.engine == Engine::Strongswan {
+            return;
+        }
+        for connection @ Connection { name, .. } in connections {
+            self.whack(&connection.add_call(self.engine));
+            if connection.cable.mode != Mode::Server {
+                self.whack(&format!("--route --name {name}"));
+                self.whack(&format!("--initiate --asynchronous --name {name}"));
+            }
+        }
+    }
+
+    /// Makes the gateway's calls for these connections, which replace any of the same names.
+    #[track_caller]
+    pub fn add(&mut self, connections: &[Connection]) {
+        self.connections
+            .retain(|old| connections.iter().all(|new| new.name != old.name));
+        self.connections.extend_from_slice(connections);
+        self.call(connections);
+    }
+
+    /// Makes this end's calls for a cable to `peer`.
+    #[track_caller]
+    pub fn connect(&mut self, peer: &Node, cable: &Cable) {
+        self.add(&cable.connections(&self.node, peer));
+    }
+
+    /// Repeats every call so far, as the gateway does after a restart.
+    #[track_caller]
+    pub fn reconnect(&self) {
+        self.call(&self.connections);
+    }
+
+    /// Makes both ends' calls: a server's first, and otherwise both at once. Returns when every
+    /// pair of subnets carries traffic and the SAs have stopped changing.
+    #[track_caller]
+    pub fn join(&mut self, peer: &mut Self, cable: &Cable) {
+        let (near, far) = (self.node.clone(), peer.node.clone());
+        let mut ours = || self.connect(&far, cable);
+        let mut theirs = || peer.connect(&near, &cable.reversed());
+        match cable.mode {
+            Mode::Server => (ours(), theirs()),
+            Mode::Client => (theirs(), ours()),
+            Mode::Bidirectional => std::thread::scope(|scope| (drop(scope.spawn(theirs)), ours())),
+        };
+        near.wait_for_cable(&far, cable, PATIENCE);
+        near.wait_until_settled(&far);
+    }
+
+    /// `--trafficstatus`, read as the gateway reads it.
+    #[track_caller]
+    pub fn traffic(&self) -> BTreeMap<String, Traffic> {
+        static LINE: LazyLock<Regex> = LazyLock::new(|| {
+            Regex::new(r#".* "([^"]+)"[^,]*, .*inBytes=(\d+), outBytes=(\d+).*"#).unwrap()
+        });
+        let mut names = BTreeMap::<String, Traffic>::new();
+        for line in LINE.captures_iter(&self.whack("--trafficstatus")) {
+            let traffic = names.entry(line[1].into()).or_default();
+            traffic.received += line[2].parse::<u64>().unwrap();
+            traffic.sent += line[3].parse::<u64>().unwrap();
+        }
+        names
+    }
+
+    /// The name of the first connection.
+    pub fn name(&self) -> &str {
+        &self.connections[0].name
+    }
+
+    /// Starts a rekey of a connection's child SA. It may not have ended on return.
+    #[track_caller]
+    pub fn rekey_child(&self, name: &str) {
+        match self.engine {
+            Engine::Ikeep => self.run(&format!("ikeep rekey {name}")),
+            Engine::Libreswan4 => {
+                self.whack(&format!("--rekey-ipsec --asynchronous --name {name}"))
+            }
+            Engine::Libreswan5 => {
+                self.whack(&format!("--rekey-child --asynchronous --name {name}"))
+            }
+            Engine::Strongswan => self.run(&format!("swanctl --rekey --child {name}")),
+        };
+    }
+
+    /// Starts a rekey of a connection's IKE SA. It may not have ended on return.
+    #[track_caller]
+    pub fn rekey_ike(&self, name: &str) {
+        match self.engine {
+            Engine::Ikeep => self.run(&format!("ikeep rekey {name} --ike")),
+            Engine::Strongswan => {
+                let ike = swanctl::ike_name(&self.connections, name);
+                self.run(&format!("swanctl --rekey --ike {ike}"))
+            }
+            _ => self.whack(&format!("--rekey-ike --asynchronous --name {name}")),
+        };
+    }
+}

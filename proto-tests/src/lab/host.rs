@@ -1,0 +1,77 @@
+//! What the lab needs of the machine, and where it keeps things.
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+
+/// The root of this source tree.
+pub fn checkout() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
+}
+
+fn path_from(variable: &str, default: PathBuf) -> PathBuf {
+    std::path::absolute(env::var_os(variable).map_or(default, PathBuf::from)).unwrap()
+}
+
+fn target() -> PathBuf {
+    checkout().join(env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into()))
+}
+
+/// The binary under test.
+pub fn ikeep_binary() -> PathBuf {
+    path_from("IKEEP_BIN", target().join("release/ikeep"))
+}
+
+/// The peers' roots, the guest's kernel and the machine-wide locks.
+pub(super) fn cache() -> PathBuf {
+    path_from("IKEEP_LAB_CACHE", "/var/cache/ikeep-lab".into())
+}
+
+/// Where each scenario finds a tmpfs of its own.
+pub(super) fn scratch() -> PathBuf {
+    cache().join("scratch")
+}
+
+/// Holds one directory of logs per scenario.
+pub(super) fn results() -> PathBuf {
+    target().join("lab")
+}
+
+pub(super) fn script(name: &str) -> PathBuf {
+    checkout().join("proto-tests/lab").join(name)
+}
+
+fn set_up(arguments: &[&str]) -> Result<(), String> {
+    let mut setup = Command::new(script("setup"));
+    match setup.arg(cache()).args(arguments).status() {
+        Ok(status) if status.success() => Ok(()),
+        outcome => Err(format!("{setup:?} failed: {outcome:?}")),
+    }
+}
+
+fn has_esp() -> bool {
+    const ADD: &str = "--net ip xfrm state add src 192.0.2.1 dst 192.0.2.2 proto esp spi 256 \
+        mode tunnel aead rfc4106(gcm(aes)) 0x0000000000000000000000000000000000000000 128";
+    let added = Command::new("unshare").args(ADD.split(' ')).output();
+    added.is_ok_and(|output| output.status.success())
+}
+
+/// Installs whatever is missing, and tells whether scenarios must run in a guest.
+pub(super) fn needs_guest() -> bool {
+    static READY: LazyLock<Result<bool, String>> = LazyLock::new(|| {
+        if !nix::unistd::geteuid().is_root() {
+            return Err("it needs root".into());
+        }
+        set_up(&[])?;
+        let guest = env::var_os("IKEEP_LAB_FORCE_GUEST").is_some() || !has_esp();
+        if guest {
+            set_up(&["guest"])?;
+        }
+        Ok(guest)
+    });
+    match &*READY {
+        Ok(guest) => *guest,
+        Err(cause) => panic!("the lab cannot run: {cause}"),
+    }
+}

@@ -1,0 +1,178 @@
+//! Containers as Submariner runs them: the node's network, a private root, an empty /run, and an
+//! /etc/ipsec.d that lives as long as the pod.
+
+use super::process::{Place, Run};
+use super::{Node, host};
+use nix::mount::{MntFlags, MsFlags, mount, umount2};
+use nix::sched::{CloneFlags, unshare};
+use std::fs;
+use std::os::unix::fs::{chroot, symlink};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Engine {
+    Ikeep,
+    /// Libreswan 4.10.
+    Libreswan4,
+    /// Libreswan 5.2.
+    Libreswan5,
+    /// strongSwan 6.0.
+    Strongswan,
+}
+
+impl Engine {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Ikeep => "ikeep",
+            Self::Libreswan4 => "libreswan4",
+            Self::Libreswan5 => "libreswan5",
+            Self::Strongswan => "strongswan6",
+        }
+    }
+
+    fn image(self) -> PathBuf {
+        match self {
+            Self::Ikeep => "/".into(),
+            peer => host::cache().join(peer.name()),
+        }
+    }
+}
+
+/// A handle on a pod's current container. Clones and processes keep the container alive.
+///
+/// An ikeep pod holds this machine's root file system, with `ikeep`, `pluto` and `ipsec` on its path.
+#[derive(Clone)]
+pub struct Pod {
+    pub node: Node,
+    pub engine: Engine,
+    empty_dir: PathBuf,
+    root: Arc<Root>,
+}
+
+struct Root(PathBuf);
+
+impl Drop for Root {
+    fn drop(&mut self) {
+        let _ = umount2(&self.0, MntFlags::MNT_DETACH);
+    }
+}
+
+fn new_directory() -> PathBuf {
+    static COUNT: AtomicU32 = AtomicU32::new(0);
+    let path = host::scratch().join(COUNT.fetch_add(1, Ordering::Relaxed).to_string());
+    fs::create_dir(&path).unwrap();
+    path
+}
+
+fn mount_new(kind: &str, target: &Path, options: &str) {
+    mount(
+        Some(kind),
+        target,
+        Some(kind),
+        MsFlags::empty(),
+        Some(options),
+    )
+    .unwrap_or_else(|error| panic!("mounting {kind} with {options}: {error}"));
+}
+
+impl Pod {
+    pub fn new(node: &Node, engine: Engine) -> Self {
+        Self::container(node, engine, new_directory())
+    }
+
+    /// The next container of the same pod: only /etc/ipsec.d and /host carry over.
+    pub fn restarted(&self) -> Self {
+        Self::container(&self.node, self.engine, self.empty_dir.clone())
+    }
+
+    fn container(node: &Node, engine: Engine, empty_dir: PathBuf) -> Self {
+        let (root, upper, work) = (new_directory(), new_directory(), new_directory());
+        let layers = format!(
+            "lowerdir={},upperdir={},workdir={}",
+            engine.image().display(),
+            upper.display(),
+            work.display()
+        );
+        mount_new("overlay", &root, &layers);
+        let pod = Self {
+            node: node.clone(),
+            engine,
+            empty_dir,
+            root: Arc::new(Root(root)),
+        };
+        mount_new("tmpfs", &pod.path("/run"), "mode=755");
+        fs::create_dir(pod.path("/run/pluto")).unwrap();
+        pod.bind("/proc", "/proc");
+        pod.bind("/dev", "/dev");
+        pod.bind(&pod.empty_dir, "/etc/ipsec.d");
+        pod.bind(node.host_path(), "/host");
+        if engine == Engine::Ikeep {
+            pod.install_ikeep();
+        }
+        pod
+    }
+
+    fn install_ikeep(&self) {
+        const PATH: &str = "/usr/local/bin/ikeep";
+        let binary = host::ikeep_binary();
+        assert!(
+            binary.exists(),
+            "no {binary:?}: run `cargo build --release`"
+        );
+        self.write(PATH, "");
+        self.bind(binary, PATH);
+        self.write("/etc/ipsec.secrets", "include /etc/ipsec.d/*.secrets\n");
+        for name in [
+            "/usr/local/bin/pluto",
+            "/usr/sbin/ipsec",
+            "/usr/libexec/ipsec/whack",
+        ] {
+            symlink(PATH, self.vacate(name)).unwrap();
+        }
+    }
+
+    /// Where the scenario finds a file of this container.
+    pub fn path(&self, inside: &str) -> PathBuf {
+        self.root.0.join(inside.trim_start_matches('/'))
+    }
+
+    fn vacate(&self, inside: &str) -> PathBuf {
+        let path = self.path(inside);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        let _ = fs::remove_file(&path);
+        path
+    }
+
+    /// Puts a new file there, making its directories.
+    pub fn write(&self, inside: &str, content: impl AsRef<[u8]>) {
+        fs::write(self.vacate(inside), content).unwrap();
+    }
+
+    /// Mounts a directory or file of the scenario in this container, like a hostPath.
+    pub fn bind(&self, outside: impl AsRef<Path>, inside: &str) {
+        let (target, none) = (self.path(inside), None::<&str>);
+        if !target.exists() {
+            fs::create_dir_all(&target).unwrap();
+        }
+        let flags = MsFlags::MS_BIND | MsFlags::MS_REC;
+        mount(Some(outside.as_ref()), &target, none, flags, none)
+            .unwrap_or_else(|error| panic!("mounting {inside}: {error}"));
+    }
+
+    /// Runs `work` with this container's root and network.
+    pub fn enter<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
+        self.node.enter(|| {
+            unshare(CloneFlags::CLONE_FS).unwrap();
+            chroot(&self.root.0).unwrap();
+            std::env::set_current_dir("/").unwrap();
+            work()
+        })
+    }
+
+    /// A program in this container, such as `ikeep standby`.
+    pub fn command(&self, line: &str) -> Run {
+        Run::new(Place::Pod(self.clone()), line)
+    }
+}

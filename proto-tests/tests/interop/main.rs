@@ -1,0 +1,3 @@
+//! ikeep against real peers, with real ESP. See docs/testing.md.
+
+mod instruments;
