@@ -9,10 +9,20 @@ pub enum Mode {
     Server,
 }
 
+/// Which ends route and initiate, where the mode allows it. An end that does not only adds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Starter {
+    /// As gateways do.
+    Both,
+    Local,
+    Remote,
+}
+
 /// One end's view of the tunnels between two gateways.
 #[derive(Clone, Debug)]
 pub struct Cable {
     pub mode: Mode,
+    pub starter: Starter,
     /// Forces UDP encapsulation.
     pub encapsulated: bool,
     /// The local and remote subnet of each connection.
@@ -32,6 +42,7 @@ impl Default for Cable {
     fn default() -> Self {
         Self {
             mode: Mode::Bidirectional,
+            starter: Starter::Both,
             encapsulated: false,
             pairs: vec![(0, 0)],
             outer: Family::V4,
@@ -61,6 +72,15 @@ pub struct Connection {
 impl Cable {
     pub fn mode(self, mode: Mode) -> Self {
         Self { mode, ..self }
+    }
+
+    pub fn starter(self, starter: Starter) -> Self {
+        Self { starter, ..self }
+    }
+
+    /// Whether this end routes and initiates.
+    pub fn starts(&self) -> bool {
+        self.mode != Mode::Server && self.starter != Starter::Remote
     }
 
     pub fn encapsulated(self, encapsulated: bool) -> Self {
@@ -117,6 +137,11 @@ impl Cable {
                 Mode::Bidirectional => Mode::Bidirectional,
                 Mode::Client => Mode::Server,
                 Mode::Server => Mode::Client,
+            },
+            starter: match self.starter {
+                Starter::Both => Starter::Both,
+                Starter::Local => Starter::Remote,
+                Starter::Remote => Starter::Local,
             },
             pairs: self.pairs.iter().map(|&(near, far)| (far, near)).collect(),
             local_port: self.remote_port,

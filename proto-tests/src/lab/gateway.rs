@@ -1,7 +1,7 @@
 //! Plays Submariner's gateway: starts an engine in a pod and makes the gateway's calls to it.
 
 use super::process::{note, read_log};
-use super::{Cable, Connection, Engine, Mode, Node, Output, PATIENCE, Pod, Process, Signal};
+use super::{Cable, Connection, Engine, Node, Output, PATIENCE, Pod, Process, Signal};
 use super::{swanctl, wait_until};
 use regex_lite::Regex;
 use std::collections::BTreeMap;
@@ -179,7 +179,7 @@ impl Gateway {
         }
         for connection @ Connection { name, .. } in connections {
             self.whack(&connection.add_call(self.engine));
-            if connection.cable.mode != Mode::Server {
+            if connection.cable.starts() {
                 self.whack(&format!("--route --name {name}"));
                 self.whack(&format!("--initiate --asynchronous --name {name}"));
             }
@@ -207,20 +207,25 @@ impl Gateway {
         self.call(&self.connections);
     }
 
-    /// Makes both ends' calls: a server's first, and otherwise both at once. Returns when every
-    /// pair of subnets carries traffic and the SAs have stopped changing.
+    /// Makes both ends' calls: first those of an end that only waits, and otherwise both at once.
+    #[track_caller]
+    pub fn connect_both(&mut self, peer: &mut Self, cable: &Cable) {
+        let (near, far, reversed) = (self.node.clone(), peer.node.clone(), cable.reversed());
+        let mut ours = || self.connect(&far, cable);
+        let mut theirs = || peer.connect(&near, &reversed);
+        match (cable.starts(), reversed.starts()) {
+            (false, _) => (ours(), theirs()),
+            (_, false) => (theirs(), ours()),
+            _ => std::thread::scope(|scope| (drop(scope.spawn(theirs)), ours())),
+        };
+    }
+
+    /// `connect_both`, then waits until all pairs of subnets carry traffic and the SAs are steady.
     #[track_caller]
     pub fn join(&mut self, peer: &mut Self, cable: &Cable) {
-        let (near, far) = (self.node.clone(), peer.node.clone());
-        let mut ours = || self.connect(&far, cable);
-        let mut theirs = || peer.connect(&near, &cable.reversed());
-        match cable.mode {
-            Mode::Server => (ours(), theirs()),
-            Mode::Client => (theirs(), ours()),
-            Mode::Bidirectional => std::thread::scope(|scope| (drop(scope.spawn(theirs)), ours())),
-        };
-        near.wait_for_cable(&far, cable, PATIENCE);
-        near.wait_until_settled(&far);
+        self.connect_both(peer, cable);
+        self.node.wait_for_cable(&peer.node, cable, PATIENCE);
+        self.node.wait_until_settled(&peer.node);
     }
 
     /// `--trafficstatus`, read as the gateway reads it.
@@ -243,31 +248,32 @@ impl Gateway {
         &self.connections[0].name
     }
 
+    /// The command that starts a rekey of a connection's child SA, or of its IKE SA.
+    pub fn rekey_command(&self, name: &str, ike: bool) -> String {
+        let whack = |flag| format!("/usr/sbin/ipsec whack {flag} --asynchronous --name {name}");
+        match (self.engine, ike) {
+            (Engine::Ikeep, false) => format!("ikeep rekey {name}"),
+            (Engine::Ikeep, true) => format!("ikeep rekey {name} --ike"),
+            (Engine::Libreswan4, false) => whack("--rekey-ipsec"),
+            (Engine::Libreswan5, false) => whack("--rekey-child"),
+            (Engine::Libreswan4 | Engine::Libreswan5, true) => whack("--rekey-ike"),
+            (Engine::Strongswan, false) => format!("swanctl --rekey --child {name}"),
+            (Engine::Strongswan, true) => {
+                let ike = swanctl::ike_name(&self.connections, name);
+                format!("swanctl --rekey --ike {ike}")
+            }
+        }
+    }
+
     /// Starts a rekey of a connection's child SA. It may not have ended on return.
     #[track_caller]
     pub fn rekey_child(&self, name: &str) {
-        match self.engine {
-            Engine::Ikeep => self.run(&format!("ikeep rekey {name}")),
-            Engine::Libreswan4 => {
-                self.whack(&format!("--rekey-ipsec --asynchronous --name {name}"))
-            }
-            Engine::Libreswan5 => {
-                self.whack(&format!("--rekey-child --asynchronous --name {name}"))
-            }
-            Engine::Strongswan => self.run(&format!("swanctl --rekey --child {name}")),
-        };
+        self.run(&self.rekey_command(name, false));
     }
 
     /// Starts a rekey of a connection's IKE SA. It may not have ended on return.
     #[track_caller]
     pub fn rekey_ike(&self, name: &str) {
-        match self.engine {
-            Engine::Ikeep => self.run(&format!("ikeep rekey {name} --ike")),
-            Engine::Strongswan => {
-                let ike = swanctl::ike_name(&self.connections, name);
-                self.run(&format!("swanctl --rekey --ike {ike}"))
-            }
-            _ => self.whack(&format!("--rekey-ike --asynchronous --name {name}")),
-        };
+        self.run(&self.rekey_command(name, true));
     }
 }

@@ -54,6 +54,12 @@ impl Intercept {
         .unwrap();
     }
 
+    /// Lets IKE flow again, and delivers these messages in this order.
+    pub fn release(self, messages: &[&Ike]) {
+        nft("flush table bridge intercept");
+        messages.iter().for_each(|ike| self.deliver(ike));
+    }
+
     /// Catches a message and delivers it.
     #[track_caller]
     pub fn pass(&self, what: &str, wanted: impl Fn(&Ike) -> bool) -> Ike {

@@ -1,7 +1,7 @@
 //! A node's xfrm tables, read with `ip` so that the lab shares no code with the product.
 
 use super::process::note;
-use super::{Node, PATIENCE, wait_until};
+use super::{Node, PATIENCE, wait_for, wait_until};
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
@@ -79,6 +79,15 @@ impl Node {
         let mut policies: Vec<_> = dump.lines().filter_map(policy).collect();
         policies.sort();
         policies
+    }
+
+    /// Waits until two nodes hold the same SAs, one each way for so many children and no more.
+    #[track_caller]
+    pub fn wait_for_children(&self, peer: &Node, children: usize) -> BTreeSet<u32> {
+        let what = format!("both ends hold the same {children} pairs of SAs");
+        wait_for(&what, PATIENCE, || {
+            Some(self.spis()).filter(|spis| spis.len() == 2 * children && *spis == peer.spis())
+        })
     }
 
     /// Waits until two nodes hold the same SAs between them, unchanged for two seconds.

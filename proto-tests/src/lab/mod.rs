@@ -32,7 +32,7 @@ mod seats;
 mod swanctl;
 mod wait;
 
-pub use cable::{Cable, Connection, Mode};
+pub use cable::{Cable, Connection, Mode, Starter};
 pub use capture::{Capture, Seen};
 pub use gateway::{Gateway, PSK, Traffic};
 pub use host::{checkout, ikeep_binary};

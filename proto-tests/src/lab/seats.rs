@@ -53,29 +53,36 @@ impl Bench {
 
 impl Seat {
     /// Waits for `weight` seats on one bench; if `exclusive`, for an otherwise idle machine.
+    /// Light scenarios overtake heavy ones, so that no bench idles while it empties for one.
     pub fn take(weight: u32, exclusive: bool) -> Self {
-        // Held while waiting, so that light scenarios cannot overtake a heavy one for ever.
+        loop {
+            if let Some(seat) = Self::try_take(weight, exclusive) {
+                return seat;
+            }
+            sleep(0.2);
+        }
+    }
+
+    fn try_take(weight: u32, exclusive: bool) -> Option<Self> {
         static BENCHES: Mutex<Vec<Arc<Bench>>> = Mutex::new(Vec::new());
         let mut benches = lock(&BENCHES);
+        benches.retain(|bench| lock(&bench.taken).is_some());
         if exclusive {
-            return Self::on_new_bench(all_slots(), SEATS);
+            return benches
+                .is_empty()
+                .then(|| Self::on_new_bench(all_slots(), SEATS));
+        }
+        benches.sort_by_cached_key(|bench| *lock(&bench.taken));
+        if let Some(seat) = benches.iter().find_map(|bench| Self::on(bench, weight)) {
+            return Some(seat);
         }
         let most = std::env::var("IKEEP_LAB_SLOTS").map_or(SLOTS, |n| n.parse().unwrap());
-        loop {
-            benches.retain(|bench| lock(&bench.taken).is_some());
-            benches.sort_by_cached_key(|bench| *lock(&bench.taken));
-            if let Some(seat) = benches.iter().find_map(|bench| Self::on(bench, weight)) {
-                return seat;
-            }
-            if benches.len() < most
-                && let Some(slot) = free_slot()
-            {
-                let seat = Self::on_new_bench(vec![slot], weight);
-                benches.push(seat.bench.clone());
-                return seat;
-            }
-            sleep(0.1);
+        if benches.len() >= most {
+            return None;
         }
+        let seat = Self::on_new_bench(vec![free_slot()?], weight);
+        benches.push(seat.bench.clone());
+        Some(seat)
     }
 
     fn on(bench: &Arc<Bench>, weight: u32) -> Option<Self> {

@@ -1,6 +1,6 @@
 //! The gateway's connections in strongSwan's words.
 
-use super::{Connection, Mode};
+use super::Connection;
 
 pub(super) fn strongswan_conf(settings: &str) -> String {
     format!(
@@ -106,11 +106,7 @@ fn child(connection: &Connection) -> String {
            {}
          }}\n",
         cable.proposals.1,
-        if cable.mode == Mode::Server {
-            "none"
-        } else {
-            "start"
-        },
+        if cable.starts() { "start" } else { "none" },
         cable.flags,
     )
 }

@@ -1,3 +1,18 @@
 //! ikeep against real peers, with real ESP. See docs/testing.md.
 
+mod calls;
+mod collisions;
+mod crashes;
+mod failures;
 mod instruments;
+mod modes;
+mod nat;
+mod negotiation;
+mod outages;
+mod rekeys;
+mod repair;
+mod restart;
+mod rotation;
+mod suites;
+mod support;
+mod topology;

@@ -1,0 +1,46 @@
+# See docs/testing.md. The lab needs root, and installs what it needs from Debian's packages.
+
+# One profile for everything, so that the dependencies compile once.
+CARGO_FLAGS := --release --locked --workspace
+# The lab itself decides how many of these scenarios run at a time.
+INTEROP := cargo test $(CARGO_FLAGS) --test interop -- --test-threads 32
+SCRIPTS = $(shell git grep -lIE '^\#!.*[/ ](ba)?sh$$' -- ':!*.rs' ':!*.md')
+
+.PHONY: build demo test test-host test-interop test-outside-data soak lint dist
+.NOTPARALLEL:
+
+build:
+	cargo build $(CARGO_FLAGS) --bins --tests --test interop
+
+demo:
+	cargo build $(CARGO_FLAGS) --bin ikeep --bin demo
+	cargo run $(CARGO_FLAGS) --quiet --bin demo
+
+test: test-host test-interop
+
+# All that needs no ESP: unit, property and simulator tests.
+test-host: build
+	cargo test $(CARGO_FLAGS)
+
+# FILTER selects tests by name.
+test-interop: build
+	$(INTEROP) $(FILTER)
+
+test-outside-data: build
+	cargo test $(CARGO_FLAGS) --test outside_data -- --ignored
+
+# The same tests at their full counts and durations.
+soak: export IKEEP_SOAK := 1
+soak: test-host
+	$(INTEROP) --include-ignored $(FILTER)
+
+lint:
+	cargo fmt --all --check
+	cargo clippy $(CARGO_FLAGS) --all-targets --test interop -- -D warnings
+	shellcheck $(SCRIPTS)
+
+# One static binary, target/dist/ikeep.
+dist:
+	cargo rustc --locked --profile dist --bin ikeep -- -C target-feature=+crt-static
+
+include $(wildcard *.mk */*.mk)

@@ -1,0 +1,220 @@
+//! Exchanges that cross, with messages held back, reordered and lost on the bridge.
+
+use crate::support::{Kind, against_all, one_sided, rekey, start_rekey, switches_early};
+use crate::support::{tunnel, wait_until_clean};
+use proto_tests::lab::Exchange::{CreateChild, Informational};
+use proto_tests::lab::{
+    self, Cable, Capture, Engine, Gateway, Ike, Intercept, Lab, Options, Pings,
+};
+
+struct Scene {
+    ours: Gateway,
+    peer: Gateway,
+    cable: Cable,
+    capture: Capture,
+    pings: Pings,
+}
+
+impl Scene {
+    fn new(lab: &Lab, peer: Engine) -> Self {
+        let cable = one_sided();
+        let (ours, peer) = tunnel(lab, peer, &cable);
+        let (capture, pings) = (lab.capture(), ours.node.ping(&peer.node, 20));
+        Self {
+            ours,
+            peer,
+            cable,
+            capture,
+            pings,
+        }
+    }
+
+    /// Has both ends start a rekey, and returns our request and the peer's, neither delivered.
+    fn collide(&self, intercept: &Intercept, kind: Kind) -> [Ike; 2] {
+        start_rekey(&self.peer, kind);
+        start_rekey(&self.ours, kind);
+        [request_of(intercept, 1), request_of(intercept, 2)]
+    }
+
+    /// Waits until no request is open and one child a pair is left.
+    fn wait_until_calm(&self) {
+        lab::wait_until("every request is answered", lab::PATIENCE, || {
+            let before = self.capture.seen().ike.len();
+            lab::sleep(1.5);
+            let seen = self.capture.seen().ike;
+            let answers = |request: &Ike| {
+                let same = |ike: &&Ike| (ike.spis, ike.id) == (request.spis, request.id);
+                seen.iter()
+                    .filter(same)
+                    .any(|ike| ike.response && ike.node != request.node)
+            };
+            seen.len() == before && seen.iter().filter(|ike| !ike.response).all(answers)
+        });
+        wait_until_clean(&self.ours, &self.peer, &self.cable);
+    }
+
+    /// The ends still agree on an IKE SA, never made one from nothing, and lost no traffic.
+    fn finish(self) {
+        rekey(&self.peer, Kind::Child, &self.capture);
+        wait_until_clean(&self.ours, &self.peer, &self.cable);
+        self.capture.seen().assert_no_new_ike_sa();
+        self.capture.seen().assert_no_cleartext();
+        let loss = self.pings.finish();
+        // Its answer is held back here while it sends on the new SA already.
+        if switches_early(self.peer.engine) {
+            lab::figure(format!("{}: {loss}", self.peer.engine.name()));
+        } else {
+            loss.assert_none_lost();
+        }
+    }
+}
+
+fn request_of(intercept: &Intercept, node: u8) -> Ike {
+    intercept.catch("a request", |ike| {
+        ike.node == node && ike.is_request(CreateChild)
+    })
+}
+
+fn response_of(intercept: &Intercept, node: u8) -> Ike {
+    intercept.catch("a response", |ike| {
+        ike.node == node && ike.is_response(CreateChild)
+    })
+}
+
+fn ike_rekey_crosses_a_request_for_a_new_child(lab: &Lab, peer: Engine) {
+    let mut scene = Scene::new(lab, peer);
+    for (we_rekey, pair) in [(false, (1, 1)), (true, (0, 1))] {
+        let Scene {
+            ours, peer, cable, ..
+        } = &mut scene;
+        cable.pairs.push(pair);
+        let (rekeyer, asker, pair) = match we_rekey {
+            true => (ours, peer, (pair.1, pair.0)),
+            false => (peer, ours, pair),
+        };
+        let new_child = one_sided().pairs(&[pair]);
+        rekeyer.connect(&asker.node, &new_child.reversed());
+
+        let intercept = lab.intercept();
+        start_rekey(rekeyer, Kind::Ike);
+        asker.connect(&rekeyer.node, &new_child);
+        let requests = [request_of(&intercept, 1), request_of(&intercept, 2)];
+        intercept.release(&requests.each_ref());
+        scene
+            .ours
+            .node
+            .wait_for_cable(&scene.peer.node, &scene.cable, lab::PATIENCE);
+        scene.wait_until_calm();
+    }
+    scene.finish();
+}
+
+against_all!(
+    ike_rekey_crosses_a_request_for_a_new_child,
+    Options::light()
+);
+
+fn delete_overtakes_the_response_to_a_rekey(lab: &Lab, peer: Engine) {
+    let scene = Scene::new(lab, peer);
+    for kind in [Kind::Child, Kind::Ike].repeat(lab::scale(1, 8)) {
+        // Our request is delayed, so the peer's rekey goes through and it deletes the old SA first.
+        let intercept = lab.intercept();
+        let [ours, theirs] = scene.collide(&intercept, kind);
+        intercept.deliver(&theirs);
+        intercept.deliver(&response_of(&intercept, 1));
+        let delete = intercept.catch("its Delete", |ike| {
+            ike.node == 2 && ike.is_request(Informational)
+        });
+        intercept.deliver(&ours);
+        let response = response_of(&intercept, 2);
+        intercept.release(&[&delete, &response]);
+        scene.wait_until_calm();
+
+        // Both requests arrive, and the nonces decide which SA the peer deletes.
+        let intercept = lab.intercept();
+        scene
+            .collide(&intercept, kind)
+            .iter()
+            .for_each(|request| intercept.deliver(request));
+        let response = response_of(&intercept, 2);
+        intercept.deliver(&response_of(&intercept, 1));
+        let delete = intercept.catch("its Delete", |ike| {
+            ike.node == 2 && ike.is_request(Informational)
+        });
+        intercept.release(&[&delete, &response]);
+        scene.wait_until_calm();
+    }
+    scene.finish();
+}
+
+against_all!(delete_overtakes_the_response_to_a_rekey, Options::light());
+
+fn one_of_four_is_lost(lab: &Lab, peer: Engine, kind: Kind) {
+    let scene = Scene::new(lab, peer);
+    for lost in 0..4 {
+        let (spis, intercept) = (scene.ours.node.spis(), lab.intercept());
+        let [ours, theirs] = scene.collide(&intercept, kind);
+        match lost {
+            0 => intercept.release(&[&theirs]),
+            1 => intercept.release(&[&ours]),
+            _ => {
+                intercept.deliver(&ours);
+                intercept.deliver(&theirs);
+                let responses = [response_of(&intercept, 1), response_of(&intercept, 2)];
+                intercept.release(&[&responses[lost - 2]]);
+            }
+        }
+        scene.wait_until_calm();
+        assert_eq!(scene.ours.node.spis() == spis, kind == Kind::Ike);
+    }
+    scene.finish();
+}
+
+fn child_collision_survives_a_lost_message(lab: &Lab, peer: Engine) {
+    one_of_four_is_lost(lab, peer, Kind::Child);
+}
+
+against_all!(child_collision_survives_a_lost_message, Options::light());
+
+fn ike_collision_survives_a_lost_message(lab: &Lab, peer: Engine) {
+    one_of_four_is_lost(lab, peer, Kind::Ike);
+}
+
+against_all!(ike_collision_survives_a_lost_message, Options::light());
+
+fn crossed_initiation_settles_without_loss(lab: &Lab, peer: Engine) {
+    let cable = Cable::default();
+    let (mut ours, mut peer) = (lab.gateway(1, Engine::Ikeep), lab.gateway(2, peer));
+    let (intercept, capture) = (lab.intercept(), lab.capture());
+    ours.connect_both(&mut peer, &cable);
+    let sent_by = |node, exchange| {
+        intercept.catch("a request", |ike| {
+            ike.node == node && ike.is_request(exchange)
+        })
+    };
+    for node in [1, 2] {
+        intercept.deliver(&sent_by(node, lab::Exchange::Init));
+    }
+    for node in [1, 2] {
+        intercept.pass("an answer", |ike| ike.node == node && ike.response);
+    }
+    let requests = [1, 2].map(|node| sent_by(node, lab::Exchange::Auth));
+    intercept.release(&requests.each_ref());
+    lab::wait_until("both are answered", lab::PATIENCE, || {
+        [1, 2].map(|node| capture.seen().answered(node, lab::Exchange::Auth)) == [1, 1]
+    });
+    ours.node.wait_for_cable(&peer.node, &cable, lab::PATIENCE);
+
+    let (capture, pings) = (lab.capture(), ours.node.ping(&peer.node, 10));
+    wait_until_clean(&ours, &peer, &cable);
+    Scene {
+        ours,
+        peer,
+        cable,
+        capture,
+        pings,
+    }
+    .finish();
+}
+
+against_all!(crossed_initiation_settles_without_loss, Options::light());

@@ -1,0 +1,64 @@
+//! SIGKILL at random instants, aimed at rekeys that either end has just started.
+
+use crate::support::{
+    Kind, against_all, one_sided, rekey, switches_early, tunnel, wait_until_clean,
+};
+use proto_tests::lab::{self, Engine, Exchange, Lab, Options, Signal};
+use std::hash::{BuildHasher, RandomState};
+
+fn crashes_among_rekeys_never_cost_the_tunnel(lab: &Lab, peer: Engine) {
+    let (kills, cable) = (lab::scale(25, 200), one_sided().pairs(&[(0, 0), (1, 1)]));
+    let (mut ours, peer) = tunnel(lab, peer, &cable);
+    let policies = ours.node.policies();
+    let (pings, capture) = (ours.node.ping(&peer.node, 20), lab.capture());
+    // Scheduling decides where a kill lands, so a seed would not replay it: lab.log has the times.
+    let random = RandomState::new();
+    for kill in 0..kills {
+        let dice = random.hash_one(kill);
+        let kind = if dice & 1 == 0 {
+            Kind::Child
+        } else {
+            Kind::Ike
+        };
+        let starter = if dice & 2 == 0 { &ours } else { &peer };
+        // It may be refused while an earlier one is under way.
+        let rekey = starter.rekey_command(starter.name(), kind == Kind::Ike);
+        let command = starter.pod.command(&rekey).spawn("rekey-commands");
+        let before = capture.seen().ike.len();
+        for _ in 0..200 {
+            if capture.seen().ike.len() > before {
+                break;
+            }
+            lab::sleep(0.005);
+        }
+        lab::sleep(((dice >> 8) % 100).pow(2) as f64 / 100_000.0);
+        ours.stop(Signal::SIGKILL);
+        drop(command);
+        ours.start();
+        ours.reconnect();
+        lab::sleep(((dice >> 16) % 1500) as f64 / 1000.0);
+    }
+    ours.node.wait_until_settled(&peer.node);
+    wait_until_clean(&ours, &peer, &cable);
+    rekey(&peer, Kind::Child, &capture);
+    wait_until_clean(&ours, &peer, &cable);
+
+    let (loss, seen) = (pings.finish(), capture.seen());
+    let rekeys = seen.answered(1, Exchange::CreateChild) + seen.answered(2, Exchange::CreateChild);
+    lab::figure(format!(
+        "{kills} kills, {rekeys} rekeys, {}: {loss}",
+        peer.engine.name()
+    ));
+    assert!(rekeys >= kills / 4, "too few rekeys ran");
+    seen.assert_no_new_ike_sa();
+    seen.assert_no_cleartext();
+    assert_eq!(ours.node.policies(), policies);
+    if !switches_early(peer.engine) {
+        loss.assert_none_lost();
+    }
+}
+
+against_all!(
+    crashes_among_rekeys_never_cost_the_tunnel,
+    Options::default()
+);

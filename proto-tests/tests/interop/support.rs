@@ -1,0 +1,108 @@
+//! What the topics share.
+
+use proto_tests::lab::{self, Cable, Capture, Engine, Exchange, Gateway, Lab, PATIENCE, Starter};
+use std::collections::BTreeSet;
+
+/// Declares a module named after a scenario function, with one test for each list of arguments.
+macro_rules! cases {
+    ($scenario:ident, $options:expr; $($name:ident($($argument:expr),*)),+ $(,)?) => {
+        mod $scenario {
+            use super::*;
+            $(#[test]
+            fn $name() {
+                $options.run(|lab| super::$scenario(lab, $($argument),*));
+            })+
+        }
+    };
+}
+
+/// `cases!` with one test for each kind of peer.
+macro_rules! against_all {
+    ($scenario:ident, $options:expr) => {
+        $crate::support::cases! { $scenario, $options;
+            libreswan4(Engine::Libreswan4),
+            libreswan5(Engine::Libreswan5),
+            strongswan(Engine::Strongswan),
+            ikeep(Engine::Ikeep),
+        }
+    };
+}
+
+pub(crate) use {against_all, cases};
+
+/// A cable that only our end starts, for tests to which crossed initiation is beside the point.
+pub fn one_sided() -> Cable {
+    Cable::default().starter(Starter::Local)
+}
+
+/// Libreswan sends on a new SA before its answer is out, so it can lose a packet by itself.
+pub fn switches_early(peer: Engine) -> bool {
+    matches!(peer, Engine::Libreswan4 | Engine::Libreswan5)
+}
+
+/// ikeep as gateway 1 and `peer` as gateway 2, with exactly one child for each pair of subnets.
+pub fn tunnel(lab: &Lab, peer: Engine, cable: &Cable) -> (Gateway, Gateway) {
+    let (mut ours, mut peer) = (lab.gateway(1, Engine::Ikeep), lab.gateway(2, peer));
+    ours.connect_both(&mut peer, cable);
+    wait_until_clean(&ours, &peer, cable);
+    (ours, peer)
+}
+
+/// Waits until the cable carries traffic on exactly one child for each pair of subnets.
+#[track_caller]
+pub fn wait_until_clean(ours: &Gateway, peer: &Gateway, cable: &Cable) -> BTreeSet<u32> {
+    ours.node.wait_for_cable(&peer.node, cable, PATIENCE);
+    if cable.starts() && cable.reversed().starts() {
+        ours.node.wait_until_settled(&peer.node);
+    }
+    ours.node.wait_for_children(&peer.node, cable.pairs.len())
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Child,
+    Ike,
+}
+
+pub fn start_rekey(gateway: &Gateway, kind: Kind) {
+    match kind {
+        Kind::Child => gateway.rekey_child(gateway.name()),
+        Kind::Ike => gateway.rekey_ike(gateway.name()),
+    }
+}
+
+/// Has `starter` rekey its first connection, and waits until the old SA's Delete is answered.
+#[track_caller]
+pub fn rekey(starter: &Gateway, kind: Kind, capture: &Capture) {
+    let (spis, earlier) = (starter.node.spis(), capture.seen().ike.len());
+    start_rekey(starter, kind);
+    lab::wait_until(&format!("the {kind:?} rekey ends"), PATIENCE, || {
+        let seen = capture.seen().ike.split_off(earlier);
+        let mut theirs = seen.iter().filter(|ike| ike.node != starter.node.number);
+        theirs.any(|ike| ike.is_response(Exchange::CreateChild))
+            && theirs.any(|ike| ike.is_response(Exchange::Informational))
+    });
+    let renewed = starter.node.spis().difference(&spis).count();
+    assert_eq!(renewed, if kind == Kind::Child { 2 } else { 0 }, "new SPIs");
+}
+
+/// How many IKE SAs a capture has seen in use.
+pub fn ike_sas(capture: &Capture) -> usize {
+    let messages = capture.seen().ike.into_iter();
+    let used = messages.filter(|ike| ike.exchange != Exchange::Init);
+    used.map(|ike| ike.spis).collect::<BTreeSet<_>>().len()
+}
+
+#[track_caller]
+pub fn assert_we_leaked_nothing(capture: &Capture) {
+    assert_eq!(
+        capture.seen().cleartext.get(&1),
+        None,
+        "cleartext left node 1"
+    );
+}
+
+/// Makes the daemon's next start find the boot-time clock that far ahead.
+pub fn skip_ahead(gateway: &mut Gateway, seconds: u32) {
+    gateway.command = format!("unshare --time --boottime {seconds} {}", gateway.command);
+}
