@@ -1,7 +1,11 @@
 //! An IKEv2 daemon that survives its own restart. See `docs/architecture.md` for the map.
 
+pub mod cli;
+pub mod config;
 pub mod control;
 pub mod crypto;
 pub mod daemon;
 pub mod ike;
+pub mod log;
+pub mod metrics;
 pub mod wire;

@@ -1,30 +1,193 @@
-//! Answers requests, and feeds the engine from the configuration files.
-#![allow(unused_variables)]
+//! What the daemon does for each request.
 
-use super::{Host, Node, Reply, Request};
-use crate::ike::Event;
+use std::cell::RefCell;
+use std::collections::BTreeSet;
 
-/// Every method takes `&self`, so that a host may hold an `Rc` of it and report while it serves.
+use super::files::{Files, Sources};
+use super::status::{self, Report};
+use super::{Host, Node, Reply, Request, notify_ready};
+use crate::config::{self, tunnels::PAIR_SEPARATOR};
+use crate::ike::{Command, CommandError, Event, Role, Status};
+use crate::log;
+use crate::metrics::{self, Counters};
+
+const NO_PRIMARY: &str = "the primary is not running, and a standby changes nothing";
+
+/// Every method takes `&self`, so that a host may report an event while it is being served.
 /// The default reads no file, as a standby needs.
 #[derive(Default)]
-pub struct Frontend {}
+pub struct Frontend {
+    files: RefCell<Files>,
+    counters: RefCell<Counters>,
+    events: RefCell<log::Events>,
+}
 
 impl Frontend {
-    /// Gives a resumed engine its keys and ikeep.toml's tunnels. Call it before the first datagram.
-    pub fn start(&self, host: &mut dyn Host) {}
+    /// Reads ikeep.toml, so that a mistake in it stops the daemon before it has touched anything.
+    pub fn load(sources: Sources) -> Result<Self, config::Error> {
+        Ok(Self {
+            files: Files::load(sources)?.into(),
+            ..Self::default()
+        })
+    }
 
-    /// Reads the files again and logs the outcome, for SIGHUP.
-    pub fn reload(&self, host: &mut dyn Host) {}
+    /// Gives a resumed engine its keys and ikeep.toml's tunnels. Call it before the first datagram.
+    pub fn start(&self, host: &mut dyn Host) {
+        self.files.borrow_mut().start(host);
+        notify_ready();
+    }
+
+    /// For SIGHUP, which has nobody to tell but the log.
+    pub fn reload(&self, host: &mut dyn Host) {
+        let _logged = self.serve(&Request::Reload, host);
+    }
+
+    pub fn report(&self, event: Event) {
+        self.counters.borrow_mut().count(&event.kind);
+        self.events.borrow_mut().log(&event);
+    }
 
     pub fn serve(&self, request: &Request, host: &mut dyn Host) -> Reply {
-        unimplemented!()
+        match request {
+            Request::Metrics | Request::Status { .. } | Request::TrafficStatus(_) => {
+                host.refresh_usage();
+                self.look(request, host)
+            }
+            Request::Health | Request::Doctor | Request::IsUp(_) => self.look(request, host),
+            _ if host.node().role == Role::Standby => Err(NO_PRIMARY.into()),
+            _ => self
+                .change(request, host)
+                .inspect_err(|why| tracing::warn!("{why}")),
+        }
     }
 
     /// For a standby that neither owns the state nor can relay to its owner.
     pub fn serve_idle(&self, request: &Request, node: &Node) -> Reply {
-        unimplemented!()
+        self.describe(request, Vec::new(), node)
     }
 
-    /// Logs and counts the event.
-    pub fn report(&self, event: Event) {}
+    fn look(&self, request: &Request, host: &mut dyn Host) -> Reply {
+        let name = match request {
+            Request::TrafficStatus(name) => {
+                run(host, Command::Polled)?;
+                return Ok(status::traffic(&select(host, name.as_deref())?));
+            }
+            Request::Status { name, .. } => name.as_deref(),
+            Request::IsUp(name) => Some(name.as_str()),
+            _ => None,
+        };
+        self.describe(request, select(host, name)?, &host.node())
+    }
+
+    fn describe(&self, request: &Request, tunnels: Vec<Status<'_>>, node: &Node) -> Reply {
+        let report = Report {
+            tunnels,
+            node,
+            file_errors: self.files.borrow().errors().collect(),
+        };
+        match request {
+            Request::Metrics => Ok(metrics::render(
+                &report.facts(),
+                &report.tunnels,
+                &self.counters.borrow(),
+            )),
+            Request::Health => report.health(),
+            Request::Doctor => Ok(report.findings()),
+            Request::IsUp(_) => report.all_up(),
+            Request::Status { json: true, .. } => Ok(report.json()),
+            Request::Status { name, .. } => Ok(report.text(name.is_some())),
+            _ => Err(NO_PRIMARY.into()),
+        }
+    }
+
+    fn change(&self, request: &Request, host: &mut dyn Host) -> Reply {
+        let mut said = String::new();
+        match request {
+            Request::Add(connection) => {
+                run(host, Command::Add(connection.clone()))?;
+                said = format!("002 \"{}\": added IKEv2 connection\n", connection.name);
+            }
+            Request::Route(name) => each(host, name, Command::Route)?,
+            Request::Initiate(name) => each(host, name, Command::Initiate)?,
+            Request::Down(name) => each(host, name, Command::Down)?,
+            Request::Delete(name) => match host.command(Command::Delete(name.clone())) {
+                // The gateway repeats its calls.
+                Ok(()) | Err(CommandError::Unknown(_)) => {}
+                Err(error) => return Err(error.to_string()),
+            },
+            Request::Rekey { name, ike } => rekey(host, name, *ike)?,
+            Request::Listen => {
+                self.files.borrow_mut().reload_secrets(host)?;
+                said = "002 listening for IKE messages\n".into();
+            }
+            Request::Reload => {
+                said = self.reload_files(host)?;
+                tracing::info!("{said}");
+                said.push('\n');
+            }
+            Request::Debug(on) => log::set_debug(*on),
+            _ => return self.look(request, host),
+        }
+        Ok(said)
+    }
+
+    fn reload_files(&self, host: &mut dyn Host) -> Reply {
+        let mut files = self.files.borrow_mut();
+        match (files.reload_config(host), files.reload_secrets(host)) {
+            (Ok(Some(connections)), Ok(_)) => Ok(format!("reloaded; connections: {connections}")),
+            (Ok(None), Ok(keys)) => Ok(format!("reloaded; no ikeep.toml; keys: {keys}")),
+            _ => Err(files.errors().collect::<Vec<_>>().join("\n")),
+        }
+    }
+}
+
+fn run(host: &mut dyn Host, command: Command) -> Result<(), String> {
+    host.command(command).map_err(|error| error.to_string())
+}
+
+/// All connections, or the one of that name, or all pairs of the tunnel of that name.
+fn select<'a>(host: &'a dyn Host, name: Option<&str>) -> Result<Vec<Status<'a>>, String> {
+    let (engine, now) = (host.engine(), host.now());
+    let Some(name) = name else {
+        return Ok(engine.status(now).collect());
+    };
+    if let Some(exact) = engine
+        .status_from(now, name)
+        .next()
+        .filter(|it| it.name == name)
+    {
+        return Ok(vec![exact]);
+    }
+    let prefix = format!("{name}{PAIR_SEPARATOR}");
+    let pairs = engine.status_from(now, &prefix);
+    match pairs
+        .take_while(|it| it.name.starts_with(&prefix))
+        .collect::<Vec<_>>()
+    {
+        none if none.is_empty() => Err(CommandError::Unknown(name.into()).to_string()),
+        pairs => Ok(pairs),
+    }
+}
+
+fn each(host: &mut dyn Host, name: &str, command: fn(String) -> Command) -> Result<(), String> {
+    let selected = select(host, Some(name))?;
+    let names: Vec<String> = selected.into_iter().map(|it| it.name.into()).collect();
+    names
+        .into_iter()
+        .try_for_each(|name| run(host, command(name)))
+}
+
+/// Pairs that are not up are passed over, and an IKE SA that several share is rekeyed once.
+fn rekey(host: &mut dyn Host, name: &str, ike: bool) -> Result<(), String> {
+    let mut peers = BTreeSet::new();
+    let names: Vec<String> = (select(host, Some(name))?.into_iter())
+        .filter(|it| !it.children.is_empty() && (!ike || peers.insert(it.peer)))
+        .map(|it| it.name.into())
+        .collect();
+    if names.is_empty() {
+        return Err(CommandError::NotUp(name.into()).to_string());
+    }
+    names
+        .into_iter()
+        .try_for_each(|name| run(host, Command::Rekey { name, ike }))
 }

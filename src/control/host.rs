@@ -19,9 +19,6 @@ pub trait Host {
 
     fn now(&self) -> Time;
 
-    /// Starts to remove all that ikeep made. The daemon exits when that is done.
-    fn cleanup(&mut self);
-
     fn node(&self) -> Node;
 }
 

@@ -28,7 +28,7 @@ pub enum Request {
     /// Reads the secrets and ikeep.toml again.
     Reload,
     Debug(bool),
-    TrafficStatus,
+    TrafficStatus(Option<String>),
     Status {
         name: Option<String>,
         json: bool,
@@ -37,7 +37,6 @@ pub enum Request {
     IsUp(String),
     /// The daemon's part of `ikeep doctor`.
     Doctor,
-    Cleanup,
 }
 
 /// What the client prints: to standard output, or as an error with a nonzero exit.

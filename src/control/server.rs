@@ -16,6 +16,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{sleep, timeout};
 
+use super::http;
 use super::protocol::{Reply, Request, Unframed, frame, unframe};
 
 const MAX_CLIENTS: usize = 64;
@@ -70,9 +71,14 @@ impl Server {
         Ok(())
     }
 
-    /// Serves `/metrics` and `/healthz`, which arrive as `Request::Metrics` and `Request::Health`.
+    /// `/metrics` and `/healthz` arrive as `Request::Metrics` and `Request::Health`.
     pub fn listen_http(&mut self, address: SocketAddr) -> io::Result<()> {
-        let _ = address;
+        let listener = http::bind(address).map_err(|error| {
+            let text = format!("cannot serve metrics on {address}: {error}");
+            io::Error::new(error.kind(), text)
+        })?;
+        self.listeners
+            .spawn(http::accept(listener, self.daemon.clone()));
         Ok(())
     }
 
@@ -96,19 +102,33 @@ impl Daemon {
 
 /// The tasks of a listener's clients. At the limit the oldest makes room, so that clients that
 /// stall cannot lock others out.
-#[derive(Default)]
-pub(super) struct Clients(VecDeque<AbortHandle>);
+pub(super) struct Clients {
+    tasks: VecDeque<AbortHandle>,
+    limit: usize,
+}
 
 impl Clients {
-    pub(super) fn admit(&mut self, client: impl Future<Output = Option<()>> + Send + 'static) {
-        self.0.retain(|task| !task.is_finished());
-        if self.0.len() >= MAX_CLIENTS
-            && let Some(oldest) = self.0.pop_front()
+    pub(super) fn new(limit: usize) -> Self {
+        Self {
+            tasks: VecDeque::new(),
+            limit,
+        }
+    }
+
+    pub(super) async fn admit(
+        &mut self,
+        client: impl Future<Output = Option<()>> + Send + 'static,
+    ) {
+        self.tasks.retain(|task| !task.is_finished());
+        if self.tasks.len() >= self.limit
+            && let Some(oldest) = self.tasks.pop_front()
         {
             oldest.abort();
         }
-        self.0
-            .push_back(tokio::spawn(timeout(CLIENT_TIME, client)).abort_handle());
+        let task = tokio::spawn(timeout(CLIENT_TIME, client));
+        self.tasks.push_back(task.abort_handle());
+        // A burst must not push out clients that have had no turn yet.
+        tokio::task::yield_now().await;
     }
 }
 
@@ -142,14 +162,12 @@ fn unix_socket() -> io::Result<Socket> {
 }
 
 async fn accept(listener: UnixListener, owner: u32, daemon: Daemon) {
-    let mut clients = Clients::default();
+    let mut clients = Clients::new(MAX_CLIENTS);
     loop {
         match listener.accept().await {
-            Ok((stream, _)) => clients.admit(serve(stream, owner, daemon.clone())),
+            Ok((stream, _)) => clients.admit(serve(stream, owner, daemon.clone())).await,
             Err(_) => sleep(ACCEPT_PAUSE).await,
         }
-        // A burst must not push out clients that have had no turn yet.
-        tokio::task::yield_now().await;
     }
 }
 

@@ -1,0 +1,157 @@
+//! The arguments, from which the help, the completions and the manual page are made.
+
+use std::ffi::OsString;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use clap::builder::FalseyValueParser;
+use clap::{Args, Parser, Subcommand};
+
+use super::gateway::WHACK_HELP;
+use super::remote::UP_SECONDS;
+use crate::config::{secrets, tunnels};
+use crate::log::Format;
+
+const EXAMPLES: &str = "\
+Examples:
+  ikeep genpsk /etc/ikeep/office.psk   Make a key
+  ikeep check                          Look for mistakes in /etc/ikeep/ikeep.toml
+  ikeep run                            Run the daemon
+  ikeep up office                      Wait for a tunnel, or hear why it is down
+  ikeep status office                  Show its subnets, SPIs and counters";
+
+/// An IKEv2 daemon that survives its own restart
+#[derive(Parser)]
+#[command(name = "ikeep", version, after_help = EXAMPLES)]
+pub(super) struct Ikeep {
+    /// The daemon's control socket [default: /run/ikeep.ctl]
+    #[arg(long, global = true, env = "IKEEP_SOCKET", value_name = "PATH")]
+    pub socket: Option<PathBuf>,
+    #[command(subcommand)]
+    pub command: Action,
+}
+
+#[derive(Subcommand)]
+pub(super) enum Action {
+    /// Run the daemon in the foreground; stopping it leaves the tunnels up
+    Run {
+        /// The tunnels [default: /etc/ikeep/ikeep.toml, if it exists]
+        #[arg(long, env = "IKEEP_CONFIG", value_name = "FILE")]
+        config: Option<PathBuf>,
+        #[command(flatten)]
+        primary: Primary,
+    },
+    /// Keep the tunnels alive while the daemon is down
+    Standby(Daemon),
+    /// Show the tunnels, and why any is down
+    Status {
+        /// Show this tunnel alone, in detail
+        name: Option<String>,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Bring a tunnel up, and wait for it
+    Up {
+        /// The tunnel
+        name: String,
+        /// How long to wait
+        #[arg(long, value_name = "SECONDS", default_value_t = UP_SECONDS)]
+        timeout: u64,
+    },
+    /// Take a tunnel down; its traffic is dropped until `ikeep up`
+    Down {
+        /// The tunnel
+        name: String,
+    },
+    /// Replace a tunnel's keys now
+    Rekey {
+        /// The tunnel
+        name: String,
+        /// Rekey the IKE SA instead of the child SAs
+        #[arg(long)]
+        ike: bool,
+    },
+    /// Read the configuration and keys again, and change only what differs
+    Reload,
+    /// Look for mistakes in ikeep.toml, or in a file named *.secrets
+    Check {
+        /// The file
+        #[arg(env = "IKEEP_CONFIG", default_value = tunnels::DEFAULT_PATH)]
+        file: PathBuf,
+    },
+    /// Check this machine: the kernel, privileges, ports, state and standby
+    Doctor,
+    /// Make a pre-shared key
+    Genpsk {
+        /// Write it to this new file, which only its owner can read, instead of printing it
+        file: Option<PathBuf>,
+    },
+    /// Tell the peers, and remove every SA, policy and state file that ikeep made
+    Cleanup(Daemon),
+    /// Take the arguments of Libreswan's whack, as Submariner gives them
+    #[command(after_help = WHACK_HELP, disable_help_flag = true)]
+    Whack {
+        /// The flags below
+        #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
+        flags: Vec<OsString>,
+    },
+    /// Print a shell's completion script
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+    /// Print the manual page
+    Man {
+        /// Write it to this folder instead, with a page for each command
+        folder: Option<PathBuf>,
+    },
+}
+
+/// ikeep, as the daemon that Submariner's gateway starts
+#[derive(Parser)]
+#[command(name = "pluto", version)]
+pub(super) struct Pluto {
+    /// Accepted for the gateway's sake: the log always goes to standard error
+    #[arg(long)]
+    stderrlog: bool,
+    /// Accepted for the gateway's sake: the daemon never forks
+    #[arg(long)]
+    nofork: bool,
+    /// The control socket [default: /run/pluto/pluto.ctl]
+    #[arg(long, env = "IKEEP_SOCKET", value_name = "PATH")]
+    pub socket: Option<PathBuf>,
+    #[command(flatten)]
+    pub primary: Primary,
+}
+
+#[derive(Args)]
+pub(super) struct Primary {
+    /// Files of keys for the connections that whack adds
+    #[arg(long, env = "IKEEP_SECRETS", value_name = "GLOB", default_values = secrets::DEFAULT_PATTERNS)]
+    pub secrets: Vec<String>,
+    #[command(flatten)]
+    pub daemon: Daemon,
+}
+
+#[derive(Args)]
+pub(super) struct Daemon {
+    /// Where the state is saved, best on tmpfs [default: the standby's, or /run/ikeep]
+    #[arg(long, env = "IKEEP_STATE_DIR", value_name = "DIR")]
+    pub state_dir: Option<PathBuf>,
+    /// Serve /metrics, /healthz and /livez over HTTP, such as on 127.0.0.1:9876
+    #[arg(long, env = "IKEEP_METRICS", value_name = "ADDRESS:PORT")]
+    pub metrics: Option<SocketAddr>,
+    /// The form of the lines on standard error
+    #[arg(
+        long,
+        env = "IKEEP_LOG",
+        value_name = "FORMAT",
+        default_value = "text",
+        ignore_case = true
+    )]
+    pub log: Format,
+    /// Log each message and each dropped datagram, but never a key
+    #[arg(long, env = "IKEEP_DEBUG", value_parser = FalseyValueParser::new())]
+    pub debug: bool,
+}

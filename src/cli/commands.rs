@@ -1,0 +1,122 @@
+//! What each subcommand does.
+
+use std::fs::File;
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use clap::{CommandFactory, Parser};
+
+use super::args::{Action, Daemon, Ikeep, Pluto, Primary};
+use super::remote::Remote;
+use super::{Outcome, check, doctor, gateway, print};
+use crate::config::tunnels;
+use crate::control::{Frontend, PLUTO_SOCKET, PRIMARY_SOCKET, Request, STANDBY_SOCKET, Sources};
+use crate::crypto::{OsRandom, Random};
+use crate::daemon::{self, Options};
+use crate::log;
+
+pub(super) fn ikeep() -> Outcome {
+    let Ikeep { socket, command } = Ikeep::parse();
+    let remote = Remote::for_ikeep(socket.clone());
+    let socket_or = |default: &str| socket.unwrap_or(default.into());
+    match command {
+        Action::Run { config, primary } => {
+            let sources = Sources {
+                config_optional: config.is_none(),
+                config: config.or(Some(tunnels::DEFAULT_PATH.into())),
+                secrets: primary.secrets,
+            };
+            run(start(primary.daemon, socket_or(PRIMARY_SOCKET)), sources)
+        }
+        Action::Standby(args) => {
+            daemon::standby(start(args, socket_or(STANDBY_SOCKET))).map_err(text)
+        }
+        Action::Cleanup(args) => {
+            daemon::cleanup(start(args, socket_or(PRIMARY_SOCKET))).map_err(text)
+        }
+        Action::Status { name, json } => remote.show(&Request::Status { name, json }),
+        Action::Up { name, timeout } => {
+            remote.show(&Request::Initiate(name.clone()))?;
+            remote.wait_until_up(name, timeout)
+        }
+        Action::Down { name } => remote.show(&Request::Down(name)),
+        Action::Rekey { name, ike } => remote.show(&Request::Rekey { name, ike }),
+        Action::Reload => remote.show(&Request::Reload),
+        Action::Check { file } => check::run(&file),
+        Action::Doctor => doctor::run(&remote),
+        Action::Genpsk { file } => genpsk(file.as_deref()),
+        Action::Whack { flags } => gateway::whack(&flags),
+        Action::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Ikeep::command(), "ikeep", &mut script);
+            print(script)
+        }
+        Action::Man {
+            folder: Some(folder),
+        } => clap_mangen::generate_to(Ikeep::command(), &folder)
+            .map_err(|error| format!("{}: {error}", folder.display())),
+        Action::Man { folder: None } => {
+            let mut page = Vec::new();
+            clap_mangen::Man::new(Ikeep::command())
+                .render(&mut page)
+                .map_err(text)?;
+            print(page)
+        }
+    }
+}
+
+pub(super) fn pluto() -> Outcome {
+    let Pluto {
+        socket,
+        primary: Primary { secrets, daemon },
+        ..
+    } = Pluto::parse();
+    let options = Options {
+        pluto: true,
+        ..start(daemon, socket.unwrap_or(PLUTO_SOCKET.into()))
+    };
+    run(
+        options,
+        Sources {
+            secrets,
+            ..Sources::default()
+        },
+    )
+}
+
+/// Starts the log.
+fn start(args: Daemon, control_socket: PathBuf) -> Options {
+    log::init(args.log, args.debug);
+    Options {
+        pluto: false,
+        state_dir: args.state_dir,
+        control_socket,
+        metrics: args.metrics,
+    }
+}
+
+fn run(options: Options, sources: Sources) -> Outcome {
+    let frontend = Frontend::load(sources).map_err(text)?;
+    drop(frontend);
+    daemon::run(options).map_err(text)
+}
+
+/// Hex, because no peer's configuration takes any of its characters for something else.
+fn genpsk(file: Option<&Path>) -> Outcome {
+    let line = hex::encode(OsRandom.bytes(32)) + "\n";
+    let Some(path) = file else {
+        return print(line);
+    };
+    (File::options()
+        .write(true)
+        .create_new(true)
+        .mode(0o600)
+        .open(path))
+    .and_then(|mut file| file.write_all(line.as_bytes()))
+    .map_err(|error| format!("cannot create {}: {error}", path.display()))
+}
+
+fn text(error: impl ToString) -> String {
+    error.to_string()
+}

@@ -1,0 +1,107 @@
+//! The values that ikeep.toml and whack both spell. An error says what was expected.
+
+use std::net::IpAddr;
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use ipnet::IpNet;
+
+use crate::ike::Host;
+
+const DAY: u64 = 24 * 3600;
+const MAX_NAME: usize = 255;
+
+pub fn address(text: &str) -> Result<IpAddr, String> {
+    text.parse()
+        .ok()
+        .filter(|ip: &IpAddr| !ip.is_unspecified() && !ip.is_multicast())
+        .ok_or_else(|| format!("{text:?} is not a host's IP address"))
+}
+
+pub fn host(text: &str) -> Result<Host, String> {
+    let name = text.to_ascii_lowercase();
+    let label = |label: &str| {
+        let legal = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_');
+        (1..=63).contains(&label.len()) && label.bytes().all(legal)
+    };
+    let labels = name.strip_suffix('.').unwrap_or(&name);
+    // A mistyped address, such as 10.0.0.256, must not pass for a name.
+    let numeric = |last: &str| last.bytes().all(|byte| byte.is_ascii_digit());
+    if matches!(name.as_str(), "any" | "%any" | "%any6") {
+        Ok(Host::Any)
+    } else if let Ok(ip) = address(text) {
+        Ok(Host::Address(ip))
+    } else if name.len() < MAX_NAME
+        && labels.split('.').all(label)
+        && !labels.rsplit('.').next().is_some_and(numeric)
+    {
+        Ok(Host::Name(name.into()))
+    } else {
+        Err(format!(
+            "{text:?} is not an IP address, a DNS name or \"any\""
+        ))
+    }
+}
+
+/// An address alone stands for that one host. Host bits are left as they were written.
+pub fn subnet(text: &str) -> Result<IpNet, String> {
+    // `IpNet` reads 010 as ten where other tools read eight. `IpAddr` refuses it.
+    let (ip, prefix) = text
+        .split_once('/')
+        .map_or((text, None), |(ip, len)| (ip, Some(len)));
+    let net = ip.parse::<IpAddr>().ok().and_then(|ip| match prefix {
+        Some(len) => IpNet::new(ip, len.parse().ok()?).ok(),
+        None => Some(ip.into()),
+    });
+    net.ok_or_else(|| format!("{text:?} is not a subnet such as 10.1.0.0/24"))
+}
+
+pub fn port(text: &str) -> Result<u16, String> {
+    match text.parse() {
+        Ok(500) => Err("port 500 cannot carry ESP in UDP; leave the ports out to use it".into()),
+        Ok(port @ 1..) => Ok(port),
+        _ => Err(format!("{text:?} is not a port from 1 to 65535")),
+    }
+}
+
+pub fn lifetime(text: &str) -> Result<Duration, String> {
+    duration(text, 1..=30 * DAY, "1s to 30d")
+}
+
+pub fn dpd_delay(text: &str) -> Result<Duration, String> {
+    duration(text, 1..=DAY, "1s to 1d")
+}
+
+fn duration(text: &str, seconds: RangeInclusive<u64>, range: &str) -> Result<Duration, String> {
+    text.parse()
+        .map(Duration::from_secs)
+        .or_else(|_| humantime::parse_duration(&text.to_ascii_lowercase()))
+        .ok()
+        .filter(|span| seconds.contains(&span.as_secs()))
+        .ok_or_else(|| format!("{text:?} is not a time from {range}, such as 30s, 90m or 8h"))
+}
+
+/// A name goes between quotes in status lines and metrics, and must not be able to leave them.
+pub fn name(text: &str) -> Result<String, String> {
+    let illegal = |c: char| c.is_control() || matches!(c, '"' | '\\');
+    if (1..=MAX_NAME).contains(&text.len()) && !text.contains(illegal) {
+        Ok(text.into())
+    } else {
+        Err("a name has 1 to 255 bytes, and no control character, quote or backslash".into())
+    }
+}
+
+/// The end of a message about a word that is not one of `known`.
+pub fn suggest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    let word: String = word.chars().take(64).collect();
+    let known: Vec<_> = known.into_iter().collect();
+    let nearest = known
+        .iter()
+        .map(|candidate| (strsim::jaro_winkler(&word, candidate), candidate))
+        .filter(|(likeness, _)| *likeness > 0.8)
+        .max_by(|a, b| a.0.total_cmp(&b.0));
+    match nearest {
+        Some((_, meant)) => format!("did you mean `{meant}`?"),
+        None => format!("there are: {}", known.join(", ")),
+    }
+}
