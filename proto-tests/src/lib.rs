@@ -1,3 +1,4 @@
 //! Test tools for ikeep.
 
 pub mod lab;
+pub mod sim;

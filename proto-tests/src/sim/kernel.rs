@@ -1,0 +1,204 @@
+//! Linux's xfrm, as far as a tunnel's traffic depends on it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::{IpAddr, SocketAddr};
+
+use ikeep::crypto::{Protection, SaKeys};
+use ikeep::ike::*;
+
+use super::secs;
+
+#[derive(Debug, Clone)]
+pub struct KernelSa {
+    pub sa: Sa,
+    pub keys: SaKeys,
+    pub usage: Usage,
+    pub added: Time,
+}
+
+#[derive(Debug, Default, Clone)]
+pub struct Kernel {
+    pub sas: BTreeMap<SaId, KernelSa>,
+    pub policies: BTreeMap<PolicyId, Policy>,
+    /// The objects of other programs, which ikeep must leave alone.
+    pub foreign_sas: BTreeSet<SaId>,
+    pub foreign_policies: BTreeSet<PolicyId>,
+    /// Refuses every SA, as a kernel without the algorithm does.
+    pub refuses: bool,
+    /// The chance in a hundred that an event is lost without a trace.
+    pub event_loss: u64,
+    acquired: BTreeMap<PolicyId, Time>,
+}
+
+/// The inner source and destination of a packet.
+pub(super) type Inner = (IpAddr, IpAddr);
+
+#[derive(Debug, Clone)]
+pub(super) struct Esp {
+    pub id: SaId,
+    pub source: IpAddr,
+    pub encapsulation: Option<Encapsulation>,
+    pub inner: Inner,
+    cipher: (Protection, bool, SaKeys),
+}
+
+impl KernelSa {
+    fn selects(&self, (source, destination): Inner) -> bool {
+        (self.sa.selector)
+            .is_none_or(|(from, to)| from.contains(&source) && to.contains(&destination))
+    }
+
+    fn satisfies(&self, rule: Rule) -> bool {
+        let ends = (self.sa.source, self.sa.id.destination);
+        matches!(rule, Rule::Protect { reqid, tunnel }
+            if reqid == self.sa.reqid && tunnel.is_none_or(|tunnel| tunnel == ends))
+    }
+
+    fn cipher(&self) -> (Protection, bool, SaKeys) {
+        let suite = self.sa.suite;
+        (suite.protection, suite.esn, self.keys.clone())
+    }
+
+    pub(super) fn expiry(&self) -> Time {
+        self.added + self.sa.hard_lifetime
+    }
+}
+
+impl Kernel {
+    pub fn apply(&mut self, now: Time, op: KernelOp) -> Result<(), &'static str> {
+        match op {
+            KernelOp::AddSa(_) if self.refuses => return Err("Requested type not found"),
+            KernelOp::AddSa(add) if self.sas.contains_key(&add.0.id) => return Err("File exists"),
+            KernelOp::AddSa(add) => {
+                let (sa, keys) = *add;
+                let entry = KernelSa {
+                    sa,
+                    keys,
+                    usage: Usage::default(),
+                    added: now,
+                };
+                self.sas.insert(entry.sa.id, entry);
+                self.acquired.clear();
+            }
+            // An update cannot add or remove encapsulation, and overwrites the limits.
+            KernelOp::MoveSa(moved) => {
+                if let Some(KernelSa { sa, .. }) = self.sas.get_mut(&moved.id)
+                    && sa.encapsulation.is_some() == moved.encapsulation.is_some()
+                {
+                    sa.encapsulation = moved.encapsulation;
+                    sa.soft_packets = moved.soft_packets;
+                    sa.hard_lifetime = moved.hard_lifetime;
+                }
+            }
+            KernelOp::RemoveSa(id) => drop(self.sas.remove(&id)),
+            KernelOp::SetPolicy(policy) => drop(self.policies.insert(policy.id, policy)),
+            KernelOp::RemovePolicy(id) => drop(self.policies.remove(&id)),
+        }
+        Ok(())
+    }
+
+    pub fn dump(&self) -> Dump {
+        let found = |KernelSa { sa, usage, .. }: &KernelSa| FoundSa {
+            id: sa.id,
+            source: sa.source,
+            reqid: sa.reqid,
+            encapsulation: sa.encapsulation,
+            usage: *usage,
+        };
+        Dump {
+            sas: self.sas.values().map(found).collect(),
+            policies: self.policies.values().copied().collect(),
+        }
+    }
+
+    pub fn own_sas(&self) -> BTreeSet<SaId> {
+        let own = |id: &SaId| !self.foreign_sas.contains(id);
+        self.sas.keys().copied().filter(own).collect()
+    }
+
+    pub fn own_policies(&self) -> BTreeSet<PolicyId> {
+        let own = |id: &PolicyId| !self.foreign_policies.contains(id);
+        self.policies.keys().copied().filter(own).collect()
+    }
+
+    fn policy(&self, direction: Direction, (source, destination): Inner) -> Option<&Policy> {
+        (self.policies.values())
+            .filter(|Policy { id, .. }| id.direction == direction)
+            .filter(|Policy { id, .. }| id.source.contains(&source))
+            .filter(|Policy { id, .. }| id.destination.contains(&destination))
+            .min_by_key(|policy| policy.priority)
+    }
+
+    /// Whether packets between these two hosts neither leave nor enter in the clear.
+    pub(super) fn covers(&self, (local, remote): Inner) -> bool {
+        self.policy(Direction::Out, (local, remote)).is_some()
+            && self.policy(Direction::In, (remote, local)).is_some()
+            && self.policy(Direction::Forward, (remote, local)).is_some()
+    }
+
+    /// Every form in which the packet may leave: of two SAs that fit, Linux may take either.
+    pub(super) fn encrypt(&self, inner: Inner) -> Vec<Esp> {
+        let rule = self.policy(Direction::Out, inner).map(|policy| policy.rule);
+        let Some(
+            rule @ Rule::Protect {
+                tunnel: Some(_), ..
+            },
+        ) = rule
+        else {
+            return Vec::new();
+        };
+        (self.sas.values())
+            .filter(|entry| !entry.sa.inbound && entry.satisfies(rule) && entry.selects(inner))
+            .map(|entry| Esp {
+                id: entry.sa.id,
+                source: entry.sa.source,
+                encapsulation: entry.sa.encapsulation,
+                inner,
+                cipher: entry.cipher(),
+            })
+            .collect()
+    }
+
+    pub(super) fn decrypt(&self, esp: &Esp) -> Result<(), &'static str> {
+        let entry = self.sas.get(&esp.id).ok_or("no inbound SA has its SPI")?;
+        let allowed = |direction| {
+            (self.policy(direction, esp.inner)).is_some_and(|policy| entry.satisfies(policy.rule))
+        };
+        if entry.sa.encapsulation.is_some() != esp.encapsulation.is_some() {
+            Err("only one end encapsulates")
+        } else if !entry.sa.inbound || entry.cipher() != esp.cipher {
+            Err("the two ends' keys differ")
+        } else if !entry.selects(esp.inner) {
+            Err("it is outside the SA's selector")
+        } else if !allowed(Direction::In) || !allowed(Direction::Forward) {
+            Err("no inbound policy takes its SA")
+        } else {
+            Ok(())
+        }
+    }
+
+    /// For a packet that found no SA. The larval SA silences further ones for 30 s.
+    pub(super) fn acquire(&mut self, now: Time, inner: Inner) -> Option<KernelEvent> {
+        let policy = *self.policy(Direction::Out, inner)?;
+        let quiet = self.acquired.get(&policy.id).is_some_and(|end| now < *end);
+        (!quiet && matches!(policy.rule, Rule::Protect { .. })).then(|| {
+            self.acquired.insert(policy.id, now + secs(30));
+            KernelEvent::Acquire(policy.id)
+        })
+    }
+
+    pub(super) fn count(&mut self, id: SaId) -> Option<KernelEvent> {
+        let KernelSa { sa, usage, .. } = self.sas.get_mut(&id)?;
+        usage.packets += 1;
+        usage.bytes += 84;
+        (sa.soft_packets == Some(usage.packets)).then_some(KernelEvent::Worn(id))
+    }
+
+    /// For a packet that was accepted: whether it came from elsewhere than its SA says.
+    pub(super) fn mapping(&self, esp: &Esp) -> Option<KernelEvent> {
+        let sa = &self.sas.get(&esp.id)?.sa;
+        let from = SocketAddr::new(esp.source, esp.encapsulation?.source_port);
+        (from != SocketAddr::new(sa.source, sa.encapsulation?.source_port))
+            .then_some(KernelEvent::Moved { sa: sa.id, from })
+    }
+}

@@ -1,0 +1,28 @@
+//! Engines in virtual time, on a model of the kernel, the store and the network. See
+//! `docs/simulator.md`.
+
+mod agreement;
+mod invariants;
+mod kernel;
+mod network;
+mod node;
+pub mod peer;
+mod rng;
+pub mod samples;
+mod shell;
+mod store;
+mod topology;
+mod trace;
+mod traffic;
+mod wiretap;
+mod world;
+
+pub use kernel::{Kernel, KernelSa};
+pub use network::{Fate, Nat, Network};
+pub use node::{Crash, Node, OneKey, PSK};
+pub use rng::Rng;
+pub use store::Store;
+pub use topology::{A, B, Mode, Setup, address, connection, name, subnet};
+pub use trace::replayable;
+pub use wiretap::{Purpose, Seen};
+pub use world::{World, millis, minutes, secs};

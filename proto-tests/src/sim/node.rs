@@ -1,0 +1,228 @@
+//! One host: its kernel, its state directory, the daemon's process, and the gateway that drives it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use ikeep::crypto::Secret;
+use ikeep::ike::*;
+
+use super::world::Due;
+use super::{Kernel, Nat, Store, World};
+
+pub const PSK: &[u8] = b"the simulator's pre-shared key";
+
+/// The same key for every peer, as the gateway has it.
+pub struct OneKey(pub Option<Secret>);
+
+impl Keyring for OneKey {
+    fn psk(&self, _: &Identity, _: &PeerKey) -> Option<&Secret> {
+        self.0.as_ref()
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Crash {
+    /// How many crash points to pass first. There is one before each save, kernel change and
+    /// send, and one after the last of those that an input caused.
+    pub after: usize,
+    pub down: Duration,
+    /// A standby resumes at once, and yields when the primary is back.
+    pub standby: bool,
+}
+
+type Tamper = Box<dyn FnMut(&mut Vec<Action>)>;
+
+pub struct Node {
+    pub address: IpAddr,
+    pub has_address: bool,
+    pub nat: Option<Nat>,
+    pub kernel: Kernel,
+    pub store: Store,
+    pub psk: Option<Secret>,
+    /// What the gateway adds after each start, and whether it also initiates.
+    pub wanted: BTreeMap<String, (Connection, bool)>,
+    /// Whether the gateway asks for the status every five seconds.
+    pub polls: bool,
+    /// Something keeps the ports open while no engine runs.
+    pub holds_ports: bool,
+    pub crash: Option<Crash>,
+    /// Rewrites the actions of each step, to show that the checks notice.
+    pub tamper: Option<Tamper>,
+    pub events: Vec<Event>,
+    pub set_aside: Vec<JournalId>,
+    pub listeners: BTreeSet<Listener>,
+    pub(super) engine: Option<Engine>,
+    pub(super) role: Role,
+    /// Changes whenever a process starts or ends, so that answers to the last one are dropped.
+    pub(super) process: u64,
+    generation: u32,
+    /// Deletes that the gateway repeats, because no process saw them through.
+    undelivered: BTreeSet<String>,
+}
+
+impl Node {
+    pub fn new(address: IpAddr) -> Self {
+        Self {
+            address,
+            has_address: true,
+            nat: None,
+            kernel: Kernel::default(),
+            store: Store::default(),
+            psk: Some(PSK.into()),
+            wanted: BTreeMap::new(),
+            polls: true,
+            holds_ports: true,
+            crash: None,
+            tamper: None,
+            events: Vec::new(),
+            set_aside: Vec::new(),
+            listeners: BTreeSet::new(),
+            engine: None,
+            role: Role::Primary,
+            process: 0,
+            generation: 0,
+            undelivered: BTreeSet::new(),
+        }
+    }
+
+    pub fn engine(&self) -> &Engine {
+        self.engine.as_ref().expect("the node's daemon runs")
+    }
+
+    pub fn is_primary(&self) -> bool {
+        self.engine.is_some() && self.role == Role::Primary
+    }
+
+    pub fn count(&self, matches: impl Fn(&EventKind) -> bool) -> usize {
+        self.events.iter().filter(|it| matches(&it.kind)).count()
+    }
+
+    pub(super) fn listens(&self, local: SocketAddr) -> bool {
+        (self.listeners.iter())
+            .any(|it| it.port == local.port() && it.address.is_none_or(|ip| ip == local.ip()))
+    }
+}
+
+impl World {
+    /// Starts a process, in place of any that runs. The gateway repeats its calls to a primary.
+    pub fn start(&mut self, node: usize, role: Role) {
+        self.resume(node, role);
+        if !self.nodes[node].is_primary() {
+            return;
+        }
+        self.set_psk(node, self.nodes[node].psk.clone());
+        for name in self.nodes[node].undelivered.clone() {
+            self.delete(node, &name);
+        }
+        for (connection, initiate) in self.nodes[node].wanted.clone().into_values() {
+            self.add(node, connection, initiate);
+        }
+    }
+
+    /// Starts a process that gets no key and no call.
+    pub fn resume(&mut self, node: usize, role: Role) {
+        self.note(node, || format!("STARTS as {role:?}"));
+        let random = Box::new(self.rng.fork());
+        let host = &mut self.nodes[node];
+        host.generation += u32::from(role == Role::Primary);
+        let start = Start {
+            role,
+            generation: host.generation,
+            journals: host.store.journals(),
+            kernel: host.kernel.dump(),
+            random,
+        };
+        let (engine, unreadable) = Engine::resume(self.now, start);
+        host.store.0.retain(|id, _| !unreadable.contains(id));
+        host.set_aside.extend(unreadable);
+        (host.engine, host.role) = (Some(engine), role);
+        host.process += 1;
+        self.checks.resumed(node, &host.store);
+        self.carry_out(node, false);
+    }
+
+    pub fn kill(&mut self, node: usize) {
+        self.note(node, || "DIES".into());
+        let host = &mut self.nodes[node];
+        host.engine = None;
+        host.process += 1;
+        if !host.holds_ports {
+            host.listeners.clear();
+        }
+    }
+
+    /// Kills the process now, and starts a primary later.
+    pub fn restart(&mut self, node: usize, down: Duration, standby: bool) {
+        self.kill(node);
+        if standby {
+            let process = self.nodes[node].process;
+            self.schedule(Duration::ZERO, Due::Standby(node, process));
+        }
+        self.schedule(down, Due::Primary(node));
+    }
+
+    /// Empties the kernel and the state, in silence.
+    pub fn reboot(&mut self, node: usize, down: Duration) {
+        self.note(node, || "REBOOTS".into());
+        self.restart(node, down, false);
+        let host = &mut self.nodes[node];
+        (host.kernel, host.store) = Default::default();
+        host.listeners.clear();
+    }
+
+    pub fn set_psk(&mut self, node: usize, psk: Option<Secret>) {
+        self.nodes[node].psk.clone_from(&psk);
+        if self.nodes[node].is_primary() {
+            self.input(node, Input::Keys(Box::new(OneKey(psk))));
+        }
+    }
+
+    /// The gateway's calls for one connection, which it repeats after each start.
+    pub fn add(&mut self, node: usize, connection: Connection, initiate: bool) {
+        let name = connection.name.clone();
+        let mut calls = vec![Command::Add(Box::new(connection.clone()))];
+        if initiate {
+            calls.extend([Command::Route, Command::Initiate].map(|call| call(name.clone())));
+        }
+        self.nodes[node].undelivered.remove(&name);
+        self.nodes[node].wanted.insert(name, (connection, initiate));
+        for call in calls {
+            self.command(node, call).expect("the engine takes the call");
+        }
+    }
+
+    pub fn delete(&mut self, node: usize, name: &str) {
+        self.nodes[node].wanted.remove(name);
+        self.nodes[node].undelivered.insert(name.into());
+        // A repeated delete may find the name gone.
+        self.command(node, Command::Delete(name.into())).ok();
+        if self.nodes[node].is_primary() {
+            self.nodes[node].undelivered.remove(name);
+        }
+    }
+
+    pub fn rekey(&mut self, node: usize, name: &str, ike: bool) {
+        let name = name.into();
+        (self.command(node, Command::Rekey { name, ike })).expect("the tunnel is up");
+    }
+
+    /// Does nothing unless a primary runs.
+    pub fn command(&mut self, node: usize, command: Command) -> Result<(), CommandError> {
+        let host = &mut self.nodes[node];
+        let (Some(engine), Role::Primary) = (&mut host.engine, host.role) else {
+            return Ok(());
+        };
+        let result = engine.command(self.now, command.clone());
+        match &command {
+            Command::Polled => {}
+            Command::Add(connection) => self.note(node, || format!("Add({})", connection.name)),
+            _ => self.note(node, || format!("{command:?}: {result:?}")),
+        }
+        self.carry_out(node, false);
+        if let (Command::Route(name) | Command::Initiate(name), Ok(())) = (command, &result) {
+            self.check_covered(node, &name);
+        }
+        result
+    }
+}

@@ -1,0 +1,194 @@
+//! The daemon's part: it gives an engine its inputs, and carries out the actions in order.
+
+use ikeep::ike::*;
+use ikeep::wire::{Datagram, Exchange, Header};
+
+use super::trace::describe_op;
+use super::world::Due;
+use super::{Fate, World};
+
+impl World {
+    pub fn input(&mut self, node: usize, input: Input<'_>) {
+        let unauthenticated = matches!(input, Input::Agreed { .. });
+        self.step(node, input, unauthenticated);
+    }
+
+    /// Hands over a datagram at once. A `forged` one must change nothing.
+    pub fn deliver(&mut self, path: Path, bytes: &[u8], forged: bool) {
+        let Some((node, local)) = self.inside(path.local) else {
+            return self.network.stray.push((path, bytes.to_vec()));
+        };
+        let header = match Datagram::classify(local.port(), bytes) {
+            Datagram::Ike(message) => Header::parse(message).ok(),
+            _ => None,
+        };
+        if !self.nodes[node].listens(local) || self.nodes[node].engine.is_none() {
+            return;
+        }
+        if let Some(header) = header {
+            let forged = if forged { " (forged)" } else { "" };
+            let describe = super::wiretap::describe_header;
+            self.note(node, || format!("gets {}{forged}", describe(&header)));
+        }
+        let opening = header.is_some_and(|it| it.exchange == Exchange::IKE_SA_INIT && !it.response);
+        let path = Path { local, ..path };
+        self.step(node, Input::Datagram { path, bytes }, forged || opening);
+    }
+
+    fn step(&mut self, node: usize, input: Input<'_>, unauthenticated: bool) {
+        if let Input::Kernel(event) = &input {
+            self.note(node, || format!("kernel says {event:?}"));
+        }
+        if let Some(engine) = &mut self.nodes[node].engine {
+            engine.handle(self.now, input);
+            self.carry_out(node, unauthenticated);
+        }
+    }
+
+    pub(super) fn carry_out(&mut self, node: usize, unauthenticated: bool) {
+        let host = &mut self.nodes[node];
+        let mut actions = Vec::new();
+        while !matches!(actions.last(), Some(Action::Dump))
+            && let Some(action) = host.engine.as_mut().and_then(Engine::poll_action)
+        {
+            actions.push(action);
+        }
+        if let Some(tamper) = &mut host.tamper {
+            tamper(&mut actions);
+        }
+        let (mut lasting, mut next) = (false, Vec::new());
+        for action in actions {
+            let changes = matches!(action, Action::Save(_) | Action::Kernel(_));
+            assert!(
+                !(changes && unauthenticated),
+                "invariant 7: an unauthenticated packet caused {action:?}"
+            );
+            if changes || matches!(action, Action::Send { .. }) {
+                lasting = true;
+                if self.crashes(node) {
+                    return;
+                }
+            }
+            next.extend(self.perform(node, action));
+        }
+        if lasting && self.crashes(node) {
+            return;
+        }
+        // A dump, which is last, has to be the very next input.
+        next.sort_by_key(|input| !matches!(input, Input::Dump(_)));
+        for input in next {
+            self.input(node, input);
+        }
+        if lasting {
+            self.check_step(node);
+        }
+    }
+
+    fn crashes(&mut self, node: usize) -> bool {
+        let planned = &mut self.nodes[node].crash;
+        if let Some(crash) = planned.take_if(|crash| crash.after == 0) {
+            self.restart(node, crash.down, crash.standby);
+            return true;
+        }
+        planned.iter_mut().for_each(|crash| crash.after -= 1);
+        false
+    }
+
+    /// Returns an input that the engine gets as soon as its actions are done.
+    fn perform(&mut self, node: usize, action: Action) -> Option<Input<'static>> {
+        let host = &mut self.nodes[node];
+        match action {
+            Action::Save(commit) => {
+                let count = commit.changes.len();
+                host.store.commit(commit);
+                self.note(node, || format!("saves {count} records"));
+            }
+            Action::Kernel(op) => return self.change_kernel(node, op),
+            Action::Send { path, bytes } => self.send(node, path, &bytes),
+            Action::Listen(listener) => drop(host.listeners.insert(listener)),
+            Action::Unlisten(listener) => {
+                host.listeners.remove(&listener);
+                self.probe();
+            }
+            Action::Measure(ids) => {
+                let usage = |id| (id, host.kernel.sas.get(&id).map(|sa| sa.usage));
+                let usages = ids.into_iter().map(usage).collect();
+                self.answer(node, Input::Usage(usages));
+            }
+            Action::Dump => return Some(Input::Dump(host.kernel.dump())),
+            Action::Locate {
+                peer,
+                host: to,
+                local,
+            } => {
+                let remote = match to {
+                    Host::Address(address) => Some(address),
+                    Host::Name(name) => super::topology::resolve(&name),
+                    Host::Any => None,
+                };
+                let found = (remote.filter(|_| host.has_address))
+                    .map(|remote| (local.unwrap_or(host.address), remote))
+                    .ok_or_else(|| "no route".into());
+                self.answer(node, Input::Located { peer, found });
+            }
+            Action::Agree { ticket, agreement } => {
+                let agreed = agreement.run();
+                self.answer(node, Input::Agreed { ticket, agreed });
+            }
+            Action::Report(event) => {
+                self.note(node, || {
+                    let name = event.connection.as_deref().unwrap_or("-");
+                    format!("logs {name}: {}", event.kind)
+                });
+                self.nodes[node].events.push(event);
+            }
+        }
+        None
+    }
+
+    fn change_kernel(&mut self, node: usize, op: KernelOp) -> Option<Input<'static>> {
+        self.note(node, || describe_op(&op));
+        self.check_op(node, &op);
+        let covered = self.covered(node);
+        self.launch_stragglers(node);
+        let sa = match &op {
+            KernelOp::AddSa(add) => Some(add.0.id),
+            KernelOp::MoveSa(sa) => Some(sa.id),
+            _ => None,
+        };
+        let kernel = &mut self.nodes[node].kernel;
+        if let Err(error) = kernel.apply(self.now, op) {
+            return Some(Input::InstallFailed {
+                sa: sa?,
+                unsupported: kernel.refuses,
+                error: error.into(),
+            });
+        }
+        if let Some(entry) = sa.and_then(|id| kernel.sas.get(&id)) {
+            let (id, left) = (entry.sa.id, entry.expiry().since(self.now));
+            self.schedule(left, Due::Expiry(node, id));
+        }
+        self.check_still_covered(node, &covered);
+        self.probe();
+        None
+    }
+
+    fn send(&mut self, node: usize, path: Path, bytes: &[u8]) {
+        let mut fate = Fate::Pass;
+        match Datagram::classify(path.local.port(), bytes) {
+            Datagram::Keepalive => self.keepalives += 1,
+            Datagram::Esp => panic!("the engine sent a datagram without the marker"),
+            Datagram::Ike(message) => {
+                let store = &self.nodes[node].store;
+                let seen = self.wiretap.read(self.now, node, path, message, store);
+                self.note(node, || format!("sends {seen} to {}", path.remote));
+                self.check_send(&seen);
+                if let Some(rule) = &mut self.network.rule {
+                    fate = rule(&seen);
+                }
+                self.seen.push(seen);
+            }
+        }
+        self.transmit(node, path, bytes, fate);
+    }
+}

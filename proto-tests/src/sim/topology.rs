@@ -1,0 +1,179 @@
+//! Nodes and connections, as the gateway lays them out.
+
+use std::net::IpAddr;
+
+use ikeep::ike::*;
+use ipnet::IpNet;
+
+use super::{Nat, Node, World, secs};
+
+pub const A: usize = 0;
+pub const B: usize = 1;
+
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
+pub enum Mode {
+    /// Each knows the other's address, and both initiate.
+    #[default]
+    Both,
+    /// Each knows the other's address, and A initiates.
+    OneWay,
+    /// A calls B, which takes any address.
+    Client,
+    /// As `Client`, from behind a NAT.
+    Natted,
+}
+
+#[derive(Debug, Clone)]
+pub struct Setup {
+    pub seed: u64,
+    pub nodes: usize,
+    /// Pairs of subnets between each two nodes.
+    pub subnets: usize,
+    pub mode: Mode,
+    pub ipv6: bool,
+    pub ike: IkeSettings,
+    pub child: ChildSettings,
+}
+
+impl Default for Setup {
+    fn default() -> Self {
+        Self {
+            seed: 0,
+            nodes: 2,
+            subnets: 1,
+            mode: Mode::default(),
+            ipv6: false,
+            ike: IkeSettings {
+                local_port: Some(4500),
+                remote_port: Some(4500),
+                ..IkeSettings::default()
+            },
+            child: ChildSettings::default(),
+        }
+    }
+}
+
+pub fn address(node: usize) -> IpAddr {
+    [192, 0, 2, node as u8 + 1].into()
+}
+
+pub fn subnet(node: usize, index: usize) -> IpNet {
+    IpNet::new_assert(
+        [10 + (index >> 8) as u8, node as u8, index as u8, 0].into(),
+        24,
+    )
+}
+
+/// What any node calls its connection to `remote`.
+pub fn name(remote: usize, index: usize) -> String {
+    format!("cable-{remote}-{index}")
+}
+
+/// The simulator's DNS: `node-1` is the second node.
+pub(super) fn resolve(name: &str) -> Option<IpAddr> {
+    name.strip_prefix("node-")?.parse().ok().map(address)
+}
+
+/// A connection of the default setup.
+pub fn connection(local: usize, remote: usize, index: usize) -> Connection {
+    Setup::default().connection(local, remote, index)
+}
+
+impl Setup {
+    pub fn with(mode: Mode, subnets: usize) -> Self {
+        Self {
+            mode,
+            subnets,
+            ..Self::default()
+        }
+    }
+
+    fn address(&self, node: usize) -> IpAddr {
+        match self.ipv6 {
+            true => [0x2001, 0xdb8, 0, 0, 0, 0, 0, node as u16 + 1].into(),
+            false => address(node),
+        }
+    }
+
+    fn subnet(&self, node: usize, index: usize) -> IpNet {
+        let v6 = [0xfd00, node as u16, index as u16, 0, 0, 0, 0, 0];
+        match self.ipv6 {
+            true => IpNet::new_assert(v6.into(), 64),
+            false => subnet(node, index),
+        }
+    }
+
+    pub fn connection(&self, local: usize, remote: usize, index: usize) -> Connection {
+        let by_name = matches!(self.mode, Mode::Client | Mode::Natted);
+        let id = |node| match by_name {
+            true => Identity::Name(format!("node-{node}").into()),
+            false => Identity::Address(self.address(node)),
+        };
+        Connection {
+            name: name(remote, index),
+            origin: Origin::Whack,
+            peer: PeerKey {
+                remote_id: id(remote),
+                local_id: Some(id(local)),
+                local: Some(self.address(local)),
+                remote: match by_name && local > remote {
+                    true => Host::Any,
+                    false => Host::Address(self.address(remote)),
+                },
+            },
+            ike: self.ike.clone(),
+            subnets: Subnets {
+                local: self.subnet(local, index),
+                remote: self.subnet(remote, index),
+            },
+            child: self.child.clone(),
+        }
+    }
+
+    pub fn initiates(&self, local: usize, remote: usize) -> bool {
+        self.mode == Mode::Both || local < remote
+    }
+
+    /// The gateways know what they want, and no daemon runs yet.
+    pub fn build(&self) -> World {
+        let node = |local| {
+            let mut node = Node::new(self.address(local));
+            for remote in (0..self.nodes).filter(|remote| *remote != local) {
+                for index in 0..self.subnets {
+                    let call = (
+                        self.connection(local, remote, index),
+                        self.initiates(local, remote),
+                    );
+                    node.wanted.insert(name(remote, index), call);
+                }
+            }
+            if self.mode == Mode::Natted && local == A {
+                node.nat = Some(Nat::new(self.address(100), 10_000));
+            }
+            node
+        };
+        World::new(self.seed, (0..self.nodes).map(node).collect())
+    }
+
+    /// Every daemon has started, in the same instant.
+    pub fn start(&self) -> World {
+        let mut world = self.build();
+        world.start_all();
+        world
+    }
+
+    /// Every tunnel is up, and any duplicate is gone.
+    pub fn established(&self) -> World {
+        let mut world = self.start();
+        world.settle(secs(60));
+        world
+    }
+}
+
+impl World {
+    pub fn start_all(&mut self) {
+        for node in 0..self.nodes.len() {
+            self.start(node, Role::Primary);
+        }
+    }
+}

@@ -1,0 +1,186 @@
+//! Reads the engines' messages, with the keys that it finds in their saved state.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use ikeep::crypto::{Protection, SaKeys};
+use ikeep::ike::{Path, Time};
+use ikeep::wire::*;
+
+use super::{Store, samples};
+
+#[derive(Debug, Clone)]
+pub struct Seen {
+    pub at: Time,
+    pub node: usize,
+    pub path: Path,
+    /// Without the marker.
+    pub bytes: Vec<u8>,
+    pub header: Header,
+    pub encrypted: Option<Encrypted>,
+    /// Decrypted. Empty for a fragment, and where the key was never saved.
+    pub payloads: Vec<Payload>,
+}
+
+/// What a request is for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    Init,
+    Auth,
+    NewChild,
+    RekeyChild,
+    RekeyIke,
+    DeleteChild,
+    DeleteIke,
+    Probe,
+}
+
+impl Seen {
+    pub fn notifies(&self, kind: NotifyKind) -> bool {
+        super::peer::notify(&self.payloads, kind).is_some()
+    }
+
+    pub fn asks(&self, purpose: Purpose) -> bool {
+        !self.header.response && Purpose::of(self.header.exchange, &self.payloads) == purpose
+    }
+
+    pub fn answers(&self, exchange: Exchange) -> bool {
+        self.header.response && self.header.exchange == exchange
+    }
+}
+
+impl Purpose {
+    pub fn of(exchange: Exchange, payloads: &[Payload]) -> Self {
+        let deleted = payloads.iter().find_map(|payload| match payload {
+            Payload::Delete(delete) => Some(delete.protocol),
+            _ => None,
+        });
+        let rekey = super::peer::notify(payloads, NotifyKind::REKEY_SA).is_some();
+        let child = payloads.iter().any(|it| matches!(it, Payload::TsI(_)));
+        match (exchange, deleted) {
+            (Exchange::IKE_SA_INIT, _) => Self::Init,
+            (Exchange::IKE_AUTH, _) => Self::Auth,
+            (Exchange::CREATE_CHILD_SA, _) if rekey => Self::RekeyChild,
+            (Exchange::CREATE_CHILD_SA, _) if child => Self::NewChild,
+            (Exchange::CREATE_CHILD_SA, _) => Self::RekeyIke,
+            (_, Some(Protocol::IKE)) => Self::DeleteIke,
+            (_, Some(_)) => Self::DeleteChild,
+            (_, None) => Self::Probe,
+        }
+    }
+}
+
+/// One direction of one IKE SA.
+pub(super) type Channel = (IkeSpi, IkeSpi, bool);
+
+pub(super) fn channel(header: &Header) -> Channel {
+    (
+        header.initiator_spi,
+        header.responder_spi,
+        header.from_initiator,
+    )
+}
+
+#[derive(Default)]
+pub(super) struct Wiretap(BTreeMap<Channel, (Protection, SaKeys)>);
+
+impl Wiretap {
+    pub fn keys(&self, header: &Header) -> Option<&(Protection, SaKeys)> {
+        self.0.get(&channel(header))
+    }
+
+    pub fn read(&mut self, at: Time, node: usize, path: Path, bytes: &[u8], store: &Store) -> Seen {
+        let message = Message::parse(bytes).expect("what the engine sends parses");
+        let (header, mut payloads) = (message.header, message.payloads);
+        let encrypted = match payloads.pop_if(|last| matches!(last, Payload::Encrypted(_))) {
+            Some(Payload::Encrypted(encrypted)) => Some(encrypted),
+            _ => None,
+        };
+        if let Some(encrypted) = &encrypted {
+            let open =
+                |(protection, keys): &(Protection, SaKeys)| protection.open(keys, bytes, encrypted);
+            if self.keys(&header).is_none()
+                && let Some(keys) = candidates(store).find(|keys| open(keys).is_some())
+            {
+                self.0.insert(channel(&header), keys);
+            }
+            if let Some(plain) = self.keys(&header).and_then(open)
+                && plain.fragment.is_none()
+            {
+                payloads = parse_payloads(plain.first, &plain.bytes).expect("its payloads parse");
+            }
+        }
+        Seen {
+            at,
+            node,
+            path,
+            bytes: bytes.to_vec(),
+            header,
+            encrypted,
+            payloads,
+        }
+    }
+}
+
+/// Whatever looks like saved keys: two runs of bytes, each after its length.
+fn candidates(store: &Store) -> impl Iterator<Item = (Protection, SaKeys)> {
+    samples::protections()
+        .into_iter()
+        .flat_map(move |protection| {
+            let (cipher, integrity) = (
+                protection.cipher().key_len(),
+                protection.integrity_key_len(),
+            );
+            store.records().flat_map(move |record| {
+                memchr::memchr_iter(cipher as u8, record).filter_map(move |at| {
+                    let (cipher, rest) = record[at + 1..].split_at_checked(cipher)?;
+                    let integrity = rest.strip_prefix(&[integrity as u8])?.get(..integrity)?;
+                    let (cipher, integrity) = (cipher.into(), integrity.into());
+                    Some((protection, SaKeys { cipher, integrity }))
+                })
+            })
+        })
+}
+
+pub(super) fn describe_header(header: &Header) -> String {
+    let kind = if header.response {
+        "response"
+    } else {
+        "request"
+    };
+    let [initiator, responder] = [header.initiator_spi, header.responder_spi].map(|it| it.0 >> 48);
+    let (exchange, id) = (header.exchange, header.id.0);
+    format!("{initiator:04x}/{responder:04x} {exchange} {kind} {id}")
+}
+
+impl fmt::Display for Seen {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&describe_header(&self.header))?;
+        if let Some(Fragment { number, total }) = self.encrypted.as_ref().and_then(|it| it.fragment)
+        {
+            return write!(f, " fragment {number} of {total}");
+        }
+        if !self.header.response {
+            write!(
+                f,
+                " {:?}",
+                Purpose::of(self.header.exchange, &self.payloads)
+            )?;
+        }
+        for payload in &self.payloads {
+            match payload {
+                Payload::Notify(it) if it.kind.is_error() || it.kind == NotifyKind::COOKIE => {
+                    write!(f, " {}", it.kind)?;
+                }
+                Payload::Notify(it) if !it.spi.is_empty() => {
+                    write!(f, " of 0x{}", hex::encode(&it.spi))?;
+                }
+                Payload::Delete(delete) => {
+                    (delete.spis.iter()).try_for_each(|spi| write!(f, " D({spi})"))?;
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+}
