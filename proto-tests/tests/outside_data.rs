@@ -102,7 +102,7 @@ fn a_capture_with_a_cookie_round_parses_as_in_tshark() {
     let mut reader = PcapReader::new(file.as_slice()).unwrap();
     let mut found = Vec::new();
     while let Some(packet) = reader.next_packet() {
-        let frame = packet.unwrap().data;
+        let frame = packet.unwrap().into_data();
         found.push(summary(
             SlicedPacket::from_ip(&frame[LOOPBACK_HEADER..]).unwrap(),
         ));
@@ -140,7 +140,7 @@ fn a_capture_over_nat_t_parses_as_in_tshark() {
     let mut reader = PcapNgReader::new(file.as_slice()).unwrap();
     let mut found = Vec::new();
     while let Some(block) = reader.next_block() {
-        if let Some(packet) = block.unwrap().into_enhanced_packet() {
+        if let Some(packet) = block.unwrap().0.into_enhanced_packet() {
             found.push(summary(SlicedPacket::from_ethernet(&packet.data).unwrap()));
         }
     }
