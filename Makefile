@@ -10,7 +10,7 @@ SCRIPTS = $(shell git grep -lIE '^\#!.*[/ ](ba)?sh$$' -- ':!*.rs' ':!*.md')
 .NOTPARALLEL:
 
 build:
-	cargo build $(CARGO_FLAGS) --bins --tests --test interop
+	cargo build $(CARGO_FLAGS) --bins --test '*'
 
 demo:
 	cargo build $(CARGO_FLAGS) --bin ikeep --bin demo
@@ -36,7 +36,8 @@ soak: test-host
 
 lint:
 	cargo fmt --all --check
-	cargo clippy $(CARGO_FLAGS) --all-targets --test interop -- -D warnings
+	cargo clippy $(CARGO_FLAGS) --all-targets -- -D warnings
+	cargo clippy $(CARGO_FLAGS) --test interop -- -D warnings
 	shellcheck $(SCRIPTS)
 
 # One static binary, target/dist/ikeep.

@@ -174,10 +174,13 @@ impl Gateway {
     #[track_caller]
     fn call(&self, connections: &[Connection]) {
         self.listen();
-        if self.engine == Engine::Strongswan {
-            return;
-        }
         for connection @ Connection { name, .. } in connections {
+            if self.engine == Engine::Strongswan {
+                if connection.cable.starts() {
+                    self.run(&format!("swanctl --initiate --child {name} --timeout=-1"));
+                }
+                continue;
+            }
             self.whack(&connection.add_call(self.engine));
             if connection.cable.starts() {
                 self.whack(&format!("--route --name {name}"));

@@ -67,6 +67,7 @@ fn ike(connection: &Connection, children: &str) -> String {
            remote_port = {}
            encap = {}
            mobike = no
+           keyingtries = 0
            dpd_delay = {}
            proposals = {}
            local {{
@@ -102,11 +103,8 @@ fn child(connection: &Connection) -> String {
            local_ts = {local_subnet}
            remote_ts = {remote_subnet}
            esp_proposals = {}
-           start_action = {}
            {}
          }}\n",
-        cable.proposals.1,
-        if cable.starts() { "start" } else { "none" },
-        cable.flags,
+        cable.proposals.1, cable.flags,
     )
 }

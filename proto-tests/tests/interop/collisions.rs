@@ -100,10 +100,11 @@ fn ike_rekey_crosses_a_request_for_a_new_child(lab: &Lab, peer: Engine) {
         asker.connect(&rekeyer.node, &new_child);
         let requests = [request_of(&intercept, 1), request_of(&intercept, 2)];
         intercept.release(&requests.each_ref());
+        // Probing the new pair before both ends have its policies would send cleartext.
         scene
             .ours
             .node
-            .wait_for_cable(&scene.peer.node, &scene.cable, lab::PATIENCE);
+            .wait_for_children(&scene.peer.node, scene.cable.pairs.len());
         scene.wait_until_calm();
     }
     scene.finish();

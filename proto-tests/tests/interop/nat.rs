@@ -14,7 +14,13 @@ fn through_nat(
     let cable = Cable::default().mode(Mode::Client).dpd_delay(dpd_delay);
     let (node, nat) = lab.node_behind_nat(1, 1);
     let (mut client, mut server) = (Gateway::started(&node, client), lab.gateway(2, server));
-    client.connect_both(&mut server, &cable);
+    // Without the flag, Libreswan 4.10's whack turns encapsulation off.
+    let detecting = |cable: Cable, engine| match engine {
+        Libreswan4 => cable.flags("--encaps=auto"),
+        _ => cable,
+    };
+    server.connect(&node, &detecting(cable.reversed(), server.engine));
+    client.connect(&server.node, &detecting(cable.clone(), client.engine));
     wait_until_clean(&client, &server, &cable);
     assert!(
         client
