@@ -9,6 +9,8 @@ mod notify;
 mod protocol;
 mod server;
 pub mod status;
+#[cfg(test)]
+mod tests;
 pub mod whack;
 
 pub use files::Sources;

@@ -8,6 +8,7 @@ mod instruments;
 mod modes;
 mod nat;
 mod negotiation;
+mod operator;
 mod outages;
 mod rekeys;
 mod repair;
