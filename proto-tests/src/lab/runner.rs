@@ -98,7 +98,7 @@ impl Options {
 
     fn script(self, results: &Path, command: &[String]) -> String {
         let mut words = vec!["env".to_owned()];
-        let passed_on = ["IKEEP_", "CARGO_TARGET_DIR", "RUST_BACKTRACE"];
+        let passed_on = ["IKEEP_", "CARGO_TARGET_DIR", "CI", "RUST_BACKTRACE"];
         words.extend(
             env::vars()
                 .filter(|(name, _)| passed_on.iter().any(|prefix| name.starts_with(prefix)))

@@ -48,7 +48,7 @@ fn our_rekeys_lose_no_more_than_the_peer_forces(lab: &Lab, peer: Engine) {
         ));
         if kind == Kind::Child && switches_early(peer.engine) {
             // Only what it sends ahead of its answer may be lost: one gap a rekey.
-            assert_eq!(loss.outbound.lost, [], "{loss}");
+            assert!(loss.outbound.lost.is_empty(), "{loss}");
             assert!(
                 loss.inbound.lost.chunk_by(|a, b| a + 1 == *b).count() <= rounds,
                 "{loss}"

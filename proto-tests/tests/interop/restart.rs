@@ -71,9 +71,8 @@ fn encapsulated_esp_flows_before_any_call(lab: &Lab, peer: Engine, signal: Signa
     lab::sleep(1.0);
 
     pings.finish().assert_none_lost();
-    assert_eq!(
-        through_the_gap.finish().outbound.lost,
-        [],
+    assert!(
+        through_the_gap.finish().outbound.lost.is_empty(),
         "sending needs no daemon"
     );
     assert_eq!(peer.node.spis(), spis);

@@ -35,7 +35,7 @@ fn tunnel_is_replaced_once_both_ends_have_the_new_key(lab: &Lab, peer: Engine) {
         peer.engine.name()
     ));
     if switches_early(peer.engine) {
-        assert_eq!(loss.outbound.lost, [], "{loss}");
+        assert!(loss.outbound.lost.is_empty(), "{loss}");
     } else {
         loss.assert_none_lost();
     }
