@@ -32,6 +32,7 @@ pub fn host(text: &str) -> Result<Host, String> {
     } else if let Ok(ip) = address(text) {
         Ok(Host::Address(ip))
     } else if name.len() < MAX_NAME
+        && labels != "any"
         && labels.split('.').all(label)
         && !labels.rsplit('.').next().is_some_and(numeric)
     {

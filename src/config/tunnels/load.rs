@@ -22,7 +22,7 @@ pub struct Config {
 pub fn load(path: &Path) -> Result<Config, Error> {
     let bytes = file::read(path).map_err(|error| Error::new(path, error))?;
     // Caught between truncation and writing, the file would take every policy away.
-    if bytes.is_empty() {
+    if file::without_bom(&bytes).trim_ascii().is_empty() {
         let message = "the file is empty; to have no tunnels, leave a comment in it";
         return Err(Error::new(path, message));
     }

@@ -111,7 +111,7 @@ impl<'a> Section<'a> {
     }
 
     pub(super) fn missing(&self, key: &str) -> Mistake {
-        self.mistake(key, "this tunnel needs the key, and it is missing")
+        self.mistake(key, "this setting is required, and is missing")
     }
 
     /// An array, or one string with commas. Empty only if the key is not set.

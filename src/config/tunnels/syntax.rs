@@ -83,10 +83,7 @@ struct Claims {
 pub fn parse(bytes: &[u8]) -> Result<Vec<Tunnel>, Mistake> {
     let text = String::from_utf8_lossy(without_bom(bytes));
     let lines = Lines::new(&text);
-    let document = DeTable::parse(&text).map_err(|error| Mistake {
-        line: lines.number(error.span().map_or(0, |span| span.start)),
-        message: error.message().into(),
-    })?;
+    let document = DeTable::parse(&text).map_err(|error| not_toml(&text, &lines, &error))?;
 
     let mut headings = BTreeMap::new();
     for (key, value) in document.get_ref() {
@@ -115,6 +112,17 @@ pub fn parse(bytes: &[u8]) -> Result<Vec<Tunnel>, Mistake> {
         tunnel(&name, &section, &mut claims)
     };
     headings.into_iter().map(read).collect()
+}
+
+fn not_toml(text: &str, lines: &Lines, error: &toml::de::Error) -> Mistake {
+    let line = lines.number(error.span().map_or(0, |span| span.start));
+    let mut message = format!("not valid TOML: {}", error.message());
+    // Text pasted from a web page has curly quotes and no-break spaces, which look right.
+    let written = text.lines().nth(line - 1).unwrap_or_default();
+    if let Some(odd) = written.chars().find(|c| !c.is_ascii()) {
+        message += &format!("; the line has the character U+{:04X}", u32::from(odd));
+    }
+    Mistake { line, message }
 }
 
 fn tunnel(name: &str, section: &Section<'_>, claims: &mut Claims) -> Result<Tunnel, Mistake> {
@@ -180,7 +188,7 @@ fn tunnel(name: &str, section: &Section<'_>, claims: &mut Claims) -> Result<Tunn
         peer,
         connections,
         initiate,
-        psk_file: section.required("psk_file", |path| Ok(path.into()))?,
+        psk_file: section.required("psk_file", path)?,
         psk_line: section.line("psk_file"),
     })
 }
@@ -285,6 +293,13 @@ fn identity(text: &str) -> Result<Identity, String> {
         Ok(Host::Name(name)) => Ok(Identity::Name(name)),
         _ => Err(format!("{error}")),
     })
+}
+
+fn path(text: &str) -> Result<PathBuf, String> {
+    match text {
+        "" => Err("the path is empty".into()),
+        _ => Ok(text.into()),
+    }
 }
 
 fn flag(text: &str) -> Result<bool, String> {

@@ -107,6 +107,9 @@ fn a_mistake_is_named_with_its_line() {
     }
     for (from, to, expected) in [
         ("203.0.113.7", "203.0.113.256", "line 2: peer:"),
+        ("203.0.113.7", "any.", "line 2: peer:"),
+        ("peer = ", "peer =\u{a0}", "U+00A0"),
+        ("office.psk", "", "line 5: psk_file: the path is empty"),
         (
             "10.1.0.0/24",
             "10.1.0.5/24",
