@@ -30,7 +30,7 @@ fn peer_from_examples(node: &Node, engine: Engine) -> Gateway {
 }
 
 fn example_connects_and_survives_a_restart(lab: &Lab, engine: Engine, hidden: Hidden) {
-    let node = |number, behind_nat| {
+    let node = |number, behind_nat: bool| {
         if !behind_nat {
             return (lab.node(number, 1), None);
         }
