@@ -48,7 +48,9 @@ impl Gateway {
             pod: Pod::new(node, engine),
             psk: PSK.into(),
             command: command.into(),
-            env: Vec::new(),
+            env: std::env::vars()
+                .filter(|(name, _)| name == "IKEEP_DEBUG")
+                .collect(),
             charon_settings: String::new(),
             connections: Vec::new(),
             daemon: None,

@@ -1,8 +1,9 @@
 //! A node's xfrm tables, read with `ip` so that the lab shares no code with the product.
 
-use super::process::note;
+use super::process::{log_file, note};
 use super::{Node, PATIENCE, wait_for, wait_until};
 use std::collections::BTreeSet;
+use std::io::Write;
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
@@ -67,6 +68,13 @@ impl Node {
             .filter(|line| after(line, "aead").or(after(line, "enc")).is_some())
             .map(|line| sa(line).unwrap_or_else(|| panic!("cannot read the SA {line}")))
             .collect()
+    }
+
+    /// Leaves its tables and nonzero error counters with the scenario's results.
+    pub(super) fn save_tables(&self) {
+        let dump = "ip -s xfrm state; ip xfrm policy; grep -vw 0 /proc/net/xfrm_stat";
+        let text = self.command("sh -c").arg(dump).output().text();
+        let _ = log_file(&format!("node{}-xfrm.txt", self.number)).write_all(text.as_bytes());
     }
 
     pub fn spis(&self) -> BTreeSet<u32> {

@@ -49,22 +49,32 @@ pub use runner::{Options, run};
 pub use wait::{PATIENCE, sleep, wait_for, wait_until};
 
 /// A bridge with nothing on it yet. It lives in the scenario's own network namespace.
-pub struct Lab(());
+pub struct Lab {
+    nodes: std::sync::Mutex<Vec<Node>>,
+}
 
 impl Lab {
     fn new() -> Self {
         node::build_bridge();
-        Self(())
+        Self {
+            nodes: Default::default(),
+        }
+    }
+
+    fn keep(&self, node: Node) -> Node {
+        self.nodes.lock().unwrap().push(node.clone());
+        node
     }
 
     /// Node `number` (1 to 99) on the bridge, with that many inner subnets of each family.
     pub fn node(&self, number: u8, subnets: u8) -> Node {
-        Node::on_bridge(number, subnets)
+        self.keep(Node::on_bridge(number, subnets))
     }
 
     /// The same behind a NAT of its own.
     pub fn node_behind_nat(&self, number: u8, subnets: u8) -> (Node, Nat) {
-        Nat::with_node(number, subnets)
+        let (node, nat) = Nat::with_node(number, subnets);
+        (self.keep(node), nat)
     }
 
     /// A new node with two subnets, on which `engine` is running.
@@ -87,6 +97,18 @@ impl Lab {
     /// Stops IKE over IPv4 at the bridge, for the test to pass on, hold back or lose.
     pub fn intercept(&self) -> Intercept {
         Intercept::start()
+    }
+}
+
+impl Drop for Lab {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.nodes
+                .lock()
+                .unwrap()
+                .iter()
+                .for_each(Node::save_tables);
+        }
     }
 }
 

@@ -24,6 +24,17 @@ pub(super) fn read_log(name: &str) -> String {
     String::from_utf8_lossy(&fs::read(log_path(name)).unwrap_or_default()).into_owned()
 }
 
+/// ikeep outlives a panic of its engine, so a scenario might not notice one.
+pub(super) fn assert_nothing_panicked() {
+    for entry in fs::read_dir(log_path("")).unwrap() {
+        let name = entry.unwrap().file_name().display().to_string();
+        assert!(
+            !read_log(&name).contains("panicked"),
+            "a panic is in {name}"
+        );
+    }
+}
+
 /// Adds a line to the scenario's timeline, with the time of day that the daemons' logs use.
 pub(super) fn note(text: impl std::fmt::Display) {
     let now = std::time::UNIX_EPOCH.elapsed().unwrap();

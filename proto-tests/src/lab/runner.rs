@@ -1,7 +1,7 @@
 //! Runs a scenario by executing the calling program again, inside the lab.
 
 use super::seats::{SEATS, Seat};
-use super::{Lab, guest, host, scale, sleep};
+use super::{Lab, guest, host, process, scale, sleep};
 use std::path::{Path, PathBuf};
 use std::{env, fs, thread};
 
@@ -70,6 +70,7 @@ impl Options {
         match env::var_os(INSIDE) {
             Some(results) => {
                 scenario(&Lab::new());
+                process::assert_nothing_panicked();
                 fs::write(Path::new(&results).join("passed"), "").unwrap();
             }
             None => self.launch(),
