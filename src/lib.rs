@@ -8,4 +8,8 @@ pub mod daemon;
 pub mod ike;
 pub mod log;
 pub mod metrics;
+pub mod net;
+pub mod store;
+mod sys;
 pub mod wire;
+pub mod xfrm;

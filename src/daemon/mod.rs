@@ -1,25 +1,79 @@
 //! The shell that joins the engine to sockets, the kernel and the state directory.
+//!
+//! A primary, a standby and `ikeep cleanup` are one [`process::Process`] with different duties.
+//! Whichever of them has the state runs an [`owner::Owner`]. See `docs/standby.md`.
 
+mod cleanup;
+mod clock;
+mod meeting;
 mod options;
+mod owner;
+mod places;
+mod primary;
+mod process;
+mod relay;
+mod resume;
+mod sandbox;
+mod saver;
+mod standby;
+mod workers;
+
+use std::io;
+
+use tokio::runtime::{Builder, LocalOptions};
 
 pub use options::Options;
+
+use crate::control::Frontend;
+use crate::xfrm;
+
+/// Threads for DNS lookups. They end when idle.
+const RESOLVERS: usize = 8;
+/// Task polls between looks at timers and sockets, when there is always more to do.
+const EVENT_INTERVAL: u32 = 12;
 
 /// Why the daemon could not start or go on. The text says what to do.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Error(String);
 
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        Self(error.to_string())
+    }
+}
+
+impl From<xfrm::Error> for Error {
+    fn from(error: xfrm::Error) -> Self {
+        Self(format!("cannot use the kernel's IPsec (xfrm): {error}"))
+    }
+}
+
 /// Runs the primary until SIGTERM or SIGINT.
-pub fn run(_options: Options) -> Result<(), Error> {
-    unimplemented!()
+pub fn run(options: Options, frontend: Frontend) -> Result<(), Error> {
+    block_on(primary::run(options, frontend))
 }
 
 /// Runs a standby until SIGTERM or SIGINT.
-pub fn standby(_options: Options) -> Result<(), Error> {
-    unimplemented!()
+pub fn standby(options: Options) -> Result<(), Error> {
+    block_on(standby::run(options))
 }
 
-/// `ikeep cleanup` where no daemon answers on the control socket.
-pub fn cleanup(_options: Options) -> Result<(), Error> {
-    unimplemented!()
+/// Tells the peers and removes all that ikeep made, whether a primary, a standby or nothing runs.
+pub fn cleanup(options: Options) -> Result<(), Error> {
+    block_on(cleanup::run(options))
+}
+
+fn block_on(main: impl Future<Output = Result<(), Error>> + 'static) -> Result<(), Error> {
+    sandbox::prepare()?;
+    let runtime = Builder::new_current_thread()
+        .enable_all()
+        .max_blocking_threads(RESOLVERS)
+        .event_interval(EVENT_INTERVAL)
+        .build_local(LocalOptions::default())?;
+    // As a task, since waking the future that `block_on` polls costs a system call.
+    let ended = runtime.block_on(runtime.spawn_local(main));
+    // A DNS lookup must not delay the exit.
+    runtime.shutdown_background();
+    ended.map_err(|_| Error("stopped by a bug; the tunnels stay up, so start ikeep again".into()))?
 }

@@ -1,0 +1,113 @@
+//! `ikeep cleanup`: asks the primary if one runs, and otherwise takes its place for a moment.
+
+use std::collections::BTreeSet;
+use std::os::fd::OwnedFd;
+use std::time::Duration;
+
+use super::meeting::{Meeting, Member, Message, Part};
+use super::places::Places;
+use super::primary::Claim;
+use super::process::{Duty, Next, Process, Signals};
+use super::{Error, Options, clock, sandbox};
+use crate::control::{Call, Frontend, Server};
+use crate::ike::{Role, Time};
+use crate::xfrm::Kernel;
+
+/// How long another process may keep silent.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+enum Stage {
+    Claiming(Claim),
+    Cleaning,
+    FindingPrimary,
+    Asked(Member),
+    /// With the standbys that have freed their ports.
+    Releasing(BTreeSet<Member>),
+}
+
+struct Cleanup {
+    stage: Stage,
+    deadline: Time,
+}
+
+pub async fn run(options: Options) -> Result<(), Error> {
+    let signals = Signals::new()?;
+    let kernel = Kernel::open()?;
+    let places = Places::new(&options, Role::Primary)?;
+    sandbox::confine(Role::Standby)?;
+    let (meeting, stage) = match Meeting::join(Part::Primary)? {
+        Some(meeting) => (meeting, Stage::Claiming(Claim::new())),
+        None => {
+            let meeting = Meeting::join(Part::Visitor)?.expect("only a primary is turned away");
+            (meeting, Stage::FindingPrimary)
+        }
+    };
+    let mut process = Process::new(kernel, places, meeting, Frontend::default(), Server::default());
+    let deadline = clock::now() + PATIENCE;
+    match process.run(&mut Cleanup { stage, deadline }, signals).await? {
+        None => Ok(()),
+        Some(_) => Err(Error("interrupted; run `ikeep cleanup` again".into())),
+    }
+}
+
+impl Duty for Cleanup {
+    fn settle(&mut self, process: &mut Process, now: Time) -> Result<Next, Error> {
+        let mut retry = None;
+        match &mut self.stage {
+            Stage::Claiming(claim) => match claim.attempt(process, now)? {
+                Some(saved) => {
+                    process.take_over(*saved, Role::Standby)?;
+                    process.start_cleanup();
+                    self.stage = Stage::Cleaning;
+                }
+                None => retry = claim.retry.due,
+            },
+            Stage::FindingPrimary => {
+                if let Some(primary) = process.other_owner().filter(|it| it.part() == Part::Primary) {
+                    process.meeting.send(primary, &Message::Cleanup, None);
+                    self.stage = Stage::Asked(primary);
+                }
+            }
+            Stage::Asked(primary) if !process.linked.contains_key(primary) => {
+                return Err(Error("the daemon stopped; run `ikeep cleanup` again".into()));
+            }
+            Stage::Cleaning | Stage::Asked(_) => return Ok(Next::Wait(None)),
+            Stage::Releasing(done) => {
+                if (process.meeting.present(Part::Standby)).all(|it| done.contains(&it)) {
+                    return Ok(Next::Exit);
+                }
+            }
+        }
+        if now >= self.deadline {
+            let text = "another ikeep process does not answer; continue or kill it, and run \
+                `ikeep cleanup` again";
+            return Err(Error(text.into()));
+        }
+        Ok(Next::Wait(clock::earliest([retry, Some(self.deadline)])))
+    }
+
+    fn hear(&mut self, process: &mut Process, from: Member, message: Message, _: Option<OwnedFd>) {
+        match (&mut self.stage, message) {
+            (Stage::Releasing(done), Message::Released) => _ = done.insert(from),
+            (Stage::Releasing(_), Message::Owning { .. }) => {
+                process.meeting.send(from, &Message::Release, None);
+            }
+            _ => {}
+        }
+    }
+
+    fn is_open(&self, _: &Process) -> bool {
+        false
+    }
+
+    fn serve(&mut self, _: &mut Process, _: Call) {}
+
+    fn cleaned(&mut self, process: &mut Process) {
+        // A standby that has just reached its deadline says so too, but it cleaned only its share.
+        if matches!(self.stage, Stage::Cleaning | Stage::Asked(_)) {
+            process.meeting.broadcast(&Message::Release, None);
+            self.stage = Stage::Releasing(BTreeSet::new());
+            self.deadline = clock::now() + PATIENCE;
+        }
+    }
+}

@@ -1,0 +1,177 @@
+//! A connection between two processes, and the proof that comes before it.
+//!
+//! Only a process with CAP_NET_ADMIN can send to another's xfrm netlink socket. The host sends the
+//! name of an abstract unix socket and a secret that way, and the guest answers with a secret of
+//! its own. Each then shows the other's side of the unix connection what it sent.
+
+use std::io::{self, IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::task::{Context, Poll, ready};
+
+use rustix::io::Errno;
+use rustix::net::{
+    self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
+};
+use serde::{Deserialize, Serialize};
+use subtle::ConstantTimeEq;
+use tokio::io::unix::AsyncFd;
+
+use super::Message;
+use crate::crypto::{OsRandom, Random};
+use crate::sys;
+
+const BACKLOG: i32 = 128;
+const MAX_MESSAGE: usize = 32 << 10;
+const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
+
+type Secret = [u8; 16];
+
+/// What travels over netlink, in postcard's encoding.
+#[derive(Serialize, Deserialize)]
+pub(super) enum Note {
+    Invitation { name: u64, secret: Secret },
+    Answer { secret: Secret },
+}
+
+fn secret() -> Secret {
+    let mut secret = Secret::default();
+    OsRandom.fill(&mut secret);
+    secret
+}
+
+fn socket() -> io::Result<OwnedFd> {
+    Ok(net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, FLAGS, None)?)
+}
+
+fn address(name: u64) -> io::Result<SocketAddrUnix> {
+    let name = format!("ikeep/{name:016x}");
+    Ok(SocketAddrUnix::new_abstract_name(name.as_bytes())?)
+}
+
+/// Whether the next packet is the secret. It never waits.
+fn shows(socket: &OwnedFd, secret: &Secret) -> rustix::io::Result<bool> {
+    let mut shown = Secret::default();
+    let (len, _) = net::recv(socket, &mut shown, RecvFlags::DONTWAIT)?;
+    Ok(shown[..len].ct_eq(secret).into())
+}
+
+/// The host's side. The name is random and used once, so nobody can take it first.
+pub(super) struct Invitation {
+    listener: OwnedFd,
+    secret: Secret,
+}
+
+impl Invitation {
+    pub fn new() -> io::Result<(Self, Note)> {
+        let (name, secret) = (OsRandom.u64(), secret());
+        let listener = socket()?;
+        net::bind(&listener, &address(name)?)?;
+        net::listen(&listener, BACKLOG)?;
+        Ok((Self { listener, secret }, Note::Invitation { name, secret }))
+    }
+
+    /// The guest connected and showed its secret before it answered, so nobody is waited for.
+    pub fn admit(self, guests: &Secret) -> Option<Link> {
+        let socket = (0..=BACKLOG)
+            .map_while(|_| net::accept_with(&self.listener, FLAGS).ok())
+            .find(|socket| shows(socket, guests) == Ok(true))?;
+        net::send(&socket, &self.secret, SendFlags::NOSIGNAL).ok()?;
+        Link::new(socket, None).ok()
+    }
+}
+
+pub(super) struct Link {
+    socket: AsyncFd<OwnedFd>,
+    /// What the host has yet to show. It may have died, and a stranger may have its name.
+    awaited: Option<Secret>,
+}
+
+pub(super) enum Heard {
+    Proven,
+    Message(Message, Option<OwnedFd>),
+    Closed,
+}
+
+impl Link {
+    /// The guest's side. The answer is due even if connecting failed, so that the host tries anew.
+    pub fn visit(name: u64, hosts: Secret) -> (Option<Self>, Note) {
+        let secret = secret();
+        let link = socket().and_then(|socket| {
+            net::connect(&socket, &address(name)?)?;
+            net::send(&socket, &secret, SendFlags::NOSIGNAL)?;
+            Self::new(socket, Some(hosts))
+        });
+        (link.ok(), Note::Answer { secret })
+    }
+
+    fn new(socket: OwnedFd, awaited: Option<Secret>) -> io::Result<Self> {
+        let socket = sys::watch(socket)?;
+        Ok(Self { socket, awaited })
+    }
+
+    pub fn is_proven(&self) -> bool {
+        self.awaited.is_none()
+    }
+
+    /// Never waits. If the other side is too far behind the link ends, and the next starts afresh.
+    pub fn send(&self, message: &Message, fd: Option<BorrowedFd<'_>>) {
+        if !self.is_proven() {
+            return;
+        }
+        let bytes = serde_json::to_vec(message).expect("a message always encodes");
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let mut control = SendAncillaryBuffer::new(&mut space);
+        if fd.is_some() {
+            control.push(SendAncillaryMessage::ScmRights(fd.as_slice()));
+        }
+        let data = [IoSlice::new(&bytes)];
+        if net::sendmsg(&self.socket, &data, &mut control, SendFlags::NOSIGNAL).is_err() {
+            let _ = net::shutdown(&self.socket, net::Shutdown::Both);
+        }
+    }
+
+    pub fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Heard> {
+        loop {
+            let Ok(mut ready) = ready!(self.socket.poll_read_ready(cx)) else {
+                return Poll::Ready(Heard::Closed);
+            };
+            let heard = match &self.awaited {
+                Some(secret) => shows(ready.get_inner(), secret)
+                    .map(|shown| Some(if shown { Heard::Proven } else { Heard::Closed })),
+                None => receive(ready.get_inner()),
+            };
+            match heard {
+                Ok(Some(heard)) => {
+                    if matches!(heard, Heard::Proven) {
+                        self.awaited = None;
+                    }
+                    return Poll::Ready(heard);
+                }
+                Ok(None) => {}
+                Err(Errno::AGAIN) => ready.clear_ready(),
+                Err(_) => return Poll::Ready(Heard::Closed),
+            }
+        }
+    }
+}
+
+/// `None` for a message that only a later version knows.
+#[inline(never)]
+fn receive(socket: &OwnedFd) -> rustix::io::Result<Option<Heard>> {
+    let mut bytes = [0; MAX_MESSAGE];
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut control = RecvAncillaryBuffer::new(&mut space);
+    let data = &mut [IoSliceMut::new(&mut bytes)];
+    let len = net::recvmsg(socket, data, &mut control, RecvFlags::CMSG_CLOEXEC)?.bytes;
+    if len == 0 {
+        return Ok(Some(Heard::Closed));
+    }
+    let fd = control.drain().find_map(|message| match message {
+        RecvAncillaryMessage::ScmRights(mut fds) => fds.next(),
+        _ => None,
+    });
+    let message = serde_json::from_slice(&bytes[..len]).ok();
+    Ok(message.map(|message| Heard::Message(message, fd)))
+}

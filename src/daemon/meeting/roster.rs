@@ -1,0 +1,74 @@
+//! Who is there. Each process binds an xfrm netlink socket to a port of a known pattern and joins
+//! a multicast group, which takes CAP_NET_ADMIN. The kernel lists such sockets for exactly as long
+//! as their processes live, frozen or not, and no other process can add itself to that list.
+
+use std::collections::BTreeSet;
+use std::os::fd::OwnedFd;
+use std::{fs, io};
+
+use netlink_packet_xfrm::constants::XFRMNLGRP_REPORT;
+use rustix::io::Errno;
+
+use crate::crypto::{OsRandom, Random};
+use crate::xfrm;
+
+/// The port's top byte. Ports that the kernel picks are process IDs or negative.
+const PREFIX: u32 = 0x6b;
+const RANDOM_BITS: u32 = 22;
+const SOCKETS: &str = "/proc/thread-self/net/netlink";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Part {
+    Primary = 0,
+    Standby = 1,
+    /// Owns nothing, and holds no port.
+    Visitor = 2,
+}
+
+/// A process, by its netlink port.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Member(pub(super) u32);
+
+impl Member {
+    pub(super) fn at(port: u32) -> Option<Self> {
+        (port >> 24 == PREFIX).then_some(Self(port))
+    }
+
+    pub fn part(self) -> Part {
+        match self.0 >> RANDOM_BITS & 3 {
+            0 => Part::Primary,
+            1 => Part::Standby,
+            _ => Part::Visitor,
+        }
+    }
+}
+
+/// The process is listed until the socket is closed.
+pub(super) fn enrol(part: Part) -> io::Result<(Member, OwnedFd)> {
+    loop {
+        let random = OsRandom.u64() as u32 >> (32 - RANDOM_BITS);
+        let port = PREFIX << 24 | (part as u32) << RANDOM_BITS | random;
+        // Only Mobile IPv6 uses this group.
+        match xfrm::open_socket(port, 1 << (XFRMNLGRP_REPORT - 1)) {
+            Err(Errno::ADDRINUSE) => {}
+            opened => return Ok((Member(port), opened?)),
+        }
+    }
+}
+
+pub(super) fn members() -> io::Result<BTreeSet<Member>> {
+    let read = || {
+        fs::read_to_string(SOCKETS)
+            .map_err(|error| io::Error::new(error.kind(), format!("{SOCKETS}: {error}")))
+    };
+    // Twice, because a reading can skip a line when another socket closes meanwhile.
+    Ok((read()? + &read()?).lines().filter_map(member).collect())
+}
+
+fn member(line: &str) -> Option<Member> {
+    let mut fields = line.split_ascii_whitespace().skip(1);
+    let (protocol, port, groups) = (fields.next()?, fields.next()?, fields.next()?);
+    let privileged = u32::from_str_radix(groups, 16).ok()? != 0;
+    Member::at(port.parse().ok()?)
+        .filter(|_| privileged && protocol.parse() == Ok(libc::NETLINK_XFRM))
+}

@@ -1,0 +1,367 @@
+//! The engine at work: its inputs are gathered here, and its actions carried out.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::io;
+use std::panic::{self, AssertUnwindSafe};
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::Error;
+use super::clock::{self, Retry};
+use super::places::Places;
+use super::resume::Saved;
+use super::saver::Saver;
+use super::workers::{Done, Workers};
+use crate::control::{Frontend, Host, Node};
+use crate::ike::{
+    self, Action, Command, CommandError, Engine, Input, KernelEvent, KernelOp, Listener, Role,
+    SaId, Time,
+};
+use crate::net::{self, Change, Received, Sockets, Watch};
+use crate::store::Directory;
+use crate::sys;
+use crate::xfrm::{Events, Kernel, Refused};
+
+/// The heap is trimmed this long after a burst of at least [`BURST`] actions began.
+const TRIM_DELAY: Duration = Duration::from_secs(2);
+const BURST: usize = 256;
+
+pub struct Owner {
+    role: Role,
+    engine: Engine,
+    frontend: Rc<Frontend>,
+    kernel: Kernel,
+    events: Events,
+    watch: Watch,
+    /// Before the saver, so that the ports are free by the time the lock is.
+    sockets: Sockets,
+    saver: Saver,
+    workers: Workers,
+    rebind: Retry,
+    /// When a journal that was set aside is to go.
+    expiry: Option<Time>,
+    /// Actions since the heap was last trimmed, and when it will be next.
+    churn: (usize, Option<Time>),
+    /// The engine asked for other listeners since [`Owner::ports_changed`] was last called.
+    relistened: bool,
+    /// Once set, nothing more is done: the next process resumes from what is saved.
+    pub fatal: Option<Error>,
+    pub standbys: u32,
+}
+
+pub enum Happening {
+    Datagram(Received),
+    Kernel(io::Result<Vec<KernelEvent>>),
+    Network(io::Result<Change>),
+    Done(Done),
+}
+
+/// What the engine is told once its queue is empty.
+enum FollowUp {
+    Input(Input<'static>),
+    Measure(Vec<SaId>),
+}
+
+impl Owner {
+    pub fn resume(saved: Saved, role: Role, frontend: Rc<Frontend>) -> Result<Self, Error> {
+        let mut kernel = Kernel::open()?;
+        // Both before the tables and addresses are read, so that no change falls in between.
+        let events = Events::open(&kernel)?;
+        let watch = Watch::open()?;
+        let (engine, mut saver) = saved.resume(&mut kernel, role)?;
+        let now = clock::now();
+        let mut owner = Self {
+            role,
+            engine,
+            frontend,
+            kernel,
+            events,
+            watch,
+            sockets: Sockets::default(),
+            expiry: saver.store().and_then(|store| store.expire(now)),
+            saver,
+            workers: Workers::new(),
+            rebind: Retry::new(Duration::from_millis(50), Duration::from_secs(1)),
+            churn: (0, Some(now + TRIM_DELAY)),
+            relistened: true,
+            fatal: None,
+            standbys: 0,
+        };
+        owner.step(|_| ());
+        Ok(owner)
+    }
+
+    /// Cancelling loses nothing.
+    pub async fn next(&mut self) -> Happening {
+        tokio::select! {
+            Some(received) = self.sockets.next() => Happening::Datagram(received),
+            events = self.events.next() => Happening::Kernel(events),
+            change = self.watch.next() => Happening::Network(change),
+            Some(done) = self.workers.next() => Happening::Done(done),
+        }
+    }
+
+    pub fn handle(&mut self, happening: Happening) -> Result<(), Error> {
+        match happening {
+            Happening::Datagram(Received { path, bytes }) => {
+                let bytes = &bytes;
+                self.input(Input::Datagram { path, bytes });
+            }
+            Happening::Kernel(events) => {
+                for event in events? {
+                    if event == KernelEvent::Changed {
+                        self.saver.guard_stamp(&mut self.kernel)?;
+                    }
+                    self.input(Input::Kernel(event));
+                }
+            }
+            Happening::Network(change) => {
+                let change = change?;
+                if change.addresses {
+                    self.sockets.refresh();
+                }
+                if change.gained {
+                    self.input(Input::NetworkChanged);
+                }
+            }
+            Happening::Done(done) => self.input(done.into_input()),
+        }
+        Ok(())
+    }
+
+    pub fn next_timer(&mut self) -> Option<Time> {
+        if self.sockets.failures().is_empty() {
+            self.rebind.reset();
+        } else {
+            self.rebind.later(clock::now());
+        }
+        let own = [self.rebind.due, self.saver.retry.due, self.expiry, self.churn.1];
+        clock::earliest(own.into_iter().chain([self.engine.next_timer()]))
+    }
+
+    pub fn tick(&mut self, now: Time, places: &mut Places) -> Result<(), Error> {
+        if self.engine.next_timer().is_some_and(|due| due <= now) {
+            self.input(Input::Timer);
+        }
+        if self.rebind.take(now) && self.sockets.retry() {
+            self.input(Input::NetworkChanged);
+        }
+        if self.expiry.is_some_and(|due| due <= now) {
+            self.expiry = self.saver.store().and_then(|store| store.expire(now));
+        }
+        if self.churn.1.is_some_and(|due| due <= now) {
+            self.churn = (0, None);
+            sys::trim_heap();
+        }
+        if self.saver.retry.take(now) {
+            self.relocate(places)?;
+        }
+        Ok(())
+    }
+
+    pub fn relocate(&mut self, places: &mut Places) -> Result<(), Error> {
+        if self.fatal.is_some() {
+            return Ok(());
+        }
+        (self.saver).relocate(&mut self.kernel, places, Some(&self.engine))
+    }
+
+    /// Ends this ownership with the state saved, if any directory will take it.
+    pub fn hand_over(mut self, places: &mut Places) -> Result<(), Error> {
+        self.saver.verify(&mut self.kernel)?;
+        if self.saver.failure().is_some() {
+            self.relocate(places)?;
+        }
+        self.fatal.map_or(Ok(()), Err)
+    }
+
+    /// For when `Command::Cleanup` has emptied the engine.
+    pub fn erase(&mut self) -> Result<(), Error> {
+        self.saver.erase(&mut self.kernel)
+    }
+
+    pub fn directory(&self) -> Option<&Rc<Directory>> {
+        self.saver.directory()
+    }
+
+    pub fn orphaned(&self) -> Option<Time> {
+        self.saver.manifest.orphaned
+    }
+
+    /// The ports that take encapsulated ESP, if they may have changed since the last call.
+    pub fn ports_changed(&mut self) -> Result<Option<BTreeSet<u16>>, Error> {
+        if !std::mem::take(&mut self.relistened) {
+            return Ok(None);
+        }
+        let ports = self.sockets.encapsulating_ports();
+        if ports != self.saver.manifest.ports {
+            self.saver.manifest.ports = ports.clone();
+            self.saver.save_manifest(&mut self.kernel)?;
+        }
+        Ok(Some(ports))
+    }
+
+    /// Gives the engine something, and carries out all that follows from it.
+    fn step<T>(&mut self, give: impl FnOnce(&mut Engine) -> T) -> Option<T> {
+        if self.fatal.is_some() {
+            return None;
+        }
+        let stepped = panic::catch_unwind(AssertUnwindSafe(|| {
+            let result = give(&mut self.engine);
+            self.drive().map(|()| result)
+        }));
+        let stepped = stepped.unwrap_or_else(|panic| {
+            let suspect = self.engine.suspect();
+            (self.saver.manifest).note_panic(suspect.as_slice(), clock::now());
+            let _ = self.saver.save_manifest(&mut self.kernel);
+            panic::resume_unwind(panic)
+        });
+        stepped.map_err(|error| self.fatal = Some(error)).ok()
+    }
+
+    fn drive(&mut self) -> Result<(), Error> {
+        let mut ops = Vec::new();
+        let mut follow_ups = VecDeque::new();
+        loop {
+            while let Some(action) = self.engine.poll_action() {
+                self.churn.0 += 1;
+                if !matches!(action, Action::Kernel(_)) {
+                    self.apply(&mut ops, &mut follow_ups)?;
+                }
+                self.perform(action, &mut ops, &mut follow_ups)?;
+            }
+            self.apply(&mut ops, &mut follow_ups)?;
+            let input = match follow_ups.pop_front() {
+                Some(FollowUp::Input(input)) => input,
+                Some(FollowUp::Measure(sas)) => Input::Usage(self.kernel.measure(&sas)?),
+                None => break,
+            };
+            self.engine.handle(clock::now(), input);
+        }
+        if let Some(store) = self.saver.store() {
+            store.rest();
+        }
+        if self.churn.0 >= BURST && self.churn.1.is_none() {
+            self.churn.1 = Some((clock::now() + TRIM_DELAY).coarse());
+        }
+        Ok(())
+    }
+
+    fn perform(
+        &mut self,
+        action: Action,
+        ops: &mut Vec<KernelOp>,
+        follow_ups: &mut VecDeque<FollowUp>,
+    ) -> Result<(), Error> {
+        let mut answer = |input| follow_ups.push_back(FollowUp::Input(input));
+        match action {
+            Action::Save(commit) => self.saver.commit(&mut self.kernel, &commit)?,
+            Action::Kernel(op) => ops.push(op),
+            Action::Send { path, bytes } => self.sockets.send(path, &bytes),
+            Action::Listen(listener) => {
+                self.sockets.listen(listener);
+                self.relistened = true;
+            }
+            Action::Unlisten(listener) => {
+                self.sockets.unlisten(listener);
+                self.relistened = true;
+            }
+            Action::Measure(sas) => follow_ups.push_back(FollowUp::Measure(sas)),
+            Action::Dump => {
+                let dump = self.kernel.dump()?;
+                self.engine.handle(clock::now(), Input::Dump(dump));
+            }
+            Action::Locate { peer, host, local } => {
+                let remote = match host {
+                    ike::Host::Name(name) => {
+                        self.workers.locate(peer, name, local);
+                        return Ok(());
+                    }
+                    ike::Host::Address(remote) => Some(remote),
+                    ike::Host::Any => None,
+                };
+                let found = net::route(remote.as_slice(), local);
+                answer(Input::Located { peer, found });
+            }
+            Action::Agree { ticket, agreement } if agreement.is_slow() => {
+                self.workers.agree(ticket, agreement);
+            }
+            Action::Agree { ticket, agreement } => {
+                let agreed = agreement.run();
+                answer(Input::Agreed { ticket, agreed });
+            }
+            Action::Report(event) => self.frontend.report(event),
+        }
+        Ok(())
+    }
+
+    /// Sends the kernel the operations that came in a row.
+    fn apply(
+        &mut self,
+        ops: &mut Vec<KernelOp>,
+        follow_ups: &mut VecDeque<FollowUp>,
+    ) -> Result<(), Error> {
+        for Refused { op, error } in self.kernel.apply(ops)? {
+            match op {
+                KernelOp::AddSa(new) => follow_ups.push_back(FollowUp::Input(Input::InstallFailed {
+                    sa: new.0.id,
+                    unsupported: error.is_unsupported(),
+                    error: error.to_string(),
+                })),
+                _ => tracing::error!("the kernel refused {op:?}: {error}"),
+            }
+        }
+        ops.clear();
+        Ok(())
+    }
+}
+
+impl Host for Owner {
+    fn command(&mut self, command: Command) -> Result<(), CommandError> {
+        // After a fatal error the process ends without a reply.
+        self.step(|engine| engine.command(clock::now(), command))
+            .unwrap_or(Ok(()))
+    }
+
+    fn input(&mut self, input: Input<'_>) {
+        self.step(|engine| engine.handle(clock::now(), input));
+    }
+
+    fn refresh_usage(&mut self) {
+        match self.kernel.sas() {
+            Ok(sas) => {
+                let usage = sas.into_iter().map(|sa| (sa.id, Some(sa.usage)));
+                self.input(Input::Usage(usage.collect()));
+            }
+            Err(error) => tracing::warn!("cannot read the SAs' counters: {error}"),
+        }
+    }
+
+    fn engine(&self) -> &Engine {
+        &self.engine
+    }
+
+    fn now(&self) -> Time {
+        clock::now()
+    }
+
+    fn node(&self) -> Node {
+        let failures = self.sockets.failures().iter();
+        let bind_errors = failures.map(|(at, why)| {
+            let address = self.sockets.wants(Some(at.ip()), at.port()).then_some(at.ip());
+            let port = at.port();
+            (Listener { address, port }, why.clone())
+        });
+        let directory = self.directory();
+        Node {
+            role: self.role,
+            bind_errors: bind_errors.collect(),
+            state_dir: directory.map(|it| it.label().into()).unwrap_or_default(),
+            state_on_tmpfs: directory.is_some_and(|it| it.is_in_memory()),
+            save_error: self.saver.failure().map(str::to_owned),
+            standbys: self.standbys,
+            takeovers: self.saver.manifest.takeovers,
+            generation: self.saver.manifest.generation,
+        }
+    }
+}

@@ -1,0 +1,177 @@
+//! The daemon proper: it gets the state from whoever has it, and keeps it until it stops.
+
+use std::time::Duration;
+
+use super::clock::{self, Retry};
+use super::meeting::{Meeting, Part};
+use super::places::Places;
+use super::process::{Duty, Next, Process, Signalled, Signals};
+use super::resume::{self, Saved, Search};
+use super::{Error, Options, sandbox};
+use crate::control::{Call, Frontend, Server};
+use crate::crypto::{Cipher, OsRandom, Protection, Random};
+use crate::ike::{Role, Time};
+use crate::net::HeldPorts;
+use crate::xfrm::Kernel;
+
+/// A standby that is silent for longer is not waited for, unless it may have the state.
+const COURTESY: Duration = Duration::from_millis(500);
+/// After this long the wait is logged, and requests are refused with its cause.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+const BEHIND_PRIMARY: &str = "waiting for another ikeep daemon in this network namespace to stop; \
+    the tunnels are left as they are";
+const BEHIND_OWNER: &str = "waiting for the ikeep process that has the state, which does not \
+    answer; the tunnels are left as they are; continue or kill that process";
+
+pub async fn run(options: Options, frontend: Frontend) -> Result<(), Error> {
+    let mut signals = Signals::new()?;
+    let kernel = Kernel::open()?;
+    let places = Places::new(&options, Role::Primary)?;
+    let mut server = Server::default();
+    server.listen(&options.control_socket)?;
+    if let Some(address) = options.metrics {
+        server.listen_http(address)?;
+    }
+    sandbox::confine(Role::Primary)?;
+    let Some(meeting) = join(&mut signals, &mut server).await? else {
+        return Ok(());
+    };
+    let mut process = Process::new(kernel, places, meeting, frontend, server);
+    let mut primary = Primary(Claim::new());
+    process.run(&mut primary, signals).await.map(drop)
+}
+
+/// Waits until no other primary is present. `None` if a signal ends the wait.
+async fn join(signals: &mut Signals, server: &mut Server) -> Result<Option<Meeting>, Error> {
+    let mut wait = Wait::new(BEHIND_PRIMARY);
+    loop {
+        if let Some(meeting) = Meeting::join(Part::Primary)? {
+            return Ok(Some(meeting));
+        }
+        wait.go_on(clock::now());
+        // Random, so that two that started together do not keep each other out.
+        let pause = Duration::from_millis(10 + OsRandom.u64() % 200);
+        tokio::select! {
+            () = tokio::time::sleep(pause) => {}
+            call = server.next(), if wait.is_long => call.answer(Err(BEHIND_PRIMARY.into())),
+            Signalled::Stop = signals.next() => return Ok(None),
+        }
+    }
+}
+
+struct Wait {
+    cause: &'static str,
+    since: Time,
+    is_long: bool,
+}
+
+impl Wait {
+    fn new(cause: &'static str) -> Self {
+        Self {
+            cause,
+            since: clock::now(),
+            is_long: false,
+        }
+    }
+
+    fn go_on(&mut self, now: Time) {
+        if !self.is_long && now.since(self.since) >= PATIENCE {
+            self.is_long = true;
+            tracing::warn!("{}", self.cause);
+        }
+    }
+}
+
+/// The way to the state for a process that joined as the primary. Standbys yield to it on sight.
+pub struct Claim {
+    wait: Wait,
+    pub retry: Retry,
+    /// The saved ports, so that encapsulated traffic flows before the journals are even read.
+    held: HeldPorts,
+}
+
+impl Claim {
+    pub fn new() -> Self {
+        Self {
+            wait: Wait::new(BEHIND_OWNER),
+            retry: Retry::new(Duration::from_millis(2), Duration::from_millis(250)),
+            held: HeldPorts::default(),
+        }
+    }
+
+    /// `None`: try again at `retry`, or on news.
+    pub fn attempt(&mut self, process: &mut Process, now: Time) -> Result<Option<Box<Saved>>, Error> {
+        self.retry.take(now);
+        self.retry.later(now);
+        let has_yielded = |it| process.linked.get(&it).is_some_and(|it| it.yielded);
+        let all_yielded = process.meeting.present(Part::Standby).all(has_yielded);
+        if !all_yielded && now.since(self.wait.since) < COURTESY {
+            return Ok(None);
+        }
+        let Process { kernel, places, .. } = process;
+        let found = resume::search(kernel, places, Role::Primary, |manifest| {
+            manifest.ports.iter().for_each(|port| self.held.hold(*port));
+        })?;
+        match found {
+            Search::Found(saved) => return Ok(Some(saved)),
+            // A silent standby may have a current directory that only it can reach.
+            Search::Nothing if all_yielded || kernel.stamp()?.is_none() => {
+                return resume::fresh(kernel, places).map(Some);
+            }
+            _ => self.wait.go_on(now),
+        }
+        Ok(None)
+    }
+
+    pub fn release_ports(&mut self) {
+        self.held.free_all();
+    }
+}
+
+struct Primary(Claim);
+
+impl Duty for Primary {
+    fn settle(&mut self, process: &mut Process, now: Time) -> Result<Next, Error> {
+        if process.owner.is_some() {
+            return Ok(Next::Wait(None));
+        }
+        let Some(saved) = self.0.attempt(process, now)? else {
+            return Ok(Next::Wait(self.0.retry.due));
+        };
+        let frontend = process.frontend.clone();
+        let owner = process.take_over(*saved, Role::Primary)?;
+        self.0.release_ports();
+        let first = crate::control::Host::node(owner).generation == 1;
+        frontend.start(owner);
+        if first {
+            check_esp(&mut process.kernel);
+        }
+        Ok(Next::Wait(None))
+    }
+
+    fn is_open(&self, process: &Process) -> bool {
+        process.owner.is_some() || self.0.wait.is_long
+    }
+
+    fn serve(&mut self, _: &mut Process, call: Call) {
+        call.answer(Err(BEHIND_OWNER.into()));
+    }
+
+    fn reload(&mut self, process: &mut Process) {
+        if let Some(owner) = &mut process.owner {
+            process.frontend.reload(owner);
+        }
+    }
+}
+
+/// Not fatal: the module can be loaded while the daemon runs.
+fn check_esp(kernel: &mut Kernel) {
+    let probed = Protection::new(Cipher::Aes256Gcm, None).map(|it| kernel.probe(it, false, false));
+    if let Some(Err(error)) = probed {
+        tracing::error!(
+            "this kernel does not take an ESP SA, so no tunnel can come up: {error}; \
+             `ikeep doctor` lists what it lacks"
+        );
+    }
+}

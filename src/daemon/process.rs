@@ -1,0 +1,348 @@
+//! The event loop, and what a primary, a standby and `ikeep cleanup` all do in it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::future::pending;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::rc::Rc;
+
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
+use super::clock::{self, Alarm};
+use super::meeting::{Meeting, Member, Message, News, Part};
+use super::owner::{Happening, Owner};
+use super::places::Places;
+use super::resume::Saved;
+use super::{Error, relay};
+use crate::control::{Call, Frontend, Host, Server};
+use crate::ike::{Command, Role, Time};
+use crate::store::{Directory, Manifest};
+use crate::xfrm::Kernel;
+
+/// What sets one kind of process apart.
+pub trait Duty {
+    /// Acts on the state of things, after any news and when its time has come.
+    fn settle(&mut self, process: &mut Process, now: Time) -> Result<Next, Error>;
+
+    /// A message that [`Process`] has already taken note of.
+    fn hear(&mut self, _: &mut Process, _: Member, _: Message, _: Option<OwnedFd>) {}
+
+    /// Requests wait in their queue while this is false.
+    fn is_open(&self, process: &Process) -> bool;
+
+    /// A request that came while this process does not own the state.
+    fn serve(&mut self, process: &mut Process, call: Call);
+
+    fn reload(&mut self, _: &mut Process) {}
+
+    /// This process, or the owner of the state, has removed everything.
+    fn cleaned(&mut self, _: &mut Process) {}
+}
+
+pub enum Next {
+    /// For news, or until this time.
+    Wait(Option<Time>),
+    Exit,
+}
+
+/// What a linked process has said of itself.
+#[derive(Default)]
+pub struct Acquaintance {
+    pub owning: bool,
+    pub yielded: bool,
+}
+
+pub struct Signals {
+    terminate: Signal,
+    interrupt: Signal,
+    hangup: Signal,
+}
+
+pub enum Signalled {
+    Stop,
+    Reload,
+}
+
+impl Signals {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self {
+            terminate: signal(SignalKind::terminate())?,
+            interrupt: signal(SignalKind::interrupt())?,
+            hangup: signal(SignalKind::hangup())?,
+        })
+    }
+
+    pub async fn next(&mut self) -> Signalled {
+        tokio::select! {
+            _ = self.terminate.recv() => Signalled::Stop,
+            _ = self.interrupt.recv() => Signalled::Stop,
+            _ = self.hangup.recv() => Signalled::Reload,
+        }
+    }
+}
+
+pub struct Process {
+    /// First, so that its ports and lock are free by the time the others see this process leave.
+    pub owner: Option<Owner>,
+    pub meeting: Meeting,
+    pub linked: BTreeMap<Member, Acquaintance>,
+    pub places: Places,
+    pub kernel: Kernel,
+    pub frontend: Rc<Frontend>,
+    pub server: Server,
+    /// The ports that this process tells the others to hold.
+    pub ports: BTreeSet<u16>,
+    /// The directory that they were last told of.
+    shared: Option<Rc<Directory>>,
+    cleaning: bool,
+}
+
+impl Process {
+    pub fn new(
+        kernel: Kernel,
+        places: Places,
+        meeting: Meeting,
+        frontend: Frontend,
+        server: Server,
+    ) -> Self {
+        Self {
+            owner: None,
+            meeting,
+            linked: BTreeMap::new(),
+            places,
+            kernel,
+            frontend: Rc::new(frontend),
+            server,
+            ports: BTreeSet::new(),
+            shared: None,
+            cleaning: false,
+        }
+    }
+
+    /// Returns the signal that stopped it, or `None` if the duty was done.
+    pub async fn run(
+        &mut self,
+        duty: &mut dyn Duty,
+        mut signals: Signals,
+    ) -> Result<Option<Signalled>, Error> {
+        let mut alarm = Alarm::new()?;
+        let mut due = Some(Time(0));
+        loop {
+            let now = clock::now();
+            if self.review(duty)? || due.is_some_and(|due| due <= now) {
+                if self.meeting.rescan.take(now) {
+                    self.meeting.scan(now)?;
+                }
+                let Next::Wait(until) = duty.settle(self, now)? else {
+                    return Ok(None);
+                };
+                due = clock::earliest([until, self.tidy(now)?, self.meeting.rescan.due]);
+                if self.review(duty)? {
+                    due = Some(now);
+                }
+            }
+            let timer = self.owner.as_mut().and_then(Owner::next_timer);
+            alarm.ring_by(clock::earliest([due, timer]))?;
+            let open = duty.is_open(self);
+            tokio::select! {
+                happening = next(&mut self.owner) => {
+                    self.owner.as_mut().map(|owner| owner.handle(happening)).transpose()?;
+                }
+                rung = alarm.rung() => {
+                    rung?;
+                    if let Some(owner) = &mut self.owner {
+                        owner.tick(clock::now(), &mut self.places)?;
+                    }
+                }
+                call = self.server.next(), if open => match &mut self.owner {
+                    Some(owner) => {
+                        let reply = self.frontend.serve(&call.request, owner);
+                        owner.fatal.take().map_or(Ok(()), Err)?;
+                        call.answer(reply);
+                    }
+                    None => {
+                        duty.serve(self, call);
+                        due = Some(Time(0));
+                    }
+                },
+                news = self.meeting.next() => {
+                    self.hear(duty, news)?;
+                    due = Some(Time(0));
+                }
+                signal = signals.next() => match signal {
+                    Signalled::Reload => duty.reload(self),
+                    Signalled::Stop => return self.stop().map(|()| Some(signal)),
+                },
+            }
+        }
+    }
+
+    fn stop(&mut self) -> Result<(), Error> {
+        let Some(mut owner) = self.owner.take() else {
+            return Ok(());
+        };
+        let _ = owner.command(Command::Shutdown);
+        tracing::info!("stopping; the tunnels stay up");
+        owner.hand_over(&mut self.places)
+    }
+
+    pub fn take_over(&mut self, saved: Saved, role: Role) -> Result<&mut Owner, Error> {
+        let owner = Owner::resume(saved, role, self.frontend.clone())?;
+        self.meeting.broadcast(&Message::Owning { owning: true }, None);
+        Ok(self.owner.insert(owner))
+    }
+
+    pub fn hand_over(&mut self) -> Result<(), Error> {
+        if let Some(owner) = self.owner.take() {
+            owner.hand_over(&mut self.places)?;
+            self.meeting.broadcast(&Message::Owning { owning: false }, None);
+        }
+        self.shared = None;
+        self.cleaning = false;
+        Ok(())
+    }
+
+    /// False if one is under way already, or if this process is not the owner.
+    pub fn start_cleanup(&mut self) -> bool {
+        let Some(owner) = self.owner.as_mut().filter(|_| !self.cleaning) else {
+            return false;
+        };
+        self.cleaning = true;
+        let _ = owner.command(Command::Cleanup);
+        true
+    }
+
+    /// The linked process that owns the state.
+    pub fn other_owner(&self) -> Option<Member> {
+        let owner = self.linked.iter().find(|(_, it)| it.owning);
+        owner.map(|(member, _)| *member)
+    }
+
+    pub fn standbys(&self) -> u32 {
+        let standbys = self.linked.keys().filter(|it| it.part() == Part::Standby);
+        standbys.count() as u32
+    }
+
+    /// Passes on what the owner's last step changed. Tells whether the duty has to settle.
+    fn review(&mut self, duty: &mut dyn Duty) -> Result<bool, Error> {
+        let Some(owner) = &mut self.owner else {
+            return Ok(false);
+        };
+        owner.fatal.take().map_or(Ok(()), Err)?;
+        let changed = owner.ports_changed()?.filter(|it| *it != self.ports);
+        let relistened = changed.is_some();
+        if let Some(ports) = changed {
+            let hold = ports.difference(&self.ports).copied().collect();
+            let free = self.ports.difference(&ports).copied().collect();
+            self.meeting.broadcast(&Message::Hold { ports: hold }, None);
+            self.meeting.broadcast(&Message::Free { ports: free }, None);
+            self.ports = ports;
+        }
+        if owner.directory() != self.shared.as_ref() {
+            self.shared = owner.directory().cloned();
+            for member in self.linked.keys() {
+                (self.shared.iter()).for_each(|it| lend(&self.meeting, *member, it, false));
+            }
+        }
+        if !(self.cleaning && owner.engine().is_empty()) {
+            return Ok(relistened);
+        }
+        owner.erase()?;
+        self.cleaning = false;
+        tracing::info!("removed all tunnels and their state");
+        self.meeting.broadcast(&Message::Cleaned, None);
+        duty.cleaned(self);
+        Ok(true)
+    }
+
+    /// Brings the owner in line with who is there and what they lend.
+    fn tidy(&mut self, now: Time) -> Result<Option<Time>, Error> {
+        let standbys = self.standbys();
+        let Some(owner) = &mut self.owner else {
+            let stamp = self.kernel.stamp()?;
+            let is_current = |it: &_| stamp.is_some_and(|s| Manifest::current(it, s).is_some());
+            return Ok(self.places.tidy(now, is_current));
+        };
+        owner.standbys = standbys;
+        let current = owner.directory().map(Rc::as_ref);
+        let next = self.places.tidy(now, |it| Some(it) == current);
+        owner.relocate(&mut self.places)?;
+        Ok(next)
+    }
+
+    fn hear(&mut self, duty: &mut dyn Duty, news: News) -> Result<(), Error> {
+        let (from, message, mut fd) = match news {
+            News::Linked(member) => {
+                self.linked.insert(member, Acquaintance::default());
+                return self.introduce(member);
+            }
+            News::Unlinked(member) => {
+                let now = clock::now();
+                self.places.lender_left(member, now);
+                if self.linked.remove(&member).is_none() {
+                    self.meeting.rescan.later(now);
+                    return Ok(());
+                }
+                self.meeting.rescan.reset();
+                return Ok(self.meeting.scan(now)?);
+            }
+            News::Message(from, message, fd) => (from, message, fd),
+        };
+        let acquaintance = self.linked.entry(from).or_default();
+        match &message {
+            Message::Directory { label, lasting } => {
+                match fd.take().map(|fd| Directory::adopt(fd, label.clone())) {
+                    Some(Ok(directory)) => self.places.borrow(directory, from, *lasting),
+                    Some(Err(error)) => tracing::warn!("cannot use the directory {label}: {error}"),
+                    None => {}
+                }
+            }
+            Message::Owning { owning } => acquaintance.owning = *owning,
+            Message::Yielded => acquaintance.yielded = true,
+            Message::Ask { id, request } => {
+                let reply = match &mut self.owner {
+                    Some(owner) => self.frontend.serve(request, owner),
+                    None => Err("the tunnels are changing hands; try again".into()),
+                };
+                relay::answer(&self.meeting, from, *id, &reply);
+            }
+            Message::Cleanup => _ = self.start_cleanup(),
+            Message::Cleaned => duty.cleaned(self),
+            _ => {}
+        }
+        duty.hear(self, from, message, fd);
+        Ok(())
+    }
+
+    fn introduce(&mut self, to: Member) -> Result<(), Error> {
+        if let Some((home, lasting)) = self.places.offer() {
+            lend(&self.meeting, to, home, lasting);
+        }
+        self.lend_current(to)?;
+        let ports = self.ports.iter().copied().collect();
+        self.meeting.send(to, &Message::Hold { ports }, None);
+        let owning = self.owner.is_some();
+        self.meeting.send(to, &Message::Owning { owning }, None);
+        Ok(())
+    }
+
+    pub fn lend_current(&mut self, to: Member) -> Result<(), Error> {
+        if let Some((current, _)) = self.places.current(self.kernel.stamp()?) {
+            lend(&self.meeting, to, &current, false);
+        }
+        Ok(())
+    }
+}
+
+fn lend(meeting: &Meeting, to: Member, directory: &Directory, lasting: bool) {
+    let label = directory.label().to_owned();
+    let message = Message::Directory { label, lasting };
+    meeting.send(to, &message, Some(directory.as_fd()));
+}
+
+async fn next(owner: &mut Option<Owner>) -> Happening {
+    match owner {
+        Some(owner) => owner.next().await,
+        None => pending().await,
+    }
+}

@@ -1,0 +1,234 @@
+//! Holds the ports at all times, and the state while no primary does.
+
+use std::os::fd::OwnedFd;
+use std::time::Duration;
+
+use super::clock::{self, Retry};
+use super::meeting::{Meeting, Member, Message, Part};
+use super::places::Places;
+use super::process::{Duty, Next, Process, Signals};
+use super::relay::Relay;
+use super::resume::{self, Search};
+use super::{Error, Options, sandbox};
+use crate::control::{self, Call, Frontend, Node, Server};
+use crate::ike::{Role, Time};
+use crate::net::HeldPorts;
+use crate::xfrm::Kernel;
+
+/// With no primary for this long, the gateway has moved to another node.
+const DEADLINE: Duration = Duration::from_secs(15 * 60);
+/// How long a silent process delays the notice of readiness.
+const INTRODUCTIONS: Duration = Duration::from_secs(2);
+
+struct Standby {
+    options: Options,
+    held: HeldPorts,
+    relay: Relay,
+    /// The primaries that have introduced themselves and wait for the state.
+    claimants: Vec<Member>,
+    /// Since when no process has owned the state.
+    vacant: Option<Time>,
+    facing_newer: bool,
+    /// Until when readiness may wait for the others to tell their ports.
+    starting: Option<Time>,
+    introduced: Vec<Member>,
+    has_control_socket: bool,
+    /// For the lock, which a dying owner lets go of a moment after its links.
+    relock: Retry,
+    rebind: Retry,
+}
+
+pub async fn run(options: Options) -> Result<(), Error> {
+    let signals = Signals::new()?;
+    let kernel = Kernel::open()?;
+    let places = Places::new(&options, Role::Standby)?;
+    let mut server = Server::default();
+    if let Some(address) = options.metrics {
+        server.listen_http(address)?;
+    }
+    let listening = server.listen(&options.control_socket);
+    let has_control_socket = listening.inspect_err(|it| tracing::warn!("{it}")).is_ok();
+    sandbox::confine(Role::Standby)?;
+    let meeting = Meeting::join(Part::Standby)?.expect("only a primary is ever turned away");
+    let mut process = Process::new(kernel, places, meeting, Frontend::default(), server);
+    let mut standby = Standby {
+        options,
+        held: HeldPorts::default(),
+        relay: Relay::default(),
+        claimants: Vec::new(),
+        vacant: None,
+        facing_newer: false,
+        starting: Some(clock::now() + INTRODUCTIONS),
+        introduced: Vec::new(),
+        has_control_socket,
+        relock: Retry::new(Duration::from_millis(1), Duration::from_millis(500)),
+        rebind: Retry::new(Duration::from_millis(100), Duration::from_secs(1)),
+    };
+    process.places.look_around();
+    if let Some((_, manifest)) = process.places.current(process.kernel.stamp()?) {
+        standby.hold(manifest.ports);
+    }
+    process.run(&mut standby, signals).await.map(drop)
+}
+
+impl Standby {
+    fn hold(&mut self, ports: impl IntoIterator<Item = u16>) {
+        ports.into_iter().for_each(|port| self.held.hold(port));
+    }
+
+    fn try_take_over(&mut self, process: &mut Process, now: Time) -> Result<(), Error> {
+        let Process { kernel, places, .. } = process;
+        let found = resume::search(kernel, places, Role::Standby, |manifest| {
+            self.hold(manifest.ports.iter().copied());
+        })?;
+        let newer = matches!(found, Search::Newer);
+        if newer && !self.facing_newer {
+            tracing::warn!("a later version of ikeep wrote the state, so only its ports are held");
+        }
+        self.facing_newer = newer;
+        match found {
+            Search::Found(saved) => {
+                self.relock.reset();
+                tracing::info!("no primary runs; standing in for it");
+                process.take_over(*saved, Role::Standby)?;
+            }
+            Search::Locked => self.relock.later(now),
+            Search::Nothing | Search::Newer => self.relock.reset(),
+        }
+        Ok(())
+    }
+
+    /// Gives up at the deadline, and otherwise tells when that is.
+    fn watch_deadline(&mut self, process: &mut Process, now: Time) -> Option<Time> {
+        let since = match &process.owner {
+            Some(owner) => owner.orphaned(),
+            None => self.vacant.filter(|_| !self.facing_newer),
+        };
+        let deadline = since? + DEADLINE;
+        if now < deadline {
+            return Some(deadline);
+        }
+        if process.owner.is_none() {
+            self.held.free_all();
+            process.ports.clear();
+        } else if process.start_cleanup() {
+            tracing::warn!("no primary for 15 minutes; removing the tunnels and freeing the ports");
+        }
+        None
+    }
+
+    fn reopen(&mut self, process: &mut Process, now: Time) {
+        if self.rebind.take(now) {
+            self.held.retry();
+            // A standby that this one replaces may have had it.
+            self.has_control_socket = self.has_control_socket
+                || process.server.listen(&self.options.control_socket).is_ok();
+        }
+        if self.held.is_complete() && self.has_control_socket {
+            self.rebind.reset();
+        } else {
+            self.rebind.later(now);
+        }
+    }
+
+    fn announce_readiness(&mut self, process: &Process, now: Time) {
+        let meeting = &process.meeting;
+        let mut others = (meeting.present(Part::Primary)).chain(meeting.present(Part::Standby));
+        let informed = |due: &mut Time| *due <= now || others.all(|it| self.introduced.contains(&it));
+        if self.starting.take_if(informed).is_some() {
+            self.introduced = Vec::new();
+            tracing::info!("standing by");
+            control::notify_ready();
+        }
+    }
+}
+
+impl Duty for Standby {
+    fn settle(&mut self, process: &mut Process, now: Time) -> Result<Next, Error> {
+        let is_spent = (process.owner.as_ref()).is_some_and(|owner| owner.orphaned().is_none());
+        if is_spent || !self.claimants.is_empty() {
+            if process.owner.is_some() && !is_spent {
+                tracing::info!("handing the tunnels to the primary");
+            }
+            process.hand_over()?;
+        }
+        for primary in std::mem::take(&mut self.claimants) {
+            process.lend_current(primary)?;
+            process.meeting.send(primary, &Message::Yielded, None);
+        }
+
+        self.relock.take(now);
+        let no_primary = process.meeting.present(Part::Primary).next().is_none();
+        if no_primary && process.owner.is_none() && process.other_owner().is_none() {
+            self.vacant.get_or_insert(now);
+            self.try_take_over(process, now)?;
+        } else {
+            self.vacant = None;
+            self.relock.reset();
+        }
+        let deadline = self.watch_deadline(process, now);
+        self.hold(process.ports.iter().copied());
+        self.reopen(process, now);
+        self.announce_readiness(process, now);
+        self.relay.tick(now);
+        Ok(Next::Wait(clock::earliest([
+            deadline,
+            self.starting,
+            self.relock.due,
+            self.rebind.due,
+            self.relay.next_timer(),
+        ])))
+    }
+
+    fn hear(&mut self, process: &mut Process, from: Member, message: Message, fd: Option<OwnedFd>) {
+        match message {
+            Message::Hold { ports } => process.ports.extend(ports),
+            Message::Free { ports } => {
+                for port in ports {
+                    process.ports.remove(&port);
+                    self.held.free(port);
+                }
+            }
+            Message::Owning { owning } => {
+                if from.part() == Part::Primary && !owning {
+                    self.claimants.push(from);
+                }
+                self.introduced.extend(self.starting.map(|_| from));
+            }
+            Message::Answer { id, success } => self.relay.answered(id, success, fd),
+            Message::Release => {
+                self.cleaned(process);
+                process.meeting.send(from, &Message::Released, None);
+            }
+            _ => {}
+        }
+    }
+
+    fn is_open(&self, _: &Process) -> bool {
+        self.starting.is_none()
+    }
+
+    fn serve(&mut self, process: &mut Process, call: Call) {
+        if let Some(owner) = process.other_owner() {
+            return self.relay.ask(&process.meeting, owner, call, clock::now());
+        }
+        let home = process.places.offer();
+        let node = Node {
+            role: Role::Standby,
+            bind_errors: Vec::new(),
+            state_dir: process.places.home().into(),
+            state_on_tmpfs: home.is_some_and(|(home, _)| home.is_in_memory()),
+            save_error: process.places.home_error().map(str::to_owned),
+            standbys: process.standbys() + 1,
+            takeovers: 0,
+            generation: 0,
+        };
+        let reply = process.frontend.serve_idle(&call.request, &node);
+        call.answer(reply);
+    }
+
+    fn cleaned(&mut self, process: &mut Process) {
+        process.ports.clear();
+        self.held.free_all();
+    }
+}

@@ -1,0 +1,78 @@
+//! Work that would hold up the main thread: slow key exchanges and DNS.
+
+use std::net::IpAddr;
+use std::sync::mpsc::{self, SendError};
+use std::thread;
+
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+
+use crate::crypto::Agreement;
+use crate::ike::{Input, JournalId};
+use crate::net;
+use crate::wire::IkeSpi;
+
+/// So that, on one processor too, a storm of handshakes yields to probes and to whack.
+const NICENESS: i32 = 10;
+
+/// An [`Input`] that can cross threads.
+pub struct Done(Box<dyn FnOnce() -> Input<'static> + Send>);
+
+impl Done {
+    pub fn into_input(self) -> Input<'static> {
+        self.0()
+    }
+}
+
+/// The queues are bounded by the engine's limits on half-open SAs and on peers.
+pub struct Workers {
+    /// The thread starts with the first slow exchange.
+    agreements: Option<mpsc::Sender<(IkeSpi, Agreement)>>,
+    sender: UnboundedSender<Done>,
+    results: UnboundedReceiver<Done>,
+}
+
+impl Workers {
+    pub fn new() -> Self {
+        let (sender, results) = unbounded_channel();
+        Self {
+            agreements: None,
+            sender,
+            results,
+        }
+    }
+
+    pub fn agree(&mut self, ticket: IkeSpi, agreement: Agreement) {
+        let queue = self.agreements.get_or_insert_with(|| {
+            let (queue, jobs) = mpsc::channel();
+            let results = self.sender.clone();
+            // If no thread can start, the queue closes and the fallback below does the work.
+            let _ = thread::Builder::new().spawn(move || {
+                let _ = rustix::process::setpriority_process(None, NICENESS);
+                jobs.iter().try_for_each(|job| results.send(agree(job)))
+            });
+            queue
+        });
+        if let Err(SendError(job)) = queue.send((ticket, agreement)) {
+            self.agreements = None;
+            let _ = self.sender.send(agree(job));
+        }
+    }
+
+    pub fn locate(&self, peer: JournalId, name: Box<str>, local: Option<IpAddr>) {
+        let results = self.sender.clone();
+        tokio::task::spawn_blocking(move || {
+            let found = net::resolve(&name).and_then(|remotes| net::route(&remotes, local));
+            results.send(Done(Box::new(move || Input::Located { peer, found })))
+        });
+    }
+
+    /// Cancelling loses nothing.
+    pub async fn next(&mut self) -> Option<Done> {
+        self.results.recv().await
+    }
+}
+
+fn agree((ticket, agreement): (IkeSpi, Agreement)) -> Done {
+    let agreed = agreement.run();
+    Done(Box::new(move || Input::Agreed { ticket, agreed }))
+}

@@ -1,0 +1,34 @@
+//! Finding a peer, and the address from which it is reached.
+
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+
+use super::udp;
+use crate::wire::NAT_T_PORT;
+
+/// May block for as long as DNS takes.
+pub fn resolve(name: &str) -> Result<Vec<IpAddr>, String> {
+    let found = (name, 0).to_socket_addrs();
+    let found = found.map_err(|error| format!("{name}: {error}"))?;
+    Ok(found.map(|address| address.ip()).collect())
+}
+
+/// The local and the remote address, for the first of `remotes` that can be reached.
+pub fn route(remotes: &[IpAddr], local: Option<IpAddr>) -> Result<(IpAddr, IpAddr), String> {
+    let mut failure = "it has no address of the local address's family".to_owned();
+    for &remote in remotes {
+        match local.map_or_else(|| source(remote), Ok) {
+            Ok(local) if local.is_ipv4() == remote.is_ipv4() => return Ok((local, remote)),
+            Ok(_) => {}
+            Err(error) => failure = format!("{remote}: {error}"),
+        }
+    }
+    Err(failure)
+}
+
+/// Connecting a UDP socket looks up the route, and sends nothing.
+fn source(remote: IpAddr) -> std::io::Result<IpAddr> {
+    let remote = SocketAddr::new(remote, NAT_T_PORT);
+    let socket = udp::bypassing(remote)?;
+    socket.connect(&remote.into())?;
+    Ok(std::net::UdpSocket::from(socket).local_addr()?.ip())
+}

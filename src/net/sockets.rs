@@ -1,0 +1,219 @@
+//! The sockets on which the owner of the state speaks IKE.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::future::poll_fn;
+use std::io;
+use std::mem::MaybeUninit;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::{Arc, Weak};
+use std::task::{Context, Poll, ready};
+
+use rustix::net::sockopt;
+use socket2::SockRef;
+use tokio::io::ReadBuf;
+use tokio::net::UdpSocket;
+use tokio::sync::mpsc;
+use tokio::task::AbortHandle;
+
+use super::udp;
+use crate::ike::{Listener, Path};
+use crate::wire::IKE_PORT;
+
+/// Room in the kernel for a burst from a few thousand peers.
+const BUFFER: usize = 1 << 20;
+/// Datagrams read ahead. Sockets take turns to add one, so a flood on one starves no other.
+const QUEUE: usize = 16;
+
+pub struct Received {
+    pub path: Path,
+    pub bytes: Vec<u8>,
+}
+
+/// Each is bound to one address, so that it outranks a standby's wildcard socket. None is
+/// connected or asks for errors, so ICMP changes nothing.
+pub struct Sockets {
+    wanted: BTreeSet<Listener>,
+    /// This host's addresses, if a listener has needed them since they last changed.
+    addresses: Option<BTreeSet<IpAddr>>,
+    open: BTreeMap<SocketAddr, Open>,
+    failed: BTreeMap<SocketAddr, String>,
+    sender: mpsc::Sender<Received>,
+    receiver: mpsc::Receiver<Received>,
+}
+
+/// Holds the only strong reference, so the port is free as soon as this is dropped.
+struct Open {
+    socket: Arc<UdpSocket>,
+    reader: AbortHandle,
+}
+
+impl Drop for Open {
+    fn drop(&mut self) {
+        self.reader.abort();
+    }
+}
+
+impl Default for Sockets {
+    fn default() -> Self {
+        let (sender, receiver) = mpsc::channel(QUEUE);
+        Self {
+            wanted: BTreeSet::new(),
+            addresses: None,
+            open: BTreeMap::new(),
+            failed: BTreeMap::new(),
+            sender,
+            receiver,
+        }
+    }
+}
+
+impl Sockets {
+    pub fn listen(&mut self, listener: Listener) {
+        self.wanted.insert(listener);
+        for address in self.addresses_of(listener) {
+            self.bind(address);
+        }
+    }
+
+    pub fn unlisten(&mut self, listener: Listener) {
+        self.wanted.remove(&listener);
+        match listener.address {
+            Some(ip) if !self.wants(None, listener.port) => {
+                let address = SocketAddr::new(ip, listener.port);
+                self.open.remove(&address);
+                self.failed.remove(&address);
+            }
+            _ => self.refresh(),
+        }
+    }
+
+    /// Follows this host's addresses, and tries again what failed.
+    pub fn refresh(&mut self) {
+        self.addresses = None;
+        let needed: BTreeSet<_> = (self.wanted.clone().into_iter())
+            .flat_map(|listener| self.addresses_of(listener))
+            .collect();
+        self.open.retain(|address, _| needed.contains(address));
+        self.failed.retain(|address, _| needed.contains(address));
+        needed.into_iter().for_each(|address| self.bind(address));
+    }
+
+    /// Tries again what failed, and tells whether that opened a socket.
+    pub fn retry(&mut self) -> bool {
+        let failed: Vec<_> = self.failed.keys().copied().collect();
+        failed.iter().for_each(|address| self.bind(*address));
+        self.failed.len() < failed.len()
+    }
+
+    /// The addresses that are needed and not bound, each with the cause and what to do.
+    pub fn failures(&self) -> &BTreeMap<SocketAddr, String> {
+        &self.failed
+    }
+
+    /// Never waits: what the kernel does not take at once is lost, as it might be on the way.
+    pub fn send(&self, path: Path, bytes: &[u8]) {
+        let Some(open) = self.open.get(&path.local) else {
+            return;
+        };
+        if let Err(error) = SockRef::from(&*open.socket).send_to(bytes, &path.remote.into()) {
+            tracing::trace!("cannot send to {}: {error}", path.remote);
+        }
+    }
+
+    /// Cancelling loses nothing.
+    pub async fn next(&mut self) -> Option<Received> {
+        self.receiver.recv().await
+    }
+
+    pub fn encapsulating_ports(&self) -> BTreeSet<u16> {
+        let ports = self.wanted.iter().map(|listener| listener.port);
+        ports.filter(|port| *port != IKE_PORT).collect()
+    }
+
+    pub fn wants(&self, address: Option<IpAddr>, port: u16) -> bool {
+        self.wanted.contains(&Listener { address, port })
+    }
+
+    fn addresses_of(&mut self, listener: Listener) -> Vec<SocketAddr> {
+        let at = |ip: &IpAddr| SocketAddr::new(*ip, listener.port);
+        match &listener.address {
+            Some(ip) => vec![at(ip)],
+            None => (self.addresses.get_or_insert_with(local_addresses).iter())
+                .map(at)
+                .collect(),
+        }
+    }
+
+    fn bind(&mut self, address: SocketAddr) {
+        if self.open.contains_key(&address) {
+            return;
+        }
+        match open(address, self.sender.clone()) {
+            Ok(open) => {
+                if self.failed.remove(&address).is_some() {
+                    tracing::info!("now listening on {address}");
+                }
+                self.open.insert(address, open);
+            }
+            // A new IPv6 address is listed before it can be used. The kernel says when it can.
+            Err(error)
+                if error.kind() == io::ErrorKind::AddrNotAvailable
+                    && !self.wants(Some(address.ip()), address.port()) => {}
+            Err(error) => {
+                let text = udp::explain(address, &error);
+                if self.failed.get(&address) != Some(&text) {
+                    tracing::error!("{text}");
+                    self.failed.insert(address, text);
+                }
+            }
+        }
+    }
+}
+
+/// Without link-local IPv6 addresses, which mean nothing apart from their interface.
+fn local_addresses() -> BTreeSet<IpAddr> {
+    let interfaces = if_addrs::get_if_addrs().unwrap_or_else(|error| {
+        tracing::error!("cannot list this host's addresses: {error}");
+        Vec::new()
+    });
+    (interfaces.iter().map(if_addrs::Interface::ip))
+        .filter(|ip| !matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local()))
+        .collect()
+}
+
+fn open(local: SocketAddr, sender: mpsc::Sender<Received>) -> io::Result<Open> {
+    let socket = udp::bind(local)?;
+    // In a user namespace the default sizes have to do.
+    let _ = sockopt::set_socket_recv_buffer_size_force(&socket, BUFFER);
+    let _ = sockopt::set_socket_send_buffer_size_force(&socket, BUFFER);
+    let socket = Arc::new(UdpSocket::from_std(socket.into())?);
+    let weak = Arc::downgrade(&socket);
+    let reader = tokio::spawn(async move {
+        while let Some(received) = poll_fn(|cx| poll_receive(&weak, local, cx)).await {
+            if let Ok(received) = received {
+                let _ = sender.send(received).await;
+            }
+        }
+    });
+    Ok(Open {
+        socket,
+        reader: reader.abort_handle(),
+    })
+}
+
+fn poll_receive(
+    socket: &Weak<UdpSocket>,
+    local: SocketAddr,
+    cx: &mut Context<'_>,
+) -> Poll<Option<io::Result<Received>>> {
+    let Some(socket) = socket.upgrade() else {
+        return Poll::Ready(None);
+    };
+    let mut space = [MaybeUninit::uninit(); u16::MAX as usize];
+    let mut buffer = ReadBuf::uninit(&mut space);
+    let remote = ready!(socket.poll_recv_from(cx, &mut buffer));
+    Poll::Ready(Some(remote.map(|remote| Received {
+        path: Path { local, remote },
+        bytes: buffer.filled().to_vec(),
+    })))
+}

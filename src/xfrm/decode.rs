@@ -1,0 +1,156 @@
+//! The kernel's messages as the engine's objects.
+//!
+//! Only the needed parts are parsed: the crate's whole-message parsers copy keys to the heap, and
+//! panic on a short message.
+
+use std::net::{IpAddr, SocketAddr};
+
+use ipnet::IpNet;
+use netlink_packet_core::{NlaBuffer, NlasIterator};
+use netlink_packet_xfrm::constants::*;
+use netlink_packet_xfrm::{
+    Address, EncapTmpl, UserAcquire, UserExpire, UserMapping, UserPolicyInfo, UserSaInfo,
+    UserTemplate, XFRM_USER_POLICY_INFO_LEN, XFRM_USER_SA_INFO_LEN, XFRM_USER_TEMPLATE_LEN,
+};
+
+use super::encode;
+use crate::ike::{
+    Direction, Encapsulation, FoundSa, KernelEvent, Policy, PolicyId, Reqid, Rule, SaId, Usage,
+};
+use crate::wire::EspSpi;
+
+fn address(address: Address, family: u16) -> Option<IpAddr> {
+    match family {
+        AF_INET => Some(address.to_ipv4().into()),
+        AF_INET6 => Some(address.to_ipv6().into()),
+        _ => None,
+    }
+}
+
+fn attributes(payload: &[u8], after: usize) -> impl Iterator<Item = NlaBuffer<&[u8]>> {
+    NlasIterator::new(payload.get(after..).unwrap_or_default()).map_while(Result::ok)
+}
+
+/// `None` for a larval SA too, which has no SPI yet.
+fn sa_id(info: &UserSaInfo) -> Option<SaId> {
+    let destination = address(info.id.daddr, info.family)?;
+    (info.id.proto == IPPROTO_ESP && info.id.spi != 0).then_some(SaId {
+        spi: EspSpi(info.id.spi),
+        destination,
+    })
+}
+
+/// `None` for an SA that ikeep's policies could never use.
+pub(super) fn sa(payload: &[u8]) -> Option<FoundSa> {
+    let info = UserSaInfo::parse(payload).ok()?;
+    let mut encapsulation = None;
+    let mut keyed = false;
+    for attribute in attributes(payload, XFRM_USER_SA_INFO_LEN) {
+        match attribute.kind() {
+            XFRMA_MARK | XFRMA_IF_ID => return None,
+            XFRMA_ALG_AEAD | XFRMA_ALG_CRYPT => keyed = true,
+            XFRMA_ENCAP => {
+                let ports = EncapTmpl::parse(attribute.value()).ok()?;
+                encapsulation = Some(Encapsulation {
+                    source_port: ports.encap_sport,
+                    destination_port: ports.encap_dport,
+                });
+            }
+            _ => {}
+        }
+    }
+    (keyed && info.mode == XFRM_MODE_TUNNEL).then_some(FoundSa {
+        id: sa_id(&info)?,
+        source: address(info.saddr, info.family)?,
+        reqid: Reqid(info.reqid),
+        encapsulation,
+        usage: Usage {
+            bytes: info.lifetime_cur.bytes,
+            packets: info.lifetime_cur.packets,
+        },
+    })
+}
+
+fn policy_id(info: &UserPolicyInfo) -> Option<PolicyId> {
+    let found = info.selector;
+    let net = |ip, len| IpNet::new(address(ip, found.family)?, len).ok();
+    let source = net(found.saddr, found.prefixlen_s)?;
+    let destination = net(found.daddr, found.prefixlen_d)?;
+    let direction = match info.direction {
+        XFRM_POLICY_IN => Direction::In,
+        XFRM_POLICY_FWD => Direction::Forward,
+        XFRM_POLICY_OUT => Direction::Out,
+        // A socket's own policy.
+        _ => return None,
+    };
+    (found == encode::selector(source, destination)).then_some(PolicyId {
+        source,
+        destination,
+        direction,
+    })
+}
+
+/// `None` for a policy that no [`PolicyId`] names.
+pub(super) fn policy(payload: &[u8]) -> Option<Policy> {
+    let info = UserPolicyInfo::parse(payload).ok()?;
+    let mut rule = Rule::Other;
+    for attribute in attributes(payload, XFRM_USER_POLICY_INFO_LEN) {
+        match attribute.kind() {
+            XFRMA_MARK | XFRMA_IF_ID | XFRMA_SEC_CTX => return None,
+            XFRMA_POLICY_TYPE if attribute.value().first() != Some(&XFRM_POLICY_TYPE_MAIN) => {
+                return None;
+            }
+            XFRMA_TMPL => rule = protection(attribute.value()).unwrap_or(Rule::Other),
+            _ => {}
+        }
+    }
+    let blocks = info.action == XFRM_POLICY_BLOCK;
+    Some(Policy {
+        id: policy_id(&info)?,
+        priority: info.priority,
+        rule: if blocks { Rule::Block } else { rule },
+    })
+}
+
+fn protection(templates: &[u8]) -> Option<Rule> {
+    let template = UserTemplate::parse(templates).ok()?;
+    let source = address(template.saddr, template.family)?;
+    let destination = address(template.id.daddr, template.family)?;
+    let anywhere = source.is_unspecified() && destination.is_unspecified();
+    let plain = templates.len() == XFRM_USER_TEMPLATE_LEN
+        && template.id.proto == IPPROTO_ESP
+        && template.mode == XFRM_MODE_TUNNEL
+        && template.optional == 0;
+    plain.then_some(Rule::Protect {
+        reqid: Reqid(template.reqid),
+        tunnel: (!anywhere).then_some((source, destination)),
+    })
+}
+
+pub(super) fn event(kind: u16, payload: &[u8]) -> Option<KernelEvent> {
+    match kind {
+        XFRM_MSG_ACQUIRE => {
+            policy_id(&UserAcquire::parse(payload).ok()?.policy).map(KernelEvent::Acquire)
+        }
+        XFRM_MSG_EXPIRE => {
+            let expire = UserExpire::parse(payload).ok()?;
+            let sa = sa_id(&expire.state)?;
+            Some(match expire.hard {
+                0 => KernelEvent::Worn(sa),
+                _ => KernelEvent::Changed,
+            })
+        }
+        XFRM_MSG_MAPPING => {
+            let moved = UserMapping::parse(payload).ok()?;
+            let family = moved.id.family;
+            Some(KernelEvent::Moved {
+                sa: SaId {
+                    spi: EspSpi(moved.id.spi),
+                    destination: address(moved.id.daddr, family)?,
+                },
+                from: SocketAddr::new(address(moved.new_saddr, family)?, moved.new_sport),
+            })
+        }
+        _ => Some(KernelEvent::Changed),
+    }
+}

@@ -1,0 +1,203 @@
+//! The engine's objects as netlink requests.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use netlink_packet_xfrm::constants::*;
+use netlink_packet_xfrm::{
+    Address, Alg, AlgAead, AlgAuth, EncapTmpl, Id, LifetimeConfig, ReplayEsn, Selector,
+    UserPolicyId, UserPolicyInfo, UserSaId, UserSaInfo, UserTemplate, XfrmAttrs, XfrmMessage,
+    policy, state,
+};
+
+use crate::crypto::{Integrity, Protection, SaKeys};
+use crate::ike::{Direction, KernelOp, Policy, PolicyId, Rule, Sa, SaId};
+
+const REPLAY_WINDOW: u32 = 1024;
+const GCM_TAG_BITS: u32 = 128;
+
+pub(super) fn operation(op: &KernelOp) -> XfrmMessage {
+    match op {
+        KernelOp::AddSa(new) => XfrmMessage::AddSa(sa(&new.0, &new.1)),
+        // The kernel wants keys here, and ignores them.
+        KernelOp::MoveSa(moved) => {
+            XfrmMessage::UpdateSa(sa(moved, &blank_keys(moved.suite.protection)))
+        }
+        KernelOp::RemoveSa(id) => XfrmMessage::DeleteSa(sa_id(*id)),
+        KernelOp::SetPolicy(new) => XfrmMessage::UpdatePolicy(policy(new)),
+        KernelOp::RemovePolicy(id) => XfrmMessage::DeletePolicy(policy_id(*id)),
+    }
+}
+
+pub(super) fn blank_keys(protection: Protection) -> SaKeys {
+    SaKeys {
+        cipher: vec![0; protection.cipher().key_len()].into(),
+        integrity: vec![0; protection.integrity_key_len()].into(),
+    }
+}
+
+fn family(address: IpAddr) -> u16 {
+    if address.is_ipv4() { AF_INET } else { AF_INET6 }
+}
+
+/// Not by the crate's helper, which turns 0.0.0.0/1 into /0.
+pub(super) fn selector(source: IpNet, destination: IpNet) -> Selector {
+    Selector {
+        saddr: Address::from_ip(&source.addr()),
+        prefixlen_s: source.prefix_len(),
+        daddr: Address::from_ip(&destination.addr()),
+        prefixlen_d: destination.prefix_len(),
+        family: family(source.addr()),
+        ..Selector::default()
+    }
+}
+
+pub(super) fn sa_id(id: SaId) -> state::DelGetMessage {
+    state::DelGetMessage {
+        user_sa_id: UserSaId {
+            daddr: Address::from_ip(&id.destination),
+            spi: id.spi.0,
+            family: family(id.destination),
+            proto: IPPROTO_ESP,
+        },
+        nlas: Vec::new(),
+    }
+}
+
+fn sa(sa: &Sa, keys: &SaKeys) -> state::ModifyMessage {
+    let mut nlas = algorithms(sa.suite.protection, keys);
+    nlas.extend(sa.encapsulation.map(|ports| {
+        XfrmAttrs::EncapsulationTemplate(EncapTmpl {
+            encap_type: UDP_ENCAP_ESPINUDP,
+            encap_sport: ports.source_port,
+            encap_dport: ports.destination_port,
+            ..EncapTmpl::default()
+        })
+    }));
+    if sa.inbound || sa.suite.esn {
+        // With ESN the kernel insists on a window, even where nothing is received.
+        let replay_window = if sa.inbound { REPLAY_WINDOW } else { u32::BITS };
+        let bmp_len = replay_window / u32::BITS;
+        nlas.push(XfrmAttrs::ReplayStateEsn(ReplayEsn {
+            replay_window,
+            bmp_len,
+            bmp: vec![0; bmp_len as usize],
+            ..ReplayEsn::default()
+        }));
+    }
+    let (selector, any_family) = match sa.selector {
+        Some((source, destination)) => (selector(source, destination), 0),
+        None => (Selector::default(), XFRM_STATE_AF_UNSPEC),
+    };
+    let user_sa_info = UserSaInfo {
+        selector,
+        id: Id {
+            daddr: Address::from_ip(&sa.id.destination),
+            spi: sa.id.spi.0,
+            proto: IPPROTO_ESP,
+        },
+        saddr: Address::from_ip(&sa.source),
+        lifetime_cfg: LifetimeConfig {
+            soft_packet_limit: sa.soft_packets.unwrap_or(XFRM_INF),
+            // Zero would mean never.
+            hard_add_expires_seconds: sa.hard_lifetime.as_secs().max(1),
+            ..LifetimeConfig::default()
+        },
+        reqid: sa.reqid.0,
+        family: family(sa.id.destination),
+        mode: XFRM_MODE_TUNNEL,
+        flags: any_family | if sa.suite.esn { XFRM_STATE_ESN } else { 0 },
+        ..UserSaInfo::default()
+    };
+    state::ModifyMessage { user_sa_info, nlas }
+}
+
+fn algorithms(protection: Protection, keys: &SaKeys) -> Vec<XfrmAttrs> {
+    let bits = |len: usize| len as u32 * 8;
+    let alg_key = keys.cipher.expose().to_vec();
+    let alg_key_len = bits(alg_key.len());
+    let Some(integrity) = protection.integrity() else {
+        return vec![XfrmAttrs::EncryptionAlgAead(AlgAead {
+            alg_name: name("rfc4106(gcm(aes))"),
+            alg_key_len,
+            alg_icv_len: GCM_TAG_BITS,
+            alg_key,
+        })];
+    };
+    vec![
+        XfrmAttrs::EncryptionAlg(Alg {
+            alg_name: name("cbc(aes)"),
+            alg_key_len,
+            alg_key,
+        }),
+        XfrmAttrs::AuthenticationAlgTrunc(AlgAuth {
+            alg_name: name(match integrity {
+                Integrity::Sha256 => "hmac(sha256)",
+                Integrity::Sha384 => "hmac(sha384)",
+                Integrity::Sha512 => "hmac(sha512)",
+            }),
+            alg_key_len: bits(keys.integrity.expose().len()),
+            alg_trunc_len: bits(integrity.checksum_len()),
+            alg_key: keys.integrity.expose().to_vec(),
+        }),
+    ]
+}
+
+fn name(text: &str) -> [u8; 64] {
+    let mut name = [0; 64];
+    name[..text.len()].copy_from_slice(text.as_bytes());
+    name
+}
+
+fn direction(direction: Direction) -> u8 {
+    match direction {
+        Direction::In => XFRM_POLICY_IN,
+        Direction::Forward => XFRM_POLICY_FWD,
+        Direction::Out => XFRM_POLICY_OUT,
+    }
+}
+
+fn policy_id(id: PolicyId) -> policy::DelGetMessage {
+    policy::DelGetMessage {
+        user_policy_id: UserPolicyId {
+            selector: selector(id.source, id.destination),
+            index: 0,
+            direction: direction(id.direction),
+        },
+        nlas: Vec::new(),
+    }
+}
+
+fn policy(policy: &Policy) -> policy::ModifyMessage {
+    let (action, nlas) = match policy.rule {
+        Rule::Protect { reqid, tunnel } => {
+            let address = |ip: Option<IpAddr>| ip.as_ref().map(Address::from_ip);
+            let (source, destination) = tunnel.unzip();
+            let template = UserTemplate {
+                id: Id {
+                    daddr: address(destination).unwrap_or_default(),
+                    spi: 0,
+                    proto: IPPROTO_ESP,
+                },
+                family: family(destination.unwrap_or(policy.id.destination.addr())),
+                saddr: address(source).unwrap_or_default(),
+                reqid: reqid.0,
+                mode: XFRM_MODE_TUNNEL,
+                ..UserTemplate::default()
+            };
+            (XFRM_POLICY_ALLOW, vec![XfrmAttrs::Template(vec![template])])
+        }
+        Rule::Block | Rule::Other => (XFRM_POLICY_BLOCK, Vec::new()),
+    };
+    let user_policy_info = UserPolicyInfo {
+        selector: selector(policy.id.source, policy.id.destination),
+        priority: policy.priority,
+        direction: direction(policy.id.direction),
+        action,
+        ..UserPolicyInfo::default()
+    };
+    policy::ModifyMessage {
+        user_policy_info,
+        nlas,
+    }
+}

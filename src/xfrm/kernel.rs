@@ -1,0 +1,137 @@
+//! Changing and reading the kernel's tables.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::time::Duration;
+
+use netlink_packet_xfrm::XfrmMessage;
+use netlink_packet_xfrm::constants::{XFRM_MSG_GETPOLICY, XFRM_MSG_GETSA};
+use rustix::io::Errno;
+
+use super::socket::{BATCH, Error, Requests};
+use super::{decode, encode};
+use crate::crypto::{EspSuite, OsRandom, Protection, Random};
+use crate::ike::{Dump, FoundSa, KernelOp, Reqid, Sa, SaId, Usage};
+use crate::wire::EspSpi;
+
+/// Asking for one SA costs about as much as this many entries of a dump.
+const LOOKUP_COST: usize = 4;
+
+pub struct Kernel {
+    pub(super) requests: Requests,
+    /// Roughly how many SAs a dump would have.
+    population: usize,
+}
+
+/// An operation that the kernel did not carry out.
+pub struct Refused<'a> {
+    pub op: &'a KernelOp,
+    pub error: Error,
+}
+
+impl Kernel {
+    pub fn open() -> Result<Self, Error> {
+        let mut kernel = Self {
+            requests: Requests::open()?,
+            population: 0,
+        };
+        // Anyone can open the socket. Only a request shows whether it is of use.
+        kernel.stamp()?;
+        Ok(kernel)
+    }
+
+    /// Carries out all of `ops` in order, whichever of them fail.
+    pub fn apply<'a>(&mut self, ops: &'a [KernelOp]) -> Result<Vec<Refused<'a>>, Error> {
+        let mut refused = Vec::new();
+        for batch in ops.chunks(BATCH) {
+            let requests = batch.iter().map(encode::operation);
+            self.requests.exchange(requests, |position, reply| {
+                if let (Some(op), Err(error)) = (batch.get(position), reply) {
+                    let removal = matches!(op, KernelOp::RemoveSa(_) | KernelOp::RemovePolicy(_));
+                    if !(removal && [Errno::SRCH, Errno::NOENT].contains(&error.errno)) {
+                        refused.push(Refused { op, error });
+                    }
+                }
+            })?;
+        }
+        for op in ops {
+            match op {
+                KernelOp::AddSa(_) => self.population += 1,
+                KernelOp::RemoveSa(_) => self.population = self.population.saturating_sub(1),
+                _ => {}
+            }
+        }
+        Ok(refused)
+    }
+
+    /// The counters of each SA, or `None` if it is gone.
+    pub fn measure(&mut self, ids: &[SaId]) -> Result<Vec<(SaId, Option<Usage>)>, Error> {
+        let mut found = BTreeMap::new();
+        if ids.len() * LOOKUP_COST > self.population {
+            found.extend(self.sas()?.iter().map(|sa| (sa.id, sa.usage)));
+        } else {
+            let mut failure = None;
+            for batch in ids.chunks(BATCH) {
+                let requests = batch
+                    .iter()
+                    .map(|id| XfrmMessage::GetSa(encode::sa_id(*id)));
+                self.requests.exchange(requests, |_, reply| match reply {
+                    Ok(payload) => found.extend(decode::sa(payload).map(|sa| (sa.id, sa.usage))),
+                    Err(error) if error.errno == Errno::SRCH => {}
+                    Err(error) => failure = Some(error),
+                })?;
+            }
+            failure.map_or(Ok(()), Err)?;
+        }
+        Ok(ids.iter().map(|id| (*id, found.get(id).copied())).collect())
+    }
+
+    pub fn sas(&mut self) -> Result<Vec<FoundSa>, Error> {
+        let mut sas = Vec::with_capacity(self.population);
+        self.requests
+            .dump(XFRM_MSG_GETSA, |entry| sas.extend(decode::sa(entry)))?;
+        self.population = sas.len();
+        Ok(sas)
+    }
+
+    pub fn dump(&mut self) -> Result<Dump, Error> {
+        let mut policies = Vec::new();
+        self.requests.dump(XFRM_MSG_GETPOLICY, |entry| {
+            policies.extend(decode::policy(entry));
+        })?;
+        Ok(Dump {
+            sas: self.sas()?,
+            policies,
+        })
+    }
+
+    /// Whether the kernel takes an SA of this kind: adds one on loopback, and removes it.
+    pub fn probe(&mut self, protection: Protection, esn: bool, ipv6: bool) -> Result<(), Error> {
+        let loopback: IpAddr = match ipv6 {
+            true => Ipv6Addr::LOCALHOST.into(),
+            false => Ipv4Addr::LOCALHOST.into(),
+        };
+        let id = SaId {
+            spi: EspSpi(OsRandom.u64() as u32 | 1 << 31),
+            destination: loopback,
+        };
+        let sa = Sa {
+            id,
+            source: loopback,
+            inbound: false,
+            reqid: Reqid(u32::MAX),
+            suite: EspSuite {
+                protection,
+                group: None,
+                esn,
+            },
+            encapsulation: None,
+            selector: None,
+            soft_packets: None,
+            hard_lifetime: Duration::from_secs(1),
+        };
+        let add = KernelOp::AddSa(Box::new((sa, encode::blank_keys(protection))));
+        self.requests.ask(encode::operation(&add))?;
+        self.apply(&[KernelOp::RemoveSa(id)]).map(drop)
+    }
+}

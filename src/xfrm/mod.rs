@@ -1,0 +1,15 @@
+//! The kernel's SAs, policies and events, over netlink.
+//!
+//! The netlink crate's messages print their keys, so none of them leaves this module or is logged.
+
+mod decode;
+mod encode;
+mod events;
+mod kernel;
+mod socket;
+mod stamp;
+
+pub use events::Events;
+pub use kernel::{Kernel, Refused};
+pub use socket::{Error, open_socket};
+pub use stamp::Stamp;
