@@ -42,9 +42,18 @@ pub async fn run(options: Options) -> Result<(), Error> {
             (meeting, Stage::FindingPrimary)
         }
     };
-    let mut process = Process::new(kernel, places, meeting, Frontend::default(), Server::default());
+    let mut process = Process::new(
+        kernel,
+        places,
+        meeting,
+        Frontend::default(),
+        Server::default(),
+    );
     let deadline = clock::now() + PATIENCE;
-    match process.run(&mut Cleanup { stage, deadline }, signals).await? {
+    match process
+        .run(&mut Cleanup { stage, deadline }, signals)
+        .await?
+    {
         None => Ok(()),
         Some(_) => Err(Error("interrupted; run `ikeep cleanup` again".into())),
     }
@@ -63,13 +72,18 @@ impl Duty for Cleanup {
                 None => retry = claim.retry.due,
             },
             Stage::FindingPrimary => {
-                if let Some(primary) = process.other_owner().filter(|it| it.part() == Part::Primary) {
+                if let Some(primary) = process
+                    .other_owner()
+                    .filter(|it| it.part() == Part::Primary)
+                {
                     process.meeting.send(primary, &Message::Cleanup, None);
                     self.stage = Stage::Asked(primary);
                 }
             }
             Stage::Asked(primary) if !process.linked.contains_key(primary) => {
-                return Err(Error("the daemon stopped; run `ikeep cleanup` again".into()));
+                return Err(Error(
+                    "the daemon stopped; run `ikeep cleanup` again".into(),
+                ));
             }
             Stage::Cleaning | Stage::Asked(_) => return Ok(Next::Wait(None)),
             Stage::Releasing(done) => {

@@ -75,5 +75,6 @@ fn block_on(main: impl Future<Output = Result<(), Error>> + 'static) -> Result<(
     let ended = runtime.block_on(runtime.spawn_local(main));
     // A DNS lookup must not delay the exit.
     runtime.shutdown_background();
-    ended.map_err(|_| Error("stopped by a bug; the tunnels stay up, so start ikeep again".into()))?
+    ended
+        .map_err(|_| Error("stopped by a bug; the tunnels stay up, so start ikeep again".into()))?
 }

@@ -135,7 +135,12 @@ impl Owner {
         } else {
             self.rebind.later(clock::now());
         }
-        let own = [self.rebind.due, self.saver.retry.due, self.expiry, self.churn.1];
+        let own = [
+            self.rebind.due,
+            self.saver.retry.due,
+            self.expiry,
+            self.churn.1,
+        ];
         clock::earliest(own.into_iter().chain([self.engine.next_timer()]))
     }
 
@@ -303,11 +308,13 @@ impl Owner {
     ) -> Result<(), Error> {
         for Refused { op, error } in self.kernel.apply(ops)? {
             match op {
-                KernelOp::AddSa(new) => follow_ups.push_back(FollowUp::Input(Input::InstallFailed {
-                    sa: new.0.id,
-                    unsupported: error.is_unsupported(),
-                    error: error.to_string(),
-                })),
+                KernelOp::AddSa(new) => {
+                    follow_ups.push_back(FollowUp::Input(Input::InstallFailed {
+                        sa: new.0.id,
+                        unsupported: error.is_unsupported(),
+                        error: error.to_string(),
+                    }))
+                }
                 _ => tracing::error!("the kernel refused {op:?}: {error}"),
             }
         }
@@ -348,7 +355,10 @@ impl Host for Owner {
     fn node(&self) -> Node {
         let failures = self.sockets.failures().iter();
         let bind_errors = failures.map(|(at, why)| {
-            let address = self.sockets.wants(Some(at.ip()), at.port()).then_some(at.ip());
+            let address = self
+                .sockets
+                .wants(Some(at.ip()), at.port())
+                .then_some(at.ip());
             let port = at.port();
             (Listener { address, port }, why.clone())
         });

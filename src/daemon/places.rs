@@ -1,6 +1,7 @@
 //! The directories in which the state may be found or kept.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -183,6 +184,13 @@ impl Places {
             let manifest = Manifest::current(&place.directory, stamp)?;
             Some((place.directory.clone(), manifest))
         })
+    }
+
+    pub fn saved_ports(&mut self, stamp: Option<Stamp>) -> BTreeSet<u16> {
+        self.look_around();
+        self.current(stamp)
+            .map(|(_, it)| it.ports)
+            .unwrap_or_default()
     }
 
     /// Those that outrank `present`, or all of them, best first.

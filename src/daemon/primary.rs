@@ -8,7 +8,7 @@ use super::places::Places;
 use super::process::{Duty, Next, Process, Signalled, Signals};
 use super::resume::{self, Saved, Search};
 use super::{Error, Options, sandbox};
-use crate::control::{Call, Frontend, Server};
+use crate::control::{Call, Frontend, Host, Server};
 use crate::crypto::{Cipher, OsRandom, Protection, Random};
 use crate::ike::{Role, Time};
 use crate::net::HeldPorts;
@@ -26,8 +26,11 @@ const BEHIND_OWNER: &str = "waiting for the ikeep process that has the state, wh
 
 pub async fn run(options: Options, frontend: Frontend) -> Result<(), Error> {
     let mut signals = Signals::new()?;
-    let kernel = Kernel::open()?;
-    let places = Places::new(&options, Role::Primary)?;
+    let mut kernel = Kernel::open()?;
+    let mut places = Places::new(&options, Role::Primary)?;
+    // Encapsulated traffic flows from here on, before the journals are even read.
+    let mut held = HeldPorts::default();
+    (places.saved_ports(kernel.stamp()?).into_iter()).for_each(|port| held.hold(port));
     let mut server = Server::default();
     server.listen(&options.control_socket)?;
     if let Some(address) = options.metrics {
@@ -38,7 +41,8 @@ pub async fn run(options: Options, frontend: Frontend) -> Result<(), Error> {
         return Ok(());
     };
     let mut process = Process::new(kernel, places, meeting, frontend, server);
-    let mut primary = Primary(Claim::new());
+    let claim = Claim::new();
+    let mut primary = Primary { claim, held };
     process.run(&mut primary, signals).await.map(drop)
 }
 
@@ -87,8 +91,6 @@ impl Wait {
 pub struct Claim {
     wait: Wait,
     pub retry: Retry,
-    /// The saved ports, so that encapsulated traffic flows before the journals are even read.
-    held: HeldPorts,
 }
 
 impl Claim {
@@ -96,12 +98,15 @@ impl Claim {
         Self {
             wait: Wait::new(BEHIND_OWNER),
             retry: Retry::new(Duration::from_millis(2), Duration::from_millis(250)),
-            held: HeldPorts::default(),
         }
     }
 
     /// `None`: try again at `retry`, or on news.
-    pub fn attempt(&mut self, process: &mut Process, now: Time) -> Result<Option<Box<Saved>>, Error> {
+    pub fn attempt(
+        &mut self,
+        process: &mut Process,
+        now: Time,
+    ) -> Result<Option<Box<Saved>>, Error> {
         self.retry.take(now);
         self.retry.later(now);
         let has_yielded = |it| process.linked.get(&it).is_some_and(|it| it.yielded);
@@ -110,10 +115,7 @@ impl Claim {
             return Ok(None);
         }
         let Process { kernel, places, .. } = process;
-        let found = resume::search(kernel, places, Role::Primary, |manifest| {
-            manifest.ports.iter().for_each(|port| self.held.hold(*port));
-        })?;
-        match found {
+        match resume::search(kernel, places, Role::Primary)? {
             Search::Found(saved) => return Ok(Some(saved)),
             // A silent standby may have a current directory that only it can reach.
             Search::Nothing if all_yielded || kernel.stamp()?.is_none() => {
@@ -123,26 +125,26 @@ impl Claim {
         }
         Ok(None)
     }
-
-    pub fn release_ports(&mut self) {
-        self.held.free_all();
-    }
 }
 
-struct Primary(Claim);
+struct Primary {
+    claim: Claim,
+    /// Until the engine has its own sockets.
+    held: HeldPorts,
+}
 
 impl Duty for Primary {
     fn settle(&mut self, process: &mut Process, now: Time) -> Result<Next, Error> {
         if process.owner.is_some() {
             return Ok(Next::Wait(None));
         }
-        let Some(saved) = self.0.attempt(process, now)? else {
-            return Ok(Next::Wait(self.0.retry.due));
+        let Some(saved) = self.claim.attempt(process, now)? else {
+            return Ok(Next::Wait(self.claim.retry.due));
         };
         let frontend = process.frontend.clone();
         let owner = process.take_over(*saved, Role::Primary)?;
-        self.0.release_ports();
-        let first = crate::control::Host::node(owner).generation == 1;
+        self.held.free_all();
+        let first = owner.node().generation == 1;
         frontend.start(owner);
         if first {
             check_esp(&mut process.kernel);
@@ -151,7 +153,7 @@ impl Duty for Primary {
     }
 
     fn is_open(&self, process: &Process) -> bool {
-        process.owner.is_some() || self.0.wait.is_long
+        process.owner.is_some() || self.claim.wait.is_long
     }
 
     fn serve(&mut self, _: &mut Process, call: Call) {

@@ -188,14 +188,16 @@ impl Process {
 
     pub fn take_over(&mut self, saved: Saved, role: Role) -> Result<&mut Owner, Error> {
         let owner = Owner::resume(saved, role, self.frontend.clone())?;
-        self.meeting.broadcast(&Message::Owning { owning: true }, None);
+        self.meeting
+            .broadcast(&Message::Owning { owning: true }, None);
         Ok(self.owner.insert(owner))
     }
 
     pub fn hand_over(&mut self) -> Result<(), Error> {
         if let Some(owner) = self.owner.take() {
             owner.hand_over(&mut self.places)?;
-            self.meeting.broadcast(&Message::Owning { owning: false }, None);
+            self.meeting
+                .broadcast(&Message::Owning { owning: false }, None);
         }
         self.shared = None;
         self.cleaning = false;

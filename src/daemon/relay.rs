@@ -32,11 +32,13 @@ impl Relay {
         let Some((_, call)) = self.waiting.remove(&id) else {
             return;
         };
-        call.answer(match file.map(|file| io::read_to_string(File::from(file))) {
-            Some(Ok(text)) if success => Ok(text),
-            Some(Ok(text)) => Err(text),
-            _ => Err("the daemon that has the tunnels could not pass its answer".into()),
-        });
+        call.answer(
+            match file.map(|file| io::read_to_string(File::from(file))) {
+                Some(Ok(text)) if success => Ok(text),
+                Some(Ok(text)) => Err(text),
+                _ => Err("the daemon that has the tunnels could not pass its answer".into()),
+            },
+        );
     }
 
     pub fn next_timer(&self) -> Option<Time> {

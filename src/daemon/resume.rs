@@ -26,18 +26,11 @@ pub enum Search {
     Newer,
 }
 
-/// `ports` gets the saved ports before the journals are read, which takes longer.
-pub fn search(
-    kernel: &mut Kernel,
-    places: &mut Places,
-    role: Role,
-    ports: impl FnOnce(&Manifest),
-) -> Result<Search, Error> {
+pub fn search(kernel: &mut Kernel, places: &mut Places, role: Role) -> Result<Search, Error> {
     places.look_around();
     let Some((directory, manifest)) = places.current(kernel.stamp()?) else {
         return Ok(Search::Nothing);
     };
-    ports(&manifest);
     let timid = role == Role::Standby;
     if timid && manifest.is_newer() {
         return Ok(Search::Newer);

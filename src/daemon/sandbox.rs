@@ -89,7 +89,10 @@ fn filter() -> Result<BpfProgram, BackendError> {
         SeccompRule::new(vec![condition])
     };
     let one_of = |argument, values: &[u64]| -> Result<Vec<_>, _> {
-        (values.iter().map(|it| rule(argument, SeccompCmpOp::Eq, *it))).collect()
+        (values
+            .iter()
+            .map(|it| rule(argument, SeccompCmpOp::Eq, *it)))
+        .collect()
     };
     let families = [AF_UNIX, AF_INET, AF_INET6, AF_NETLINK].map(|it| it as u64);
     let thread = CLONE_THREAD as u64;
@@ -100,7 +103,10 @@ fn filter() -> Result<BpfProgram, BackendError> {
         (SYS_socket, one_of(0, &families)?),
         (SYS_ioctl, one_of(1, &[FIONBIO as _, FIONREAD as _])?),
         (SYS_prctl, one_of(0, &[PR_SET_NAME as u64])?),
-        (SYS_clone, vec![rule(0, SeccompCmpOp::MaskedEq(thread), thread)?]),
+        (
+            SYS_clone,
+            vec![rule(0, SeccompCmpOp::MaskedEq(thread), thread)?],
+        ),
         // For `abort`.
         (SYS_tgkill, one_of(0, &[std::process::id().into()])?),
     ]);

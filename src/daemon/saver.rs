@@ -111,7 +111,9 @@ impl Saver {
     fn go_unsaved(&mut self, kernel: &mut Kernel, why: String) -> Result<(), Error> {
         if self.failure.is_none() {
             self.set_stamp(kernel, Some(OsRandom.u64()))?;
-            tracing::error!("{why}; the tunnels carry on, but a restart would negotiate them again");
+            tracing::error!(
+                "{why}; the tunnels carry on, but a restart would negotiate them again"
+            );
             // They are of no use now, and hold keys.
             let _ = self.store.as_mut().map(Store::clear);
         }
@@ -186,9 +188,8 @@ impl Saver {
     fn fill(&mut self, target: &Rc<Directory>, engine: Option<&Engine>) -> io::Result<Store> {
         // Nobody else has a use for a directory that is not current, so the lock may lapse.
         self.store.take_if(|store| store.directory() == target);
-        let mut store = Store::lock(target)?.ok_or_else(|| {
-            io::Error::other("an ikeep in another network namespace uses it")
-        })?;
+        let mut store = Store::lock(target)?
+            .ok_or_else(|| io::Error::other("an ikeep in another network namespace uses it"))?;
         let written = (store.clear())
             .and_then(|()| store.write_manifest(&self.manifest))
             .and_then(|()| {

@@ -1,5 +1,6 @@
 //! Holds the ports at all times, and the state while no primary does.
 
+use std::collections::BTreeSet;
 use std::os::fd::OwnedFd;
 use std::time::Duration;
 
@@ -64,23 +65,19 @@ pub async fn run(options: Options) -> Result<(), Error> {
         relock: Retry::new(Duration::from_millis(1), Duration::from_millis(500)),
         rebind: Retry::new(Duration::from_millis(100), Duration::from_secs(1)),
     };
-    process.places.look_around();
-    if let Some((_, manifest)) = process.places.current(process.kernel.stamp()?) {
-        standby.hold(manifest.ports);
-    }
+    process.ports = process.places.saved_ports(process.kernel.stamp()?);
+    standby.hold(&process.ports);
     process.run(&mut standby, signals).await.map(drop)
 }
 
 impl Standby {
-    fn hold(&mut self, ports: impl IntoIterator<Item = u16>) {
-        ports.into_iter().for_each(|port| self.held.hold(port));
+    fn hold(&mut self, ports: &BTreeSet<u16>) {
+        ports.iter().for_each(|port| self.held.hold(*port));
     }
 
     fn try_take_over(&mut self, process: &mut Process, now: Time) -> Result<(), Error> {
         let Process { kernel, places, .. } = process;
-        let found = resume::search(kernel, places, Role::Standby, |manifest| {
-            self.hold(manifest.ports.iter().copied());
-        })?;
+        let found = resume::search(kernel, places, Role::Standby)?;
         let newer = matches!(found, Search::Newer);
         if newer && !self.facing_newer {
             tracing::warn!("a later version of ikeep wrote the state, so only its ports are held");
@@ -134,7 +131,8 @@ impl Standby {
     fn announce_readiness(&mut self, process: &Process, now: Time) {
         let meeting = &process.meeting;
         let mut others = (meeting.present(Part::Primary)).chain(meeting.present(Part::Standby));
-        let informed = |due: &mut Time| *due <= now || others.all(|it| self.introduced.contains(&it));
+        let informed =
+            |due: &mut Time| *due <= now || others.all(|it| self.introduced.contains(&it));
         if self.starting.take_if(informed).is_some() {
             self.introduced = Vec::new();
             tracing::info!("standing by");
@@ -167,7 +165,7 @@ impl Duty for Standby {
             self.relock.reset();
         }
         let deadline = self.watch_deadline(process, now);
-        self.hold(process.ports.iter().copied());
+        self.hold(&process.ports);
         self.reopen(process, now);
         self.announce_readiness(process, now);
         self.relay.tick(now);

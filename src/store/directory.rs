@@ -19,6 +19,7 @@ pub struct Directory {
     /// Device and inode.
     identity: (u64, u64),
     label: String,
+    in_memory: bool,
 }
 
 /// Ownership of a directory, until this is dropped or the process dies.
@@ -52,6 +53,7 @@ impl Directory {
             ));
         }
         Ok(Self {
+            in_memory: fs::fstatfs(&fd).is_ok_and(|it| it.f_type == libc::TMPFS_MAGIC),
             fd,
             identity: (stat.st_dev, stat.st_ino),
             label,
@@ -63,7 +65,7 @@ impl Directory {
     }
 
     pub fn is_in_memory(&self) -> bool {
-        fs::fstatfs(&self.fd).is_ok_and(|it| it.f_type == libc::TMPFS_MAGIC)
+        self.in_memory
     }
 
     pub fn is_deleted(&self) -> bool {

@@ -130,7 +130,8 @@ fn checked(bytes: &[u8], range: Range<usize>) -> Result<&[u8], Unreadable> {
 }
 
 fn take<const N: usize>(bytes: &mut &[u8]) -> Result<[u8; N], Unreadable> {
-    let (field, rest) = (bytes.split_first_chunk()).ok_or(Unreadable::Damaged("it is cut short"))?;
+    let (field, rest) =
+        (bytes.split_first_chunk()).ok_or(Unreadable::Damaged("it is cut short"))?;
     *bytes = rest;
     Ok(*field)
 }

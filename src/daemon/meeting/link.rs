@@ -42,7 +42,12 @@ fn secret() -> Secret {
 }
 
 fn socket() -> io::Result<OwnedFd> {
-    Ok(net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, FLAGS, None)?)
+    Ok(net::socket_with(
+        AddressFamily::UNIX,
+        SocketType::SEQPACKET,
+        FLAGS,
+        None,
+    )?)
 }
 
 fn address(name: u64) -> io::Result<SocketAddrUnix> {

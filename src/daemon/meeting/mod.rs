@@ -28,17 +28,32 @@ use crate::sys;
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Message {
     /// With a state directory's descriptor. `lasting`: it outlives the gateway's pod.
-    Directory { label: String, lasting: bool },
-    Hold { ports: Vec<u16> },
-    Free { ports: Vec<u16> },
+    Directory {
+        label: String,
+        lasting: bool,
+    },
+    Hold {
+        ports: Vec<u16>,
+    },
+    Free {
+        ports: Vec<u16>,
+    },
     /// Ends the introduction, and comes again with each change.
-    Owning { owning: bool },
+    Owning {
+        owning: bool,
+    },
     /// A standby's answer to a primary's introduction: it does not own the state, and will not.
     Yielded,
     /// To the owner.
-    Ask { id: u64, request: Request },
+    Ask {
+        id: u64,
+        request: Request,
+    },
     /// With a file that has the text.
-    Answer { id: u64, success: bool },
+    Answer {
+        id: u64,
+        success: bool,
+    },
     /// To the owner.
     Cleanup,
     /// From the owner: nothing is left.
@@ -98,7 +113,8 @@ impl Meeting {
         (self.others).retain(|member, contact| members.contains(member) || is_proven(contact));
         for member in members {
             let known = self.others.get(&member);
-            if member == self.me || matches!(known, Some(Contact::Invited(_) | Contact::Linked(_))) {
+            if member == self.me || matches!(known, Some(Contact::Invited(_) | Contact::Linked(_)))
+            {
                 continue;
             }
             let contact = match Invitation::new() {
