@@ -8,10 +8,17 @@ use super::remote::Remote;
 use super::{Outcome, print};
 use crate::control::Request;
 use crate::control::status::Level;
+use crate::crypto::{Algorithm, Cipher, Integrity, Protection};
 use crate::metrics::kernel;
+use crate::xfrm::Kernel;
 
 pub(super) fn run(remote: &Remote) -> Outcome {
-    let mut text = String::new();
+    let mut text = match Kernel::open().and_then(|mut kernel| kernel.sas().map(|_| kernel)) {
+        Ok(mut kernel) => {
+            Level::Ok.line("this user may change the kernel's IPsec") + &algorithms(&mut kernel)
+        }
+        Err(error) => Level::Error.line(&format!("cannot use the kernel's IPsec: {error}")),
+    };
     match remote.ask(&Request::Doctor) {
         Ok(findings) => text += &findings,
         Err(why) => {
@@ -30,6 +37,42 @@ pub(super) fn run(remote: &Remote) -> Outcome {
         0 => Ok(()),
         count => Err(format!("errors found: {count}")),
     }
+}
+
+/// Asks the kernel to take an SA of each kind, which also loads the modules that it needs.
+fn algorithms(kernel: &mut Kernel) -> String {
+    let integrities = || Integrity::ALL.iter().copied().map(Some).chain([None]);
+    let all = (Cipher::ALL.iter())
+        .flat_map(|&cipher| integrities().filter_map(move |it| Protection::new(cipher, it)));
+    let (mut working, mut lacking) = (Vec::new(), Vec::new());
+    for protection in all {
+        match kernel.probe(protection, false, false) {
+            Ok(()) => working.push(protection),
+            Err(error) => lacking.push((protection.to_string(), error)),
+        }
+    }
+    let Some(&any) = working.first() else {
+        let why: String = lacking
+            .iter()
+            .take(1)
+            .map(|(_, error)| error.to_string())
+            .collect();
+        return Level::Error.line(&format!("the kernel has no ESP: {why}"));
+    };
+    for (feature, esn, ipv6) in [("ESN", true, false), ("ESP over IPv6", false, true)] {
+        lacking.extend(
+            kernel
+                .probe(any, esn, ipv6)
+                .err()
+                .map(|error| (feature.into(), error)),
+        );
+    }
+    let names: Vec<_> = working.iter().map(ToString::to_string).collect();
+    let mut text = Level::Ok.line(&format!("the kernel has ESP with {}", names.join(", ")));
+    for (what, error) in lacking {
+        text += &Level::Warning.line(&format!("the kernel lacks {what}: {error}"));
+    }
+    text
 }
 
 fn port(port: u16) -> String {
