@@ -97,8 +97,7 @@ fn start(args: Daemon, control_socket: PathBuf) -> Options {
 }
 
 fn run(options: Options, sources: Sources) -> Outcome {
-    let frontend = Frontend::load(sources).map_err(text)?;
-    daemon::run(options, frontend).map_err(text)
+    daemon::run(options, Frontend::new(sources)).map_err(text)
 }
 
 /// Hex, because no peer's configuration takes any of its characters for something else.

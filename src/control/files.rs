@@ -19,8 +19,6 @@ pub struct Sources {
 #[derive(Default)]
 pub(super) struct Files {
     sources: Sources,
-    /// Read at start-up, and not yet given to the engine.
-    pending: Option<Config>,
     secrets: secrets::Files,
     keys: Keys,
     config_error: Option<String>,
@@ -28,29 +26,29 @@ pub(super) struct Files {
 }
 
 impl Files {
-    pub(super) fn load(sources: Sources) -> Result<Self, config::Error> {
-        let present = |path: &&PathBuf| !sources.config_optional || path.exists();
-        let config = sources.config.as_ref().filter(present);
-        Ok(Self {
-            pending: config.map(|path| tunnels::load(path)).transpose()?,
+    pub(super) fn new(sources: Sources) -> Self {
+        Self {
             sources,
             ..Self::default()
-        })
+        }
     }
 
-    /// Errors do not stop the daemon, which may have tunnels to resume. They show in `errors`.
-    pub(super) fn start(&mut self, host: &mut dyn Host) {
+    /// A bad ikeep.toml stops the daemon only if it has resumed nothing: tunnels that are up need
+    /// their rekeys and probe answers while the file is mended.
+    pub(super) fn start(&mut self, host: &mut dyn Host) -> Result<(), String> {
         self.secrets_error = self.read_secrets().err();
-        let pending = self.pending.take();
-        self.keys.tunnels = Rc::new(
-            pending
-                .as_ref()
-                .map(|it| it.keys.clone())
-                .unwrap_or_default(),
-        );
+        let config = self.read_config();
+        if let Some(Ok(config)) = &config {
+            self.keys.tunnels = Rc::new(config.keys.clone());
+        }
         self.give_keys(host);
-        self.config_error = pending.and_then(|config| self.configure(config, host).err());
+        if let Err(error) = self.apply_config(config, host)
+            && host.engine().is_empty()
+        {
+            return Err(error);
+        }
         self.errors().for_each(|error| tracing::error!("{error}"));
+        Ok(())
     }
 
     pub(super) fn reload_secrets(&mut self, host: &mut dyn Host) -> Result<usize, String> {
@@ -64,14 +62,7 @@ impl Files {
 
     /// The number of connections, or `None` if this daemon has no ikeep.toml.
     pub(super) fn reload_config(&mut self, host: &mut dyn Host) -> Result<Option<usize>, String> {
-        let unused = |path: &PathBuf| self.sources.config_optional && !path.exists();
-        let Some(path) = self.sources.config.as_ref().filter(|path| !unused(path)) else {
-            return Ok(None);
-        };
-        let config = tunnels::load(path).map_err(|error| error.to_string());
-        let count = config.and_then(|config| self.configure(config, host));
-        self.config_error = count.clone().err();
-        count.map(Some)
+        self.apply_config(self.read_config(), host)
     }
 
     /// Why files are not in effect as they were last read.
@@ -80,6 +71,25 @@ impl Files {
             .into_iter()
             .flatten();
         errors.map(|error| format!("{error} (the file is not in effect)"))
+    }
+
+    fn read_config(&self) -> Option<Result<Config, config::Error>> {
+        let wanted = |path: &&PathBuf| !self.sources.config_optional || path.exists();
+        let path = self.sources.config.as_ref().filter(wanted)?;
+        Some(tunnels::load(path))
+    }
+
+    fn apply_config(
+        &mut self,
+        read: Option<Result<Config, config::Error>>,
+        host: &mut dyn Host,
+    ) -> Result<Option<usize>, String> {
+        let apply = |config: Result<Config, config::Error>| {
+            self.configure(config.map_err(|error| error.to_string())?, host)
+        };
+        let count = read.map(apply).transpose();
+        self.config_error = count.clone().err();
+        count
     }
 
     fn read_secrets(&mut self) -> Result<bool, String> {

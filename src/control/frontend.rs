@@ -2,11 +2,12 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
+use std::io;
 
 use super::files::{Files, Sources};
 use super::status::{self, Report};
 use super::{Host, Node, Reply, Request, notify_ready};
-use crate::config::{self, tunnels::PAIR_SEPARATOR};
+use crate::config::tunnels::PAIR_SEPARATOR;
 use crate::ike::{Command, CommandError, Event, Role, Status};
 use crate::log;
 use crate::metrics::{self, Counters};
@@ -23,18 +24,21 @@ pub struct Frontend {
 }
 
 impl Frontend {
-    /// Reads ikeep.toml, so that a mistake in it stops the daemon before it has touched anything.
-    pub fn load(sources: Sources) -> Result<Self, config::Error> {
-        Ok(Self {
-            files: Files::load(sources)?.into(),
+    pub fn new(sources: Sources) -> Self {
+        Self {
+            files: Files::new(sources).into(),
             ..Self::default()
-        })
+        }
     }
 
     /// Gives a resumed engine its keys and ikeep.toml's tunnels. Call it before the first datagram.
-    pub fn start(&self, host: &mut dyn Host) {
-        self.files.borrow_mut().start(host);
+    pub fn start(&self, host: &mut dyn Host) -> io::Result<()> {
+        self.files
+            .borrow_mut()
+            .start(host)
+            .map_err(io::Error::other)?;
         notify_ready();
+        Ok(())
     }
 
     /// For SIGHUP, which has nobody to tell but the log.

@@ -145,7 +145,7 @@ impl Duty for Primary {
         let owner = process.take_over(*saved, Role::Primary)?;
         self.held.free_all();
         let first = owner.node().generation == 1;
-        frontend.start(owner);
+        frontend.start(owner)?;
         if first {
             check_esp(&mut process.kernel);
         }

@@ -1,6 +1,6 @@
 //! A reload changes what differs, and nothing else.
 
-use super::{CONFIG, refusal, started, tunnels, write_config};
+use super::{CONFIG, configured, example, refusal, start, started, tunnels, write_config};
 use proto_tests::lab::{self, Gateway, Options, PATIENCE, Signal};
 use std::collections::BTreeMap;
 
@@ -71,5 +71,37 @@ fn changing_one_of_a_hundred_tunnels_leaves_the_others_alone() {
             kernel.difference(&ours.node.spis()).count() == 2
         });
         pings.finish().assert_none_lost();
+    });
+}
+
+#[test]
+fn bad_file_at_a_start_stops_the_daemon_only_if_it_has_no_tunnels() {
+    Options::light().run(|lab| {
+        let (good, bad) = (
+            example("ikeep.toml"),
+            example("ikeep.toml") + "dpd_dealy = 5",
+        );
+        let peer = started(
+            &lab.node(2, 1),
+            &(example("peer-ikeep.toml") + "initiate = false"),
+        );
+        let mut ours = configured(&lab.node(1, 1), &bad);
+        assert!(refusal(&ours, "ikeep run").contains("ikeep.toml:7: "));
+
+        ours.env
+            .push(("IKEEP_STATE_DIR".into(), "/host/state".into()));
+        write_config(&ours, &good);
+        start(&mut ours);
+        ours.run("ikeep up office --timeout 60");
+        let (spis, pings) = (peer.node.spis(), ours.node.ping(&peer.node, 50));
+        ours.stop(Signal::SIGTERM);
+        write_config(&ours, &bad);
+        start(&mut ours);
+        assert!(ours.run("ikeep status").contains("ikeep.toml:7: "));
+        write_config(&ours, &good);
+        ours.run("ikeep reload");
+        assert!(!ours.run("ikeep status").contains("error"));
+        pings.finish().assert_none_lost();
+        assert_eq!(peer.node.spis(), spis);
     });
 }
