@@ -1,0 +1,132 @@
+//! What makes a connection's definition valid.
+
+use std::time::Duration;
+
+use crate::crypto::{Cipher, Integrity, Prf};
+use crate::ike::{CommandError, Connection, EspProposal, IkeProposal, limits, snapshot};
+use crate::wire::IKE_PORT;
+
+const LIFETIMES: std::ops::RangeInclusive<Duration> =
+    Duration::from_secs(1)..=Duration::from_secs(30 * 24 * 3600);
+
+/// A connection that has been checked, and is in the one form in which equal ones compare equal.
+pub struct Definition {
+    pub connection: Connection,
+    /// For one from ikeep.toml: whether to keep it up.
+    pub start: Option<bool>,
+    pub digest: u64,
+}
+
+impl Definition {
+    pub fn new(mut connection: Connection, start: Option<bool>) -> Result<Self, CommandError> {
+        if let Some(reason) = fault(&connection) {
+            return Err(connection.invalid(reason));
+        }
+        let Connection { subnets, ike, .. } = &mut connection;
+        (subnets.local, subnets.remote) = (subnets.local.trunc(), subnets.remote.trunc());
+        ike.local_port.take_if(|port| *port == IKE_PORT);
+        ike.remote_port.take_if(|port| *port == IKE_PORT);
+        let hash = Prf::Sha256.compute(&[], &[snapshot::encode(&(&connection, start)).expose()]);
+        let digest = hash
+            .expose()
+            .first_chunk()
+            .copied()
+            .map_or(0, u64::from_le_bytes);
+        Ok(Self {
+            connection,
+            start,
+            digest,
+        })
+    }
+}
+
+impl Connection {
+    pub(super) fn invalid(&self, reason: &'static str) -> CommandError {
+        CommandError::Invalid {
+            name: self.name.chars().take(limits::NAME_BYTES).collect(),
+            reason,
+        }
+    }
+}
+
+fn fault(connection: &Connection) -> Option<&'static str> {
+    let Connection {
+        name,
+        peer,
+        ike,
+        subnets,
+        child,
+        ..
+    } = connection;
+    let hosts = [peer.local, peer.remote.address()];
+    let ike_fits = |it: &IkeProposal| {
+        protects(&it.ciphers, &it.integrities) && listed(&it.prfs) && listed(&it.groups)
+    };
+    let esp_fits = |it: &EspProposal| {
+        protects(&it.ciphers, &it.integrities) && listed(&it.groups) && listed(&it.esn)
+    };
+    let faults = [
+        (
+            !(1..=limits::NAME_BYTES).contains(&name.len()),
+            "a name has 1 to 255 bytes",
+        ),
+        (
+            name.contains(|it: char| it.is_control() || it == '"' || it == '\\'),
+            "a name cannot contain control characters, quotes or backslashes",
+        ),
+        (
+            subnets.local.addr().is_ipv4() != subnets.remote.addr().is_ipv4(),
+            "one subnet is IPv4 and the other IPv6",
+        ),
+        (
+            matches!(hosts, [Some(a), Some(b)] if a.is_ipv4() != b.is_ipv4()),
+            "one host is IPv4 and the other IPv6",
+        ),
+        (
+            matches!(hosts, [Some(a), Some(b)] if a == b),
+            "both hosts have the same address",
+        ),
+        (
+            hosts
+                .iter()
+                .flatten()
+                .any(|it| it.is_unspecified() || it.is_multicast()),
+            "a host needs a unicast address",
+        ),
+        (
+            [ike.local_port, ike.remote_port].contains(&Some(0)),
+            "port 0 cannot be used",
+        ),
+        (
+            !LIFETIMES.contains(&ike.lifetime) || !LIFETIMES.contains(&child.lifetime),
+            "a lifetime lies between 1 second and 30 days",
+        ),
+        (
+            child.rekey_packets == Some(0),
+            "a child cannot be rekeyed after 0 packets",
+        ),
+        (
+            ike.proposals.len().max(child.proposals.len()) > limits::CONFIGURED_PROPOSALS,
+            "there are more than 16 proposals",
+        ),
+        (
+            !ike.proposals.iter().all(ike_fits) || !child.proposals.iter().all(esp_fits),
+            "a proposal is incomplete, or mixes GCM with CBC",
+        ),
+    ];
+    faults
+        .into_iter()
+        .find_map(|(found, reason)| found.then_some(reason))
+}
+
+/// Not empty, and far from the 255 transforms that fit a proposal.
+fn listed<T>(choices: &[T]) -> bool {
+    (1..=32).contains(&choices.len())
+}
+
+fn protects(ciphers: &[Cipher], integrities: &[Integrity]) -> bool {
+    let gcm = integrities.is_empty();
+    listed(ciphers)
+        && (gcm || listed(integrities))
+        && ciphers.iter().all(|cipher| cipher.is_aead() == gcm)
+}

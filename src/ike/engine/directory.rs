@@ -1,0 +1,104 @@
+//! Finding a peer or a tunnel: by name, by identity, by address. And the ports that they need.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use crate::ike::context::{Context, Stage};
+use crate::ike::exchange::Doors;
+use crate::ike::peer::Peer;
+use crate::ike::{
+    Action, Host, Identity, IkeSettings, JournalId, Listener, PeerKey, Subnets, limits,
+};
+
+#[derive(Default)]
+pub struct Directory {
+    /// The connections that are not deleted.
+    pub names: BTreeMap<Box<str>, (JournalId, Subnets)>,
+    pub keys: BTreeMap<PeerKey, JournalId>,
+    pub doors: Doors,
+    /// With the number of peers that need each.
+    listeners: BTreeMap<Listener, usize>,
+}
+
+impl Host {
+    pub(super) fn address(&self) -> Option<IpAddr> {
+        match self {
+            Self::Address(address) => Some(*address),
+            Self::Any | Self::Name(_) => None,
+        }
+    }
+}
+
+impl Directory {
+    pub fn enter(&mut self, peer: &Peer, cx: &mut Context) {
+        self.keys.insert(peer.key.clone(), peer.id);
+        self.doors
+            .open(peer.key.remote.address(), peer.door(), peer.id);
+        self.listen(peer.listeners(), cx);
+    }
+
+    pub fn leave(&mut self, peer: &Peer, cx: &mut Context) {
+        self.keys.remove(&peer.key);
+        self.doors
+            .close(peer.key.remote.address(), &peer.door(), peer.id);
+        self.unlisten(peer.listeners(), cx);
+    }
+
+    /// A port that is needed before and after stays open throughout.
+    pub fn change_settings(&mut self, peer: &mut Peer, settings: IkeSettings, cx: &mut Context) {
+        let before = peer.listeners();
+        self.doors
+            .close(peer.key.remote.address(), &peer.door(), peer.id);
+        (peer.settings, peer.unsaved) = (settings, true);
+        self.enter(peer, cx);
+        self.unlisten(before, cx);
+    }
+
+    fn listen(&mut self, listeners: [Option<Listener>; 2], cx: &mut Context) {
+        for listener in listeners.into_iter().flatten() {
+            let users = self.listeners.entry(listener).or_default();
+            *users += 1;
+            if *users == 1 {
+                cx.out.push(Stage::Guard, Action::Listen(listener));
+            }
+        }
+    }
+
+    fn unlisten(&mut self, listeners: [Option<Listener>; 2], cx: &mut Context) {
+        for listener in listeners.into_iter().flatten() {
+            match self.listeners.get_mut(&listener) {
+                Some(users) if *users > 1 => *users -= 1,
+                _ => {
+                    self.listeners.remove(&listener);
+                    cx.out.push(Stage::Tell, Action::Unlisten(listener));
+                }
+            }
+        }
+    }
+
+    /// The peers with this remote ID: those that also have the local ID asked for, or failing
+    /// that any, since IDr is only a wish (RFC 7296 section 1.2).
+    pub fn with_identity(&self, remote_id: Identity, local_id: Option<Identity>) -> Vec<JournalId> {
+        let find = |local_id: Option<Identity>| -> Vec<_> {
+            let first = PeerKey {
+                remote_id: remote_id.clone(),
+                local_id,
+                local: None,
+                remote: Host::Any,
+            };
+            let fits = |key: &PeerKey| {
+                key.remote_id == first.remote_id
+                    && (first.local_id.is_none() || key.local_id == first.local_id)
+            };
+            self.keys
+                .range(&first..)
+                .take_while(|(key, _)| fits(key))
+                .take(limits::PEERS_PER_IDENTITY)
+                .map(|(_, id)| *id)
+                .collect()
+        };
+        Some(find(local_id))
+            .filter(|found| !found.is_empty())
+            .unwrap_or_else(|| find(None))
+    }
+}

@@ -1,0 +1,98 @@
+//! From a datagram to the peer or the handshake that it is for.
+
+use super::{Engine, Role};
+use crate::ike::exchange::Caller;
+use crate::ike::peer::Peer;
+use crate::ike::{Cause, Dropped, EventKind, JournalId, Path};
+use crate::wire::{Datagram, Exchange, Header};
+
+impl Engine {
+    pub(super) fn on_datagram(&mut self, path: Path, bytes: &[u8]) -> Result<(), Dropped> {
+        let bytes = match Datagram::classify(path.local.port(), bytes) {
+            Datagram::Ike(message) => message,
+            Datagram::Keepalive => return Ok(()),
+            Datagram::Esp => return Err(Dropped::NotIke),
+        };
+        let header = Header::parse(bytes).map_err(|_| Dropped::NotIke)?;
+        let init = header.exchange == Exchange::IKE_SA_INIT;
+        if init && !header.response {
+            // A standby has no PSK. An answer would only make the peer doubt the SA that it has.
+            if self.cx.role == Role::Standby {
+                return Err(Dropped::UnknownPeer);
+            }
+            if let Some(cause) = self
+                .directory
+                .doors
+                .knock(path, header, bytes, &mut self.cx)?
+            {
+                self.blame(self.directory.doors.suspects(path), cause);
+            }
+            return Ok(());
+        }
+        let owner = self.cx.ike_spis.get(&header.receiver_spi()).copied();
+        match owner.and_then(|id| self.peers.touch(id)) {
+            Some(peer) if init => peer.on_init_response(path, header, bytes, &mut self.cx),
+            Some(peer) => peer.receive(path, header, bytes, &mut self.cx),
+            None => {
+                self.cx
+                    .open_auth(path, header, bytes)?
+                    .map(|caller| self.identify(caller));
+                Ok(())
+            }
+        }
+    }
+
+    /// Hands a caller to the peer that it proves to be.
+    fn identify(&mut self, caller: Caller) -> Option<()> {
+        let named = caller
+            .identities()
+            .map(|(remote, local)| self.directory.with_identity(remote, local));
+        let mut candidates: Vec<&Peer> = named
+            .into_iter()
+            .flatten()
+            .filter_map(|id| self.peers.get(id))
+            .collect();
+        candidates.retain(|peer| caller.could_be(peer));
+        if candidates.len() > 1 {
+            let selectors = caller.contents.selectors(false);
+            let has_tunnel =
+                |peer: &Peer| selectors.is_some_and(|it| peer.match_tunnel(it).is_some());
+            candidates.sort_by_cached_key(|peer| {
+                (!has_tunnel(peer), peer.key.remote.address().is_none())
+            });
+        }
+        let verdicts = candidates
+            .iter()
+            .map(|peer| (peer.id, caller.verify(peer, &self.cx)));
+        match verdicts.min_by_key(|(_, verdict)| verdict.is_err()) {
+            Some((id, Ok(psk))) => {
+                return self.peers.touch(id)?.welcome(caller, &psk, &mut self.cx);
+            }
+            Some((id, Err(cause))) => self.blame(vec![id], cause),
+            None => self.blame(
+                self.directory.doors.suspects(caller.path),
+                Cause::AuthenticationFailed { by_peer: false },
+            ),
+        }
+        caller.refuse(&mut self.cx);
+        None
+    }
+
+    /// Notes a failure that anyone could have caused, with those peers that are not up anyway.
+    fn blame(&mut self, suspects: Vec<JournalId>, cause: Cause) {
+        let is_down = |id: &JournalId| {
+            self.peers
+                .get(*id)
+                .is_some_and(|peer| peer.best_lineage().is_none_or(|it| it.is_outdated()))
+        };
+        let down: Vec<_> = suspects.into_iter().filter(is_down).collect();
+        if down.is_empty() {
+            self.cx.out.report(None, EventKind::Failed(cause.clone()));
+        }
+        for id in down {
+            if let Some(peer) = self.peers.touch(id) {
+                peer.fail(cause.clone(), &mut self.cx)
+            }
+        }
+    }
+}

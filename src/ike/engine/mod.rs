@@ -1,0 +1,217 @@
+//! The engine: it finds the peer that an input is for, and then settles it.
+
+mod commands;
+mod definition;
+mod directory;
+mod inbound;
+mod reconcile;
+mod resume;
+mod status;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use self::directory::Directory;
+use super::context::Context;
+use super::exchange::Attempt;
+use super::peer::Peer;
+use super::{
+    Action, Cause, Commit, Dump, EventKind, Input, Journal, JournalId, Subnets, Time, timing,
+};
+use crate::crypto::Random;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    Primary,
+    /// Keeps SAs alive, but makes no new IKE SA and lets no connection expire.
+    Standby,
+}
+
+/// All that a process starts from.
+pub struct Start {
+    pub role: Role,
+    /// How many primaries have started on this state, this one included.
+    pub generation: u32,
+    pub journals: Vec<Journal>,
+    pub kernel: Dump,
+    pub random: Box<dyn Random>,
+}
+
+pub struct Engine {
+    cx: Context,
+    peers: Peers,
+    directory: Directory,
+    /// When resumed whack connections expire unless they have been added again.
+    readd_by: Option<Time>,
+    next_audit: Option<Time>,
+    dump_wanted: bool,
+}
+
+#[derive(Default)]
+struct Peers {
+    all: BTreeMap<JournalId, Box<Peer>>,
+    /// Those that this input has to settle.
+    touched: BTreeSet<JournalId>,
+    working_on: Option<JournalId>,
+}
+
+impl Peers {
+    fn get(&self, id: JournalId) -> Option<&Peer> {
+        self.all.get(&id).map(|peer| &**peer)
+    }
+
+    fn touch(&mut self, id: JournalId) -> Option<&mut Peer> {
+        let peer = self.all.get_mut(&id)?;
+        self.touched.insert(id);
+        self.working_on = Some(id);
+        Some(peer)
+    }
+
+    fn touch_tunnel(&mut self, id: JournalId, subnets: Subnets) -> Option<&mut Peer> {
+        let peer = self.touch(id)?;
+        peer.unsettled.insert(subnets);
+        Some(peer)
+    }
+
+    fn touch_all(&mut self, mut visit: impl FnMut(&mut Peer)) {
+        for (id, peer) in &mut self.all {
+            self.touched.insert(*id);
+            self.working_on = Some(*id);
+            visit(peer);
+        }
+    }
+}
+
+impl Engine {
+    /// Take all actions with `poll_action` before the next input or command. (Taking them after
+    /// several inputs is allowed too, and lets the caller batch system calls.)
+    pub fn handle(&mut self, now: Time, input: Input<'_>) {
+        self.cx.now = now;
+        let cx = &mut self.cx;
+        match input {
+            Input::Datagram { path, bytes } => {
+                if let Err(why) = self.on_datagram(path, bytes) {
+                    self.cx.out.report(
+                        None,
+                        EventKind::Dropped {
+                            from: path.remote,
+                            why,
+                        },
+                    );
+                }
+            }
+            Input::Timer => self.on_timer(),
+            Input::Keys(keyring) => {
+                cx.keyring = Some(keyring);
+                self.peers.touch_all(|peer| {
+                    peer.review_lineages(cx);
+                    if matches!(
+                        peer.trouble.cause(),
+                        Some(Cause::NoPsk | Cause::AuthenticationFailed { .. })
+                    ) {
+                        peer.attempt_retry = Default::default();
+                    }
+                });
+            }
+            Input::Kernel(event) => _ = self.on_kernel_event(event),
+            Input::InstallFailed {
+                sa,
+                unsupported,
+                error,
+            } => _ = self.on_install_failed(sa, unsupported, error),
+            Input::Usage(readings) => readings
+                .into_iter()
+                .for_each(|(sa, usage)| _ = self.on_usage(sa, usage)),
+            Input::Dump(dump) => self.reconcile(dump),
+            Input::Located { peer, found } => {
+                _ = self
+                    .peers
+                    .touch(peer)
+                    .map(|peer| peer.on_located(found, cx))
+            }
+            Input::Agreed { ticket, agreed } => _ = cx.finish_init(ticket, agreed),
+            Input::NetworkChanged => self.peers.touch_all(|peer| {
+                peer.lineages
+                    .iter_live()
+                    .for_each(|lineage| lineage.hurry());
+                peer.attempt_retry.until = peer.attempt_retry.until.min(now + timing::FIRST_RETRY);
+                if let Some(Attempt::Calling(call)) = peer.attempt.as_deref_mut() {
+                    call.resend.hurry();
+                }
+            }),
+        }
+        self.settle();
+    }
+
+    pub fn poll_action(&mut self) -> Option<Action> {
+        self.cx
+            .out
+            .pop()
+            .or_else(|| std::mem::take(&mut self.dump_wanted).then_some(Action::Dump))
+    }
+
+    pub fn next_timer(&self) -> Option<Time> {
+        let cx = &self.cx;
+        let timers = [
+            cx.timers.next(),
+            cx.half_open.next_expiry(),
+            cx.leftovers.next_expiry,
+            self.readd_by,
+            self.next_audit,
+        ];
+        timers.into_iter().flatten().min()
+    }
+
+    /// The whole state, a commit for each journal, for a directory that starts empty.
+    pub fn snapshot(&self) -> impl Iterator<Item = Commit> {
+        self.peers.all.values().map(|peer| peer.snapshot())
+    }
+
+    /// No connection, SA or journal is left.
+    pub fn is_empty(&self) -> bool {
+        self.peers.all.is_empty() && !self.cx.leftovers.any_ours()
+    }
+
+    /// After a panic in `handle` or `command`: the journal that was being worked on.
+    pub fn suspect(&self) -> Option<JournalId> {
+        self.peers.working_on
+    }
+
+    fn on_timer(&mut self) {
+        let now = self.cx.now;
+        for (id, tunnel) in self.cx.timers.due(now) {
+            if let Some(peer) = self.peers.touch(id) {
+                peer.unsettled.extend(tunnel)
+            }
+        }
+        self.cx.half_open.expire(now);
+        self.expire_leftovers(now);
+        if self.readd_by.take_if(|at| *at <= now).is_some() {
+            self.expire_connections();
+        }
+        self.dump_wanted |= self.next_audit.take_if(|at| *at <= now).is_some();
+    }
+
+    fn audit_by(&mut self, deadline: Time) {
+        self.next_audit = Some(self.next_audit.map_or(deadline, |at| at.min(deadline)));
+    }
+
+    /// Ends an input.
+    fn settle(&mut self) {
+        while let Some(id) = self.peers.touched.pop_first() {
+            self.peers.working_on = Some(id);
+            let Some(peer) = self.peers.all.get_mut(&id) else {
+                continue;
+            };
+            peer.settle(&mut self.cx);
+            if peer.is_empty() {
+                self.directory.leave(peer, &mut self.cx);
+                self.peers.all.remove(&id);
+            }
+        }
+        self.peers.working_on = None;
+        if !self.peers.all.is_empty() {
+            self.audit_by((self.cx.now + timing::AUDIT).coarse());
+        }
+        self.cx.out.release();
+    }
+}

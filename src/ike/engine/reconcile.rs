@@ -1,0 +1,231 @@
+//! What the kernel says: events, which are hints, and counters and dumps, which are the truth.
+
+use std::collections::BTreeMap;
+
+use super::Engine;
+use crate::ike::context::{Context, Stage};
+use crate::ike::peer::Peer;
+use crate::ike::sa::{ChildState, Half, Side};
+use crate::ike::{
+    Action, Cause, Dump, EventKind, FoundSa, KernelEvent, KernelOp, Reqid, SaId, Subnets, Time,
+    Usage, timing,
+};
+use crate::wire::EspSpi;
+
+impl Engine {
+    pub(super) fn on_kernel_event(&mut self, event: KernelEvent) -> Option<()> {
+        match event {
+            KernelEvent::Acquire(policy) => {
+                let subnets = policy.subnets();
+                let owner = self.cx.policies.claimants(subnets).next()?;
+                let live = &mut self
+                    .peers
+                    .touch_tunnel(owner, subnets)?
+                    .tunnels
+                    .live(subnets)?
+                    .live;
+                live.demanded = live.children.is_empty();
+                if !live.demanded {
+                    self.audit_by(self.cx.now + timing::AUDIT_AFTER_CHANGE);
+                }
+            }
+            KernelEvent::Worn(sa) => {
+                self.cx.sa_owners.get(&sa)?;
+                self.cx.out.push(Stage::Tell, Action::Measure(vec![sa]));
+            }
+            KernelEvent::Moved { sa, from } => {
+                let (id, spi) = *self.cx.sa_owners.get(&sa)?;
+                let peer = self.peers.touch(id)?;
+                peer.on_esp_moved(peer.children.get(spi)?.lineage, from);
+            }
+            KernelEvent::Changed => self.audit_by(self.cx.now + timing::AUDIT_AFTER_CHANGE),
+        }
+        Some(())
+    }
+
+    pub(super) fn on_install_failed(
+        &mut self,
+        sa: SaId,
+        unsupported: bool,
+        detail: String,
+    ) -> Option<()> {
+        let (id, spi) = *self.cx.sa_owners.get(&sa)?;
+        let (cx, peer) = (&mut self.cx, self.peers.touch(id)?);
+        let child = peer.children.edit(spi)?;
+        // If it failed because that SA exists, the SA is not ours to remove.
+        *child.half_mut(child.side_of(sa)) = Half::Gone;
+        let (subnets, suite, live) = (child.tunnel, child.suite, child.is_live());
+        if live {
+            peer.close_child(spi, ChildState::Closing, None, cx);
+        }
+        let tunnel = peer.tunnels.live(subnets)?;
+        tunnel.live.rekey_retry.spend(cx.now, cx.random.as_mut());
+        tunnel.fail(
+            Cause::KernelRefused {
+                unsupported,
+                suite,
+                detail,
+            },
+            cx,
+        );
+        Some(())
+    }
+
+    /// A status reads all counters at once, so a peer is settled only if something follows.
+    pub(super) fn on_usage(&mut self, sa: SaId, usage: Option<Usage>) -> Option<()> {
+        let (id, spi) = *self.cx.sa_owners.get(&sa)?;
+        let peer = self.peers.all.get_mut(&id)?;
+        let child = peer.children.get(spi)?;
+        let side = child.side_of(sa);
+        let missing = usage.is_none() && child.half(side).in_kernel();
+        if peer.read_usage(spi, side, usage.unwrap_or_default(), &self.cx)? {
+            self.peers.touch(id);
+        }
+        if missing {
+            self.audit_by(self.cx.now + timing::AUDIT_AFTER_CHANGE);
+        }
+        Some(())
+    }
+
+    pub(super) fn reconcile(&mut self, dump: Dump) {
+        let mut sas: BTreeMap<_, _> = dump.sas.into_iter().map(|sa| (sa.id, sa)).collect();
+        for (id, peer) in &mut self.peers.all {
+            self.peers.working_on = Some(*id);
+            let changes = peer
+                .children
+                .ids()
+                .into_iter()
+                .flat_map(|spi| Side::BOTH.map(|side| (spi, side)));
+            if changes
+                .filter(|(spi, side)| {
+                    peer.reconcile_half(*spi, *side, &mut sas, &mut self.cx) == Some(true)
+                })
+                .count()
+                > 0
+            {
+                self.peers.touched.insert(*id);
+            }
+        }
+        let mut policies = dump
+            .policies
+            .into_iter()
+            .map(|policy| (policy.id, policy))
+            .collect();
+        for subnets in self.cx.policies.reconcile(&mut policies) {
+            self.touch_claimants(subnets);
+        }
+        let mut reqids: Vec<_> = self.cx.leftovers.reqids().collect();
+        self.cx.leftovers.replace(sas, policies, self.cx.now);
+        reqids.extend(self.cx.leftovers.reqids());
+        self.touch_reqids(reqids);
+    }
+
+    pub(super) fn expire_leftovers(&mut self, by: Time) {
+        let reqids = self.cx.leftovers.expire(by, &mut self.cx.out);
+        self.touch_reqids(reqids);
+    }
+
+    pub(super) fn touch_claimants(&mut self, subnets: Subnets) {
+        for id in self.cx.policies.claimants(subnets) {
+            self.peers.touch_tunnel(id, subnets);
+        }
+    }
+
+    fn touch_reqids(&mut self, reqids: Vec<Reqid>) {
+        for reqid in reqids {
+            if let Some(subnets) = self.cx.policies.subnets(reqid) {
+                self.touch_claimants(subnets);
+            }
+        }
+    }
+}
+
+impl Peer {
+    /// Returns whether the peer has to be settled.
+    fn read_usage(&mut self, spi: EspSpi, side: Side, usage: Usage, cx: &Context) -> Option<bool> {
+        let child = self.children.live(spi)?;
+        let new = child.meter.read(side, usage, cx.now);
+        if let Some(live) = self
+            .tunnels
+            .live(child.tunnel)
+            .map(|tunnel| &mut tunnel.live)
+        {
+            let total = if side == Side::Inbound {
+                &mut live.total_in
+            } else {
+                &mut live.total_out
+            };
+            *total = Usage {
+                bytes: total.bytes.saturating_add(new.bytes),
+                packets: total.packets.saturating_add(new.packets),
+            };
+        }
+        let watch = &mut self.lineages.live(child.lineage)?.watch;
+        watch.life = watch.life.max(child.meter.heard_after.unwrap_or_default());
+        let awaited = std::mem::take(&mut watch.measuring);
+        if awaited {
+            watch.measured = cx.now;
+        }
+        // A peer that sends on a child has installed it.
+        let confirms = !child.confirmed && child.meter.inbound.packets > 0;
+        let matters = child.is_live() && (confirms || child.is_worn());
+        if matters {
+            self.unsettled.insert(child.tunnel);
+            self.children.edit(spi)?.confirmed |= confirms;
+        }
+        Some(awaited || matters)
+    }
+
+    /// Takes the SA out of `found`, and returns whether the peer has to be settled.
+    fn reconcile_half(
+        &mut self,
+        spi: EspSpi,
+        side: Side,
+        found: &mut BTreeMap<SaId, FoundSa>,
+        cx: &mut Context,
+    ) -> Option<bool> {
+        let child = self.children.get(spi)?;
+        let id = child.sa_id(side);
+        let is_it = |sa: &FoundSa| sa.reqid == child.reqid;
+        let sa = found
+            .get(&id)
+            .is_some_and(is_it)
+            .then(|| found.remove(&id))
+            .flatten();
+        match (child.half(side), sa) {
+            (Half::Held(_), _) | (Half::Gone, None) => return Some(false),
+            // The last process died between saving and removing it.
+            (Half::Gone, Some(_)) => cx.out.kernel(Stage::Break, KernelOp::RemoveSa(id)),
+            (Half::Installed | Half::Installing(_), Some(sa)) => {
+                let unconfirmed = matches!(child.half(side), Half::Installing(_));
+                if sa.encapsulation != child.kernel_sa(side).encapsulation {
+                    child.update_ports(side, cx);
+                }
+                if !unconfirmed {
+                    return Some(self.read_usage(spi, side, sa.usage, cx).unwrap_or(false));
+                }
+                self.children.edit(spi);
+            }
+            // It was probably never installed. In case it was, its keys are replaced at once.
+            (Half::Installing(_), None) => {
+                let child = self.children.edit(spi)?;
+                child.install(side, cx);
+                child.rekey_now = true;
+            }
+            (Half::Installed, None) => {
+                let child = self.children.edit(spi)?;
+                let first = !child.is_broken() && child.is_active();
+                *child.half_mut(side) = Half::Gone;
+                self.unsettled.insert(child.tunnel);
+                if first {
+                    let why = "the kernel no longer has it, so it is negotiated again";
+                    cx.out.report(
+                        self.tunnels.get(child.tunnel)?.name(),
+                        EventKind::ChildClosed { inbound: spi, why },
+                    );
+                }
+            }
+        }
+        Some(true)
+    }
+}

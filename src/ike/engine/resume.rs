@@ -1,0 +1,128 @@
+//! From saved records and a kernel dump to a running engine.
+
+use super::directory::Directory;
+use super::{Engine, Peers, Role, Start};
+use crate::ike::context::Context;
+use crate::ike::peer::Peer;
+use crate::ike::sa::{Half, Meter, Purpose, Side, Watch};
+use crate::ike::{JournalId, Time, timing};
+
+impl Engine {
+    /// Also returns the journals that do not decode, which the caller sets aside.
+    pub fn resume(now: Time, start: Start) -> (Self, Vec<JournalId>) {
+        let Start {
+            role,
+            generation,
+            journals,
+            kernel,
+            random,
+        } = start;
+        let mut engine = Self {
+            cx: Context::new(now, role, generation, random),
+            peers: Peers::default(),
+            directory: Directory::default(),
+            readd_by: (role == Role::Primary && !journals.is_empty())
+                .then_some(now + timing::READD),
+            next_audit: None,
+            dump_wanted: false,
+        };
+        let mut rejected = Vec::new();
+        for journal in journals {
+            match Peer::load(&journal).filter(|peer| engine.has_room_for(peer)) {
+                Some(peer) => engine.adopt(Box::new(peer)),
+                None => rejected.push(journal.id),
+            }
+        }
+        engine.reconcile(kernel);
+        engine.settle();
+        (engine, rejected)
+    }
+
+    /// Journals of one directory never clash, but a file can have been copied in.
+    fn has_room_for(&self, peer: &Peer) -> bool {
+        let policies = &self.cx.policies;
+        let reqid_fits = |subnets, reqid| {
+            policies.reqid(subnets).is_none_or(|it| it == reqid)
+                && policies.subnets(reqid).is_none_or(|it| it == subnets)
+        };
+        !self.directory.keys.contains_key(&peer.key)
+            && self.peers.get(peer.id).is_none()
+            && peer
+                .tunnels
+                .iter()
+                .all(|tunnel| reqid_fits(tunnel.subnets, tunnel.reqid))
+            && peer
+                .children
+                .iter()
+                .all(|child| !self.cx.sa_exists(child.sa_id(Side::Inbound)))
+    }
+
+    fn adopt(&mut self, mut peer: Box<Peer>) {
+        let cx = &mut self.cx;
+        self.directory.enter(&peer, cx);
+        peer.unsaved = peer.is_empty();
+        peer.revive(cx);
+        let mut clashes = Vec::new();
+        for tunnel in peer.tunnels.iter() {
+            cx.policies
+                .open(tunnel.subnets, tunnel.reqid, tunnel.guarded);
+            cx.policies.claim(tunnel.subnets, peer.claim(tunnel));
+            for name in tunnel.names.iter().filter(|_| tunnel.tombstone.is_none()) {
+                let place = (peer.id, tunnel.subnets);
+                if *self
+                    .directory
+                    .names
+                    .entry(name.text.clone())
+                    .or_insert(place)
+                    != place
+                {
+                    clashes.push((tunnel.subnets, name.text.clone()));
+                }
+            }
+        }
+        // The last process died while it moved a name from one peer to another.
+        for (subnets, name) in clashes {
+            if let Some(tunnel) = peer.tunnels.edit(subnets) {
+                tunnel.drop_name(&name, cx.now)
+            }
+        }
+        self.peers.touched.insert(peer.id);
+        self.peers.all.insert(peer.id, peer);
+    }
+}
+
+impl Peer {
+    /// Rebuilds what is not saved.
+    fn revive(&mut self, cx: &mut Context) {
+        let mut children: Vec<_> = self
+            .children
+            .iter()
+            .map(|child| (child.created, child.inbound_spi))
+            .collect();
+        children.sort_unstable();
+        children
+            .into_iter()
+            .for_each(|(_, spi)| _ = self.index_child(spi, cx));
+        self.children
+            .iter_live()
+            .for_each(|child| child.meter = Meter::new(cx.now));
+        self.unsettle_all();
+        for lineage in self.lineages.iter_live() {
+            lineage.watch = Watch::new(cx.now);
+            cx.ike_spis
+                .extend(lineage.sas.iter().map(|sa| (sa.local_spi(), self.id)));
+            if let Some(Purpose::DeleteChildren(spis)) = lineage.purpose() {
+                spis.clone()
+                    .iter()
+                    .for_each(|spi| _ = lineage.work.deletes.remove(spi));
+            }
+            // The last process may have died between saving a response and sending it.
+            let child = lineage.unconfirmed.and_then(|spi| self.children.get(spi));
+            if lineage.sas.len() > 1
+                || child.is_some_and(|child| matches!(child.inbound, Half::Installing(_)))
+            {
+                lineage.repeat_responses(cx);
+            }
+        }
+    }
+}

@@ -1,0 +1,212 @@
+//! Answering a request for a child, new or rekeyed (RFC 7296 sections 1.3.1, 1.3.3 and 2.25.1).
+
+use super::child::Negotiated;
+use super::{Contents, Refusal};
+use crate::crypto::{Agreement, Pair, PrivateKey};
+use crate::ike::context::Context;
+use crate::ike::peer::Peer;
+use crate::ike::proposals::{self, EspTerms, Pfs};
+use crate::ike::sa::{ChildState, LineageId, Purpose, Rival};
+use crate::ike::selectors::{self, Selectors};
+use crate::ike::tunnel::Tunnel;
+use crate::ike::{Cause, Subnets, limits, timing};
+use crate::wire::{EspSpi, KeyShare, NotifyKind, Payload, Protocol};
+
+impl Peer {
+    /// The tunnel that the selectors ask for, and the part of it that they cover. Only this
+    /// peer's tunnels are searched, which is all the authorisation there is to it.
+    pub fn match_tunnel(&self, selectors: Selectors<'_>) -> Option<(Subnets, Subnets)> {
+        let open = |tunnel: &&Tunnel| !tunnel.down;
+        let named = selectors
+            .pairs()
+            .filter_map(|subnets| self.tunnels.get(subnets))
+            .filter(open);
+        // Of several that are named at once, one that still lacks a child comes first.
+        if let Some(tunnel) = named.min_by_key(|tunnel| !tunnel.live.children.is_empty()) {
+            return Some((tunnel.subnets, tunnel.subnets));
+        }
+        let parts = self
+            .tunnels
+            .iter()
+            .filter(open)
+            .filter_map(|it| Some((it, selectors.narrow(it.subnets)?)));
+        let best = parts.min_by_key(|(it, part)| {
+            (
+                it.tombstone.is_some(),
+                !it.live.children.is_empty(),
+                part.prefix_bits(),
+            )
+        });
+        best.map(|(tunnel, part)| (tunnel.subnets, part))
+    }
+
+    /// The child that a request wants to rekey, if it is a rekey.
+    fn rekeyed_child(
+        &mut self,
+        id: LineageId,
+        contents: &Contents,
+    ) -> Result<Option<EspSpi>, Refusal> {
+        let Some(notify) = contents.notification(NotifyKind::REKEY_SA) else {
+            return Ok(None);
+        };
+        let spi = notify
+            .spi
+            .as_slice()
+            .try_into()
+            .map_err(|_| Refusal::SYNTAX)?;
+        let child = self
+            .child_named(id, EspSpi(u32::from_be_bytes(spi)))
+            .filter(|_| notify.protocol == Protocol::ESP);
+        let awaited = self
+            .lineages
+            .get(id)
+            .and_then(|lineage| lineage.purpose()?.child());
+        match child {
+            Some(child) if child.is_live() => Ok(Some(child.inbound_spi)),
+            Some(child) if child.state == ChildState::Closing => Err(Refusal::LATER),
+            // It may be the child of a response that is still on its way to us.
+            None if awaited.is_some() => Err(Refusal::LATER),
+            _ => Err(Refusal::of(NotifyKind::CHILD_SA_NOT_FOUND)),
+        }
+    }
+
+    /// `auth_nonces` are those of IKE_SA_INIT, for the first child.
+    pub(super) fn answer_child(
+        &mut self,
+        id: LineageId,
+        contents: &Contents,
+        auth_nonces: Option<Pair<&[u8]>>,
+        cx: &mut Context,
+    ) -> Result<Vec<Payload>, Refusal> {
+        let (offers, asked) = contents
+            .proposals()
+            .zip(contents.selectors(false))
+            .ok_or(Refusal::SYNTAX)?;
+        let replaced = if auth_nonces.is_some() {
+            None
+        } else {
+            self.rekeyed_child(id, contents)?
+        };
+        let old = replaced
+            .and_then(|spi| self.children.get(spi))
+            .map(|old| (old.tunnel, old.subnets));
+        let lineage = self.lineages.get(id).ok_or(Refusal::LATER)?;
+        let (path, courteous) = (lineage.path, !(lineage.initiator && lineage.traits.ikeep));
+        if matches!(lineage.purpose(), Some(Purpose::RekeyIke(_))) {
+            // Section 2.25.2 leaves no choice. Libreswan does not ask twice, so we take it on.
+            if let Some(old) = replaced
+                .filter(|_| !lineage.traits.ikeep)
+                .and_then(|spi| self.children.edit(spi))
+            {
+                old.rekey_now = true;
+                self.unsettled.insert(old.tunnel);
+            }
+            return Err(Refusal::LATER);
+        }
+
+        let matched = match old {
+            Some((tunnel, subnets)) => asked.narrow(subnets).map(|part| (tunnel, part)),
+            None => self.match_tunnel(asked),
+        };
+        let Some((tunnel, subnets)) =
+            matched.and_then(|(key, part)| Some((self.tunnels.live(key)?, part)))
+        else {
+            if self.tunnels.iter().next().is_some_and(Tunnel::is_enabled) {
+                let cause = Cause::SubnetsRefused {
+                    by_peer: false,
+                    asked: asked.describe(),
+                };
+                self.refusal
+                    .note(cause, self.tunnels.iter().next().and_then(Tunnel::name), cx);
+            }
+            return Err(Refusal::of(NotifyKind::TS_UNACCEPTABLE));
+        };
+        if tunnel.live.children.len() >= limits::CHILDREN_PER_CONNECTION {
+            return Err(Refusal::of(NotifyKind::NO_ADDITIONAL_SAS));
+        }
+        let pfs = match contents.key_share() {
+            _ if auth_nonces.is_some() => Pfs::NotInAuth,
+            Some(share) => Pfs::Group(share.group),
+            None => Pfs::Without,
+        };
+        let Some(choice) = EspTerms::new(&tunnel.settings).choose(offers, pfs) else {
+            tunnel.fail(
+                Cause::NoProposal {
+                    by_peer: false,
+                    esp: true,
+                    offered: proposals::describe(offers),
+                },
+                cx,
+            );
+            return Err(Refusal::NO_PROPOSAL);
+        };
+        let tunnel = tunnel.subnets;
+
+        let inbound_spi = self.new_inbound_spi(path, cx);
+        let mut payloads = vec![Payload::Sa(choice.answer(&inbound_spi.0.to_be_bytes()))];
+        let nonce;
+        let nonces = match auth_nonces {
+            Some(nonces) => nonces,
+            None => {
+                nonce = cx.nonce();
+                payloads.push(Payload::Nonce(nonce.clone()));
+                Pair {
+                    initiator: contents.nonce().ok_or(Refusal::SYNTAX)?,
+                    responder: nonce.as_slice(),
+                }
+            }
+        };
+        let mut shared = None;
+        if let Some(group) = choice.suite.group {
+            let peer = contents
+                .public(group)
+                .ok_or_else(|| Refusal::use_group(group))?
+                .to_vec();
+            let agreed = Agreement {
+                key: PrivateKey::generate(group, cx.random.as_mut()),
+                peer,
+            }
+            .run()
+            .ok_or(Refusal::SYNTAX)?;
+            payloads.push(Payload::Ke(KeyShare {
+                group: group.id(),
+                public: agreed.public,
+            }));
+            shared = Some(agreed.shared);
+        }
+        payloads.extend(selectors::payloads(subnets, false));
+
+        let made = Negotiated {
+            lineage: id,
+            tunnel,
+            subnets,
+            suite: choice.suite,
+            inbound_spi,
+            outbound_spi: choice.spi,
+            initiator: false,
+            rekey: replaced.is_some(),
+            nonces: &nonces,
+            shared,
+        };
+        self.add_child(made, cx).ok_or(Refusal::NO_PROPOSAL)?;
+        if let Some(old) = replaced.and_then(|spi| self.children.edit(spi)) {
+            old.state = ChildState::Superseded {
+                until: cx.now + timing::HOLD,
+            };
+        }
+        let lineage = self.lineages.edit(id).ok_or(Refusal::LATER)?;
+        lineage.unconfirmed = Some(inbound_spi);
+        if courteous && replaced.is_none() {
+            lineage.work.creates_from = cx.now + timing::COURTESY;
+        }
+        if let Some(Purpose::Child(ours)) = lineage
+            .current_mut()
+            .and_then(|sa| Some(&mut sa.request.as_mut()?.purpose))
+            && replaced.is_some()
+            && ours.replaces == replaced
+        {
+            ours.rival = Some(Rival::new(inbound_spi, &nonces));
+        }
+        Ok(payloads)
+    }
+}

@@ -1,0 +1,278 @@
+//! Asking for a child, new or rekeyed (RFC 7296 sections 1.3.1, 1.3.3 and 2.8.1).
+
+use super::Contents;
+use super::child::Negotiated;
+use crate::crypto::{Group, Pair, PrivateKey};
+use crate::ike::context::Context;
+use crate::ike::peer::Peer;
+use crate::ike::proposals::{self, EspTerms, Pfs};
+use crate::ike::sa::{ChildRequest, ChildState, LineageId, Purpose};
+use crate::ike::{Cause, Path, Subnets, selectors, timing};
+use crate::wire::{EspSpi, KeyShare, Notify, NotifyKind, Payload, Protocol};
+
+impl ChildRequest {
+    fn pfs(&self, in_auth: bool) -> Pfs {
+        match &self.key {
+            _ if in_auth => Pfs::NotInAuth,
+            Some(key) => Pfs::Group(key.group().id()),
+            None => Pfs::Without,
+        }
+    }
+}
+
+impl Peer {
+    /// `ike_group` is `None` in IKE_AUTH, where a child has no nonce or key exchange of its own.
+    pub(super) fn child_request(
+        &mut self,
+        key: Subnets,
+        replaces: Option<EspSpi>,
+        ike_group: Option<Group>,
+        path: Path,
+        cx: &mut Context,
+    ) -> Option<(ChildRequest, Vec<Payload>)> {
+        if replaces.is_none() {
+            self.tunnels
+                .live(key)?
+                .live
+                .create_retry
+                .spend(cx.now, cx.random.as_mut());
+        }
+        let tunnel = self.tunnels.get(key)?;
+        let old = replaces.and_then(|spi| self.children.get(spi));
+        let terms = EspTerms::new(&tunnel.settings);
+        let wish = ike_group.map(|ike| {
+            tunnel
+                .live
+                .group
+                .or(old.and_then(|old| old.suite.group))
+                .unwrap_or(ike)
+        });
+        let request = ChildRequest {
+            tunnel: key,
+            subnets: old.map_or(key, |old| old.subnets),
+            inbound_spi: self.new_inbound_spi(path, cx),
+            nonce: if ike_group.is_some() {
+                cx.nonce()
+            } else {
+                Vec::new()
+            },
+            key: wish
+                .and_then(|wish| terms.group(wish))
+                .map(|group| PrivateKey::generate(group, cx.random.as_mut())),
+            replaces,
+            rival: None,
+        };
+        let rekey = |spi: EspSpi| {
+            let spi = spi.0.to_be_bytes().to_vec();
+            Payload::Notify(Notify {
+                kind: NotifyKind::REKEY_SA,
+                protocol: Protocol::ESP,
+                spi,
+                data: Vec::new(),
+            })
+        };
+        let mut payloads = Vec::from_iter(replaces.map(rekey));
+        payloads.push(Payload::Sa(
+            terms.offer(request.inbound_spi, request.pfs(ike_group.is_none())),
+        ));
+        payloads.extend(ike_group.map(|_| Payload::Nonce(request.nonce.clone())));
+        if let Some(key) = &request.key {
+            payloads.push(Payload::Ke(KeyShare {
+                group: key.group().id(),
+                public: key.public()?,
+            }));
+        }
+        payloads.extend(selectors::payloads(request.subnets, true));
+        Some((request, payloads))
+    }
+
+    pub fn ask_child(
+        &mut self,
+        id: LineageId,
+        tunnel: Subnets,
+        replaces: Option<EspSpi>,
+        cx: &mut Context,
+    ) -> Option<()> {
+        let lineage = self.lineages.get(id)?;
+        let (group, path) = (lineage.current()?.suite.group, lineage.path);
+        let (request, payloads) = self.child_request(tunnel, replaces, Some(group), path, cx)?;
+        self.lineages.edit(id)?.current_mut()?.ask(
+            Purpose::Child(Box::new(request)),
+            payloads,
+            path,
+            cx,
+        );
+        Some(())
+    }
+
+    /// `auth_nonces` are those of IKE_SA_INIT, for the first child.
+    pub(super) fn on_child_response(
+        &mut self,
+        id: LineageId,
+        request: &ChildRequest,
+        contents: &Contents,
+        auth_nonces: Option<Pair<&[u8]>>,
+        cx: &mut Context,
+    ) -> Option<()> {
+        self.unsettled.insert(request.tunnel);
+        let pfs = request.pfs(auth_nonces.is_some());
+        if let Some(kind) = contents.error() {
+            return self.on_child_refused(request, kind, contents.wanted_group(), pfs, cx);
+        }
+        let nonces = auth_nonces.or(contents.nonce().map(|responder| Pair {
+            initiator: request.nonce.as_slice(),
+            responder,
+        }));
+        let Some(nonces) = nonces.filter(|nonces| {
+            self.take_child(id, request, contents, nonces, pfs, cx)
+                .is_some()
+        }) else {
+            // The peer has made a child that we cannot use, or no longer want.
+            self.lineages.edit(id)?.abandoned.push(request.inbound_spi);
+            let tunnel = self
+                .tunnels
+                .live(request.tunnel)
+                .filter(|tunnel| !tunnel.down)?;
+            tunnel.live.rekey_retry.spend(cx.now, cx.random.as_mut());
+            tunnel.fail(Cause::nonsense("a child SA"), cx);
+            return None;
+        };
+
+        let lineage = self.lineages.live(id)?;
+        let rival = request.rival.as_ref().filter(|rival| {
+            self.children
+                .get(rival.spi)
+                .is_some_and(|it| it.is_active())
+        });
+        if rival.is_some_and(|rival| rival.beats(&nonces)) {
+            self.children.edit(request.inbound_spi)?.redundant = true;
+            // Libreswan does not compare nonces and may be sending on ours. With any peer but
+            // ikeep, the loser is therefore left to be cleared away like any other duplicate.
+            if lineage.traits.ikeep {
+                self.close_child(
+                    request.inbound_spi,
+                    ChildState::Closing,
+                    Some("the peer's rekey won"),
+                    cx,
+                );
+            }
+            return Some(());
+        }
+        if let Some(rival) = rival {
+            self.children.edit(rival.spi)?.redundant = true;
+        }
+        match request
+            .replaces
+            .filter(|old| self.children.get(*old).is_some_and(|old| old.is_live()))
+        {
+            Some(old) => self.close_child(old, ChildState::Closing, None, cx),
+            // With an older child to send on, the peer waits for a request to show that we have this one.
+            None => {
+                lineage.watch.probe_wanted |=
+                    self.tunnels.get(request.tunnel)?.live.children.len() > 1;
+                Some(())
+            }
+        }
+    }
+
+    fn take_child(
+        &mut self,
+        id: LineageId,
+        request: &ChildRequest,
+        contents: &Contents,
+        nonces: &Pair<&[u8]>,
+        pfs: Pfs,
+        cx: &mut Context,
+    ) -> Option<()> {
+        let tunnel = self
+            .tunnels
+            .get(request.tunnel)
+            .filter(|tunnel| !tunnel.down)?;
+        let choice = EspTerms::new(&tunnel.settings).accept(contents.proposals()?, pfs)?;
+        let subnets = contents.selectors(true)?.narrow(request.subnets)?;
+        let shared = match choice.suite.group {
+            Some(group) => Some(request.key.as_ref()?.agree(contents.public(group)?)?),
+            None => None,
+        };
+        let made = Negotiated {
+            lineage: id,
+            tunnel: request.tunnel,
+            subnets,
+            suite: choice.suite,
+            inbound_spi: request.inbound_spi,
+            outbound_spi: choice.spi,
+            initiator: true,
+            rekey: request.replaces.is_some(),
+            nonces,
+            shared,
+        };
+        self.add_child(made, cx)
+    }
+
+    fn on_child_refused(
+        &mut self,
+        request: &ChildRequest,
+        kind: NotifyKind,
+        group: Option<Group>,
+        pfs: Pfs,
+        cx: &mut Context,
+    ) -> Option<()> {
+        let cause = self.child_refusal(request, kind, pfs);
+        let tunnel = self.tunnels.live(request.tunnel)?;
+        // The first change of group is made at once. A peer that keeps changing its mind waits.
+        if let Some(group) =
+            group.filter(|group| EspTerms::new(&tunnel.settings).group(*group) == Some(*group))
+            && tunnel.live.group.replace(group).is_none()
+        {
+            tunnel.live.create_retry.until = cx.now;
+            return Some(());
+        }
+        let old = request.replaces.and_then(|spi| self.children.get(spi));
+        if old.is_some() {
+            tunnel.live.rekey_retry.spend(cx.now, cx.random.as_mut());
+        }
+        match kind {
+            NotifyKind::TEMPORARY_FAILURE => return Some(()),
+            NotifyKind::CHILD_SA_NOT_FOUND => {}
+            _ => tunnel.fail(cause, cx),
+        }
+        let old = old.filter(|old| old.is_live())?;
+        // Our request may have overtaken the response from which the peer learns of the child.
+        let unknown_yet =
+            !old.confirmed && cx.now.since(old.created.max(cx.started)) < timing::HANDSHAKE;
+        if old.is_broken() || (kind == NotifyKind::CHILD_SA_NOT_FOUND && !unknown_yet) {
+            self.close_child(
+                old.inbound_spi,
+                ChildState::Closing,
+                Some("it could not be rekeyed"),
+                cx,
+            );
+        }
+        Some(())
+    }
+
+    pub(super) fn child_refusal(
+        &self,
+        request: &ChildRequest,
+        kind: NotifyKind,
+        pfs: Pfs,
+    ) -> Cause {
+        match (kind, self.tunnels.get(request.tunnel)) {
+            (NotifyKind::NO_PROPOSAL_CHOSEN | NotifyKind::INVALID_KE_PAYLOAD, Some(tunnel)) => {
+                let offer = EspTerms::new(&tunnel.settings).offer(request.inbound_spi, pfs);
+                Cause::NoProposal {
+                    by_peer: true,
+                    esp: true,
+                    offered: proposals::describe(&offer),
+                }
+            }
+            (NotifyKind::TS_UNACCEPTABLE | NotifyKind::SINGLE_PAIR_REQUIRED, _) => {
+                Cause::SubnetsRefused {
+                    by_peer: true,
+                    asked: request.subnets.to_string(),
+                }
+            }
+            _ => Cause::refused("a child SA", kind),
+        }
+    }
+}

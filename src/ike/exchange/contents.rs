@@ -1,0 +1,146 @@
+//! The payloads of a message, by what they are for.
+
+use super::Refusal;
+use crate::crypto::Group;
+use crate::ike::selectors::Selectors;
+use crate::wire::{Auth, Delete, Header, Id, KeyShare, Notify, NotifyKind, Payload, Proposal};
+
+/// RFC 7296 section 3.9.
+const NONCE_LEN: std::ops::RangeInclusive<usize> = 16..=256;
+
+#[derive(Debug, Default)]
+pub struct Contents(pub Vec<Payload>);
+
+macro_rules! each {
+    ($contents:expr, $variant:ident) => {
+        $contents.0.iter().filter_map(|payload| match payload {
+            Payload::$variant(inner) => Some(inner),
+            _ => None,
+        })
+    };
+}
+
+impl Contents {
+    pub fn proposals(&self) -> Option<&[Proposal]> {
+        each!(self, Sa).next().map(Vec::as_slice)
+    }
+
+    pub fn key_share(&self) -> Option<&KeyShare> {
+        each!(self, Ke).next()
+    }
+
+    /// The public value, if it is of this group.
+    pub fn public(&self, group: Group) -> Option<&[u8]> {
+        self.key_share()
+            .filter(|share| share.group == group.id())
+            .map(|share| share.public.as_slice())
+    }
+
+    pub fn nonce(&self) -> Option<&[u8]> {
+        each!(self, Nonce)
+            .next()
+            .map(Vec::as_slice)
+            .filter(|nonce| NONCE_LEN.contains(&nonce.len()))
+    }
+
+    pub fn initiator_id(&self) -> Option<&Id> {
+        each!(self, IdI).next()
+    }
+
+    pub fn responder_id(&self) -> Option<&Id> {
+        each!(self, IdR).next()
+    }
+
+    pub fn psk_auth(&self) -> Option<&[u8]> {
+        each!(self, Auth)
+            .next()
+            .filter(|auth| auth.method == Auth::SHARED_KEY)
+            .map(|auth| auth.data.as_slice())
+    }
+
+    /// `initiator`: we started this exchange.
+    pub fn selectors(&self, initiator: bool) -> Option<Selectors<'_>> {
+        let (first, second) = (each!(self, TsI).next()?, each!(self, TsR).next()?);
+        let (local, remote) = if initiator {
+            (first, second)
+        } else {
+            (second, first)
+        };
+        Some(Selectors { local, remote })
+    }
+
+    pub fn notifications(&self, kind: NotifyKind) -> impl Iterator<Item = &Notify> {
+        each!(self, Notify).filter(move |notify| notify.kind == kind)
+    }
+
+    pub fn notification(&self, kind: NotifyKind) -> Option<&Notify> {
+        self.notifications(kind).next()
+    }
+
+    pub fn error(&self) -> Option<NotifyKind> {
+        each!(self, Notify)
+            .map(|notify| notify.kind)
+            .find(|kind| kind.is_error())
+    }
+
+    /// The group that an INVALID_KE_PAYLOAD asks for.
+    pub fn wanted_group(&self) -> Option<Group> {
+        let data = self
+            .notification(NotifyKind::INVALID_KE_PAYLOAD)?
+            .data
+            .as_slice();
+        Group::from_id(u16::from_be_bytes(data.try_into().ok()?))
+    }
+
+    pub fn deletes(&self) -> impl Iterator<Item = &Delete> {
+        each!(self, Delete)
+    }
+
+    pub fn has_vendor(&self, id: &[u8]) -> bool {
+        each!(self, Vendor).any(|vendor| vendor == id)
+    }
+
+    /// Refuses a message with a critical payload that we do not know (section 2.5).
+    pub(super) fn understood(self) -> Result<Self, Refusal> {
+        match self
+            .0
+            .iter()
+            .find(|payload| payload.is_unsupported_critical())
+        {
+            Some(payload) => Err(Refusal(
+                NotifyKind::UNSUPPORTED_CRITICAL_PAYLOAD,
+                vec![payload.kind()],
+            )),
+            None => Ok(self),
+        }
+    }
+
+    /// Logs the kinds of the payloads, and never their content.
+    pub fn trace(&self, verb: &str, header: Header) {
+        let name = |payload: &Payload| match payload {
+            Payload::Sa(_) => "SA".into(),
+            Payload::Ke(share) => format!("KE({})", share.group),
+            Payload::IdI(_) => "IDi".into(),
+            Payload::IdR(_) => "IDr".into(),
+            Payload::Auth(_) => "AUTH".into(),
+            Payload::Nonce(_) => "Nonce".into(),
+            Payload::Notify(notify) => format!("N({})", notify.kind),
+            Payload::Delete(delete) => format!("Delete({})", delete.spis.len()),
+            Payload::TsI(_) => "TSi".into(),
+            Payload::TsR(_) => "TSr".into(),
+            other => format!("payload {}", other.kind()),
+        };
+        tracing::debug!(
+            "{verb} {} {} {} on {}: [{}]",
+            header.exchange,
+            if header.response {
+                "response"
+            } else {
+                "request"
+            },
+            header.id.0,
+            header.initiator_spi,
+            self.0.iter().map(name).collect::<Vec<String>>().join(" "),
+        );
+    }
+}

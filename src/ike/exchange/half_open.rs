@@ -1,0 +1,176 @@
+//! A responder's state for initiators that have not proved who they are, and the defences that
+//! keep it small: cookies (RFC 7296 section 2.6), caps, and a budget for replies. None is saved.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+use std::time::Duration;
+
+use subtle::ConstantTimeEq;
+
+use super::handshake::{Announced, Handshake};
+use crate::crypto::{IkeSuite, Prf, Random, Secret};
+use crate::ike::{Path, Time, limits, timing};
+use crate::wire::{self, IkeSpi, Proposal};
+
+const COOKIE_LEN: usize = 16;
+
+/// Tells a repeated request from a new one: source, the initiator's SPI, a checksum of the bytes.
+pub type Origin = (IpAddr, IkeSpi, u32);
+
+pub struct HalfOpen {
+    pub origin: Origin,
+    pub since: Time,
+    pub progress: Progress,
+}
+
+pub enum Progress {
+    Agreeing(Box<Agreeing>),
+    Answered(Box<Handshake>),
+}
+
+/// An acceptable request whose key exchange is being computed.
+pub struct Agreeing {
+    pub path: Path,
+    pub suite: IkeSuite,
+    pub answer: Vec<Proposal>,
+    pub announced: Announced,
+    pub nonce: Vec<u8>,
+    pub request: Vec<u8>,
+}
+
+pub struct HalfOpens {
+    /// By our SPI.
+    entries: BTreeMap<IkeSpi, HalfOpen>,
+    by_origin: BTreeMap<Origin, IkeSpi>,
+    by_age: BTreeSet<(Time, IkeSpi)>,
+    /// Slow key exchanges that are not back yet, even if their entries have gone.
+    pub slow: BTreeSet<IkeSpi>,
+    cookie_key: Secret,
+    /// This second, and the replies sent in it to strangers and to configured addresses.
+    replies: (Time, u32, u32),
+}
+
+impl HalfOpens {
+    pub fn new(random: &mut dyn Random) -> Self {
+        Self {
+            entries: BTreeMap::new(),
+            by_origin: BTreeMap::new(),
+            by_age: BTreeSet::new(),
+            slow: BTreeSet::new(),
+            cookie_key: Secret::random(random, 32),
+            replies: Default::default(),
+        }
+    }
+
+    pub fn get_mut(&mut self, spi: IkeSpi) -> Option<&mut HalfOpen> {
+        self.entries.get_mut(&spi)
+    }
+
+    pub fn find(&self, origin: Origin) -> Option<&HalfOpen> {
+        self.entries.get(self.by_origin.get(&origin)?)
+    }
+
+    fn spis_from(&self, source: IpAddr) -> impl Iterator<Item = IkeSpi> {
+        let range = (source, IkeSpi(0), 0)..=(source, IkeSpi(u64::MAX), u32::MAX);
+        self.by_origin.range(range).map(|(_, spi)| *spi)
+    }
+
+    /// Whether a handshake from there has begun within `span`.
+    pub fn is_calling(&self, source: IpAddr, now: Time, span: Duration) -> bool {
+        self.spis_from(source)
+            .filter_map(|spi| self.entries.get(&spi))
+            .any(|entry| now.since(entry.since) < span)
+    }
+
+    pub fn needs_cookie(&self) -> bool {
+        self.entries.len() >= limits::COOKIE_THRESHOLD
+            || self.slow.len() >= limits::SLOW_AGREEMENTS_COOKIE
+    }
+
+    pub fn has_room(&self, source: IpAddr, configured: bool, slow: bool) -> bool {
+        let queue = if configured {
+            limits::SLOW_AGREEMENTS
+        } else {
+            limits::SLOW_AGREEMENTS_STRANGERS
+        };
+        (!slow || self.slow.len() < queue)
+            && self.spis_from(source).count() < limits::HALF_OPEN_PER_SOURCE
+    }
+
+    /// When full, the oldest gives way: a real initiator needs its place for one round trip only.
+    pub fn insert(&mut self, spi: IkeSpi, entry: HalfOpen) {
+        if let Some((_, oldest)) = self
+            .by_age
+            .first()
+            .filter(|_| self.entries.len() >= limits::HALF_OPEN)
+        {
+            self.remove(*oldest);
+        }
+        self.by_origin.insert(entry.origin, spi);
+        self.by_age.insert((entry.since, spi));
+        self.entries.insert(spi, entry);
+    }
+
+    pub fn remove(&mut self, spi: IkeSpi) -> Option<HalfOpen> {
+        let entry = self.entries.remove(&spi)?;
+        self.by_origin.remove(&entry.origin);
+        self.by_age.remove(&(entry.since, spi));
+        Some(entry)
+    }
+
+    pub fn next_expiry(&self) -> Option<Time> {
+        self.by_age
+            .first()
+            .map(|(since, _)| (*since + timing::HANDSHAKE).coarse())
+    }
+
+    pub fn expire(&mut self, now: Time) {
+        while let Some((_, spi)) = self
+            .by_age
+            .first()
+            .filter(|(since, _)| *since + timing::HANDSHAKE <= now)
+        {
+            self.remove(*spi);
+        }
+    }
+
+    /// Takes one reply from this second's budget.
+    pub fn may_reply(&mut self, configured: bool, now: Time) -> bool {
+        if self.replies.0 != now.coarse() {
+            self.replies = (now.coarse(), 0, 0);
+        }
+        let sent = if configured {
+            &mut self.replies.2
+        } else {
+            &mut self.replies.1
+        };
+        *sent = sent.saturating_add(1);
+        *sent <= limits::UNAUTHENTICATED_REPLIES
+    }
+
+    /// The cookie of the period that was current `age` periods before `now`.
+    pub fn cookie(&self, (source, spi, _): Origin, nonce: &[u8], now: Time, age: u64) -> Vec<u8> {
+        let period = (now.0 / timing::COOKIE_PERIOD.as_millis() as u64)
+            .wrapping_sub(age)
+            .to_be_bytes();
+        let family = [u8::from(source.is_ipv4())];
+        let parts = [
+            &period[..],
+            &spi.0.to_be_bytes(),
+            &family,
+            &wire::octets(source),
+            nonce,
+        ];
+        Prf::Sha256
+            .compute(self.cookie_key.expose(), &parts)
+            .expose()
+            .iter()
+            .copied()
+            .take(COOKIE_LEN)
+            .collect()
+    }
+
+    pub fn is_cookie(&self, cookie: &[u8], origin: Origin, nonce: &[u8], now: Time) -> bool {
+        (0..2).any(|age| self.cookie(origin, nonce, now, age).ct_eq(cookie).into())
+    }
+}

@@ -1,0 +1,152 @@
+//! What both roles of IKE_SA_INIT have in common: NAT detection and the first keys.
+
+use std::net::SocketAddr;
+
+use super::Contents;
+use crate::crypto::{self, IkeSuite, Pair, Random, Secret};
+use crate::ike::sa::{IkeSa, Phase, Traits};
+use crate::ike::{Path, Time};
+use crate::wire::{Auth, Id, NotifyKind, Payload};
+
+/// Two ikeeps know each other by this, so that only one of them resolves a crossing.
+pub const VENDOR_ID: &[u8] = b"ikeep";
+
+/// A finished IKE_SA_INIT, with what IKE_AUTH signs.
+pub struct Handshake {
+    pub sa: IkeSa,
+    pub traits: Traits,
+    pub sk_p: Pair<Secret>,
+    pub nonces: Pair<Vec<u8>>,
+    pub messages: Pair<Vec<u8>>,
+}
+
+/// What the peer's IKE_SA_INIT message announces.
+#[derive(Clone, Copy)]
+pub struct Announced {
+    pub traits: Traits,
+    pub nat_detection: bool,
+    pub fragmentation: bool,
+}
+
+impl Announced {
+    /// `spis` are those in the message's header.
+    pub fn read(contents: &Contents, spis: &Pair<u64>, path: Path, force: bool) -> Self {
+        let nat_detection = contents
+            .notification(NotifyKind::NAT_DETECTION_SOURCE_IP)
+            .is_some();
+        let translated = |kind, endpoint: SocketAddr| {
+            let hash = crypto::nat_hash(spis, endpoint);
+            nat_detection
+                && !contents
+                    .notifications(kind)
+                    .any(|notify| notify.data == hash)
+        };
+        let traits = Traits {
+            ikeep: contents.has_vendor(VENDOR_ID),
+            local_nat: translated(NotifyKind::NAT_DETECTION_DESTINATION_IP, path.local),
+            remote_nat: translated(NotifyKind::NAT_DETECTION_SOURCE_IP, path.remote),
+            forced: force && nat_detection,
+        };
+        let fragmentation = contents
+            .notification(NotifyKind::FRAGMENTATION_SUPPORTED)
+            .is_some();
+        Self {
+            traits,
+            nat_detection,
+            fragmentation,
+        }
+    }
+}
+
+/// To force encapsulation, the source hash is one that cannot match (section 2.23).
+pub fn nat_detection(
+    spis: &Pair<u64>,
+    path: Path,
+    force: bool,
+    random: &mut dyn Random,
+) -> [Payload; 2] {
+    let mut source = crypto::nat_hash(spis, path.local);
+    if force {
+        random.fill(&mut source);
+    }
+    [
+        Payload::notify(NotifyKind::NAT_DETECTION_SOURCE_IP, &source),
+        Payload::notify(
+            NotifyKind::NAT_DETECTION_DESTINATION_IP,
+            &crypto::nat_hash(spis, path.remote),
+        ),
+    ]
+}
+
+/// The results of IKE_SA_INIT.
+pub struct Exchanged {
+    pub suite: IkeSuite,
+    pub spis: Pair<u64>,
+    pub shared: Secret,
+    pub nonces: Pair<Vec<u8>>,
+    pub messages: Pair<Vec<u8>>,
+    pub announced: Announced,
+}
+
+impl Handshake {
+    pub fn new(exchanged: Exchanged, initiator: bool, now: Time) -> Self {
+        let Exchanged {
+            suite,
+            spis,
+            shared,
+            nonces,
+            messages,
+            announced,
+        } = exchanged;
+        let both = Pair {
+            initiator: nonces.initiator.as_slice(),
+            responder: nonces.responder.as_slice(),
+        };
+        let skeyseed = suite.prf.skeyseed(&both, &shared);
+        let (mut sa, sk_p) = IkeSa::new(
+            suite,
+            spis,
+            initiator,
+            &skeyseed,
+            &both,
+            Phase::Authenticating,
+            now,
+        );
+        sa.fragmentation = announced.fragmentation;
+        Self {
+            sa,
+            traits: announced.traits,
+            sk_p,
+            nonces,
+            messages,
+        }
+    }
+
+    /// The AUTH value of the initiator or of the responder (section 2.15).
+    pub fn proof(&self, of_initiator: bool, psk: &Secret, id: &Id) -> Secret {
+        let (message, nonce, sk_p) = match of_initiator {
+            true => (
+                &self.messages.initiator,
+                &self.nonces.responder,
+                &self.sk_p.initiator,
+            ),
+            false => (
+                &self.messages.responder,
+                &self.nonces.initiator,
+                &self.sk_p.responder,
+            ),
+        };
+        self.sa
+            .suite
+            .prf
+            .psk_auth(psk, message, nonce, sk_p, &id.body())
+    }
+
+    pub fn our_auth(&self, psk: &Secret, id: &Id) -> Payload {
+        let data = self.proof(self.sa.initiator, psk, id).expose().to_vec();
+        Payload::Auth(Auth {
+            method: Auth::SHARED_KEY,
+            data,
+        })
+    }
+}

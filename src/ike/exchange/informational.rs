@@ -1,0 +1,159 @@
+//! INFORMATIONAL: probes and Deletes, in both roles (RFC 7296 section 1.4).
+
+use super::Contents;
+use crate::ike::context::Context;
+use crate::ike::peer::Peer;
+use crate::ike::sa::{ChildState, IkeSa, LineageId, Phase, Purpose};
+use crate::ike::{Cause, Path, limits, timing};
+use crate::wire::{Delete, EspSpi, IkeSpi, NotifyKind, Payload, Protocol};
+
+fn delete_children(spis: Vec<EspSpi>) -> Payload {
+    Payload::Delete(Delete {
+        protocol: Protocol::ESP,
+        spis,
+    })
+}
+
+impl Contents {
+    pub(super) fn deletes_ike(&self) -> bool {
+        self.deletes()
+            .any(|delete| delete.protocol == Protocol::IKE)
+    }
+
+    /// By our outbound SPIs.
+    pub(super) fn deleted_children(&self) -> impl Iterator<Item = EspSpi> {
+        self.deletes()
+            .filter(|delete| delete.protocol == Protocol::ESP)
+            .flat_map(|delete| delete.spis.iter().copied())
+    }
+}
+
+impl IkeSa {
+    pub fn ask_delete(&mut self, path: Path, cx: &mut Context) {
+        let delete = Payload::Delete(Delete {
+            protocol: Protocol::IKE,
+            spis: Vec::new(),
+        });
+        self.ask(Purpose::DeleteIke, vec![delete], path, cx);
+    }
+}
+
+impl Peer {
+    pub fn ask_probe(&mut self, id: LineageId, cx: &mut Context) -> Option<()> {
+        let lineage = self.lineages.edit(id)?;
+        let path = lineage.path;
+        lineage
+            .current_mut()?
+            .ask(Purpose::Probe, Vec::new(), path, cx);
+        Some(())
+    }
+
+    pub fn ask_child_deletes(&mut self, id: LineageId, cx: &mut Context) -> Option<()> {
+        let lineage = self.lineages.edit(id)?;
+        let next = || {
+            lineage
+                .abandoned
+                .pop()
+                .or_else(|| lineage.work.deletes.pop_first())
+        };
+        let spis: Vec<_> = std::iter::from_fn(next)
+            .take(limits::DELETES_PER_MESSAGE)
+            .collect();
+        let (path, payloads) = (lineage.path, vec![delete_children(spis.clone())]);
+        lineage
+            .current_mut()?
+            .ask(Purpose::DeleteChildren(spis), payloads, path, cx);
+        Some(())
+    }
+
+    pub(super) fn on_children_deleted(&mut self, spis: &[EspSpi], cx: &mut Context) {
+        for spi in spis {
+            if self
+                .children
+                .get(*spi)
+                .is_some_and(|child| child.state == ChildState::Closing)
+            {
+                self.close_child(
+                    *spi,
+                    ChildState::Closed {
+                        until: cx.now + timing::LINGER,
+                    },
+                    None,
+                    cx,
+                );
+            }
+        }
+    }
+
+    pub(super) fn answer_informational(
+        &mut self,
+        id: LineageId,
+        on: IkeSpi,
+        contents: &Contents,
+        cx: &mut Context,
+    ) -> Vec<Payload> {
+        // This is how an initiator says that it does not believe our AUTH (section 2.21.2).
+        let disowned = contents
+            .notification(NotifyKind::AUTHENTICATION_FAILED)
+            .is_some();
+        if disowned {
+            self.fail(Cause::AuthenticationFailed { by_peer: true }, cx);
+        }
+        if disowned || contents.deletes_ike() {
+            self.on_ike_deleted(id, on, "the peer deleted it", cx);
+            return Vec::new();
+        }
+        let mut ours = Vec::new();
+        for spi in contents.deleted_children() {
+            let Some(child) = self.child_named(id, spi) else {
+                continue;
+            };
+            let (spi, state, expected) = (
+                child.inbound_spi,
+                child.state,
+                child.redundant || !child.is_active(),
+            );
+            // Section 1.4.1 leaves a crossed Delete out of the answer, but Libreswan 5 takes an
+            // empty answer for a fatal error, and no peer minds hearing of it twice.
+            ours.push(spi);
+            if !matches!(state, ChildState::Closed { .. }) {
+                let why = (!expected).then_some("the peer deleted it");
+                self.close_child(
+                    spi,
+                    ChildState::Closed {
+                        until: cx.now + timing::LINGER,
+                    },
+                    why,
+                    cx,
+                );
+            }
+        }
+        Vec::from_iter((!ours.is_empty()).then(|| delete_children(ours)))
+    }
+
+    /// The peer has ended this SA. If it was the one in use, its rival takes over, or else the
+    /// children go with it.
+    pub(super) fn on_ike_deleted(
+        &mut self,
+        id: LineageId,
+        spi: IkeSpi,
+        why: &'static str,
+        cx: &mut Context,
+    ) -> Option<()> {
+        let lineage = self.lineages.get(id)?;
+        if lineage.current().is_some_and(|sa| sa.local_spi() == spi) {
+            match lineage.rival() {
+                Some(rival) => _ = self.promote(id, rival, cx),
+                None => self.end_lineage(id, false, why, cx),
+            }
+        }
+        let sa = self.lineages.edit(id)?.sa_mut(spi)?;
+        (sa.phase, sa.request) = (
+            Phase::Closed {
+                until: cx.now + timing::FAREWELL,
+            },
+            None,
+        );
+        Some(())
+    }
+}

@@ -1,0 +1,272 @@
+//! Rekeying the IKE SA, in both roles (RFC 7296 sections 1.3.2, 2.8.2 and 2.18).
+
+use super::{Contents, Refusal};
+use crate::crypto::{Agreement, IkeSuite, Pair, PrivateKey, Secret};
+use crate::ike::context::Context;
+use crate::ike::peer::Peer;
+use crate::ike::proposals::{self, IkeTerms};
+use crate::ike::sa::{IkeRekeyRequest, IkeSa, Lineage, LineageId, Phase, Purpose, Rival};
+use crate::ike::{Cause, EventKind, Time, timing};
+use crate::wire::{IkeSpi, KeyShare, NotifyKind, Payload};
+
+impl IkeSa {
+    /// It starts as a rival, until it is known which SA carries on.
+    fn successor(
+        &self,
+        suite: IkeSuite,
+        spis: Pair<u64>,
+        initiator: bool,
+        nonces: &Pair<&[u8]>,
+        shared: &Secret,
+        now: Time,
+    ) -> Self {
+        let skeyseed = self.suite.prf.rekeyed_skeyseed(&self.sk_d, nonces, shared);
+        let (mut sa, _) = Self::new(suite, spis, initiator, &skeyseed, nonces, Phase::Rival, now);
+        sa.fragmentation = self.fragmentation;
+        sa
+    }
+}
+
+impl Lineage {
+    pub(super) fn rival(&self) -> Option<IkeSpi> {
+        self.sas
+            .iter()
+            .find(|sa| sa.phase == Phase::Rival)
+            .map(IkeSa::local_spi)
+    }
+}
+
+impl Peer {
+    pub fn ask_ike_rekey(&mut self, id: LineageId, cx: &mut Context) -> Option<()> {
+        let terms = IkeTerms::new(&self.settings.proposals);
+        let lineage = self.lineages.edit(id)?;
+        let path = lineage.path;
+        let sa = lineage.current_mut()?;
+        let group = terms.group(self.group.or(Some(sa.suite.group)))?;
+        let key = PrivateKey::generate(group, cx.random.as_mut());
+        let request = IkeRekeyRequest {
+            spi: cx.new_ike_spi(),
+            nonce: cx.nonce(),
+            key,
+            rival: None,
+        };
+        let payloads = vec![
+            Payload::Sa(terms.offer(&request.spi.0.to_be_bytes())),
+            Payload::Nonce(request.nonce.clone()),
+            Payload::Ke(KeyShare {
+                group: group.id(),
+                public: request.key.public()?,
+            }),
+        ];
+        sa.ask(Purpose::RekeyIke(Box::new(request)), payloads, path, cx);
+        Some(())
+    }
+
+    pub(super) fn answer_ike_rekey(
+        &mut self,
+        id: LineageId,
+        contents: &Contents,
+        cx: &mut Context,
+    ) -> Result<Vec<Payload>, Refusal> {
+        let (offers, peer_nonce) = contents
+            .proposals()
+            .zip(contents.nonce())
+            .ok_or(Refusal::SYNTAX)?;
+        let share = contents.key_share().ok_or(Refusal::NO_PROPOSAL)?;
+        let choice = IkeTerms::new(&self.settings.proposals).choose::<8>(offers, share.group);
+        let Some(choice) = choice.filter(|choice| choice.spi != [0; 8]) else {
+            self.fail(
+                Cause::NoProposal {
+                    by_peer: false,
+                    esp: false,
+                    offered: proposals::describe(offers),
+                },
+                cx,
+            );
+            return Err(Refusal::NO_PROPOSAL);
+        };
+        let lineage = self
+            .lineages
+            .edit(id)
+            .filter(|lineage| lineage.rival().is_none())
+            .ok_or(Refusal::LATER)?;
+        let old = lineage.current_mut().ok_or(Refusal::LATER)?;
+        let group = choice.suite.group;
+        let peer = contents
+            .public(group)
+            .ok_or_else(|| Refusal::use_group(group))?
+            .to_vec();
+        let agreed = Agreement {
+            key: PrivateKey::generate(group, cx.random.as_mut()),
+            peer,
+        }
+        .run()
+        .ok_or(Refusal::SYNTAX)?;
+
+        let (spi, nonce) = (cx.new_ike_spi(), cx.nonce());
+        let nonces = Pair {
+            initiator: peer_nonce,
+            responder: nonce.as_slice(),
+        };
+        let spis = Pair {
+            initiator: u64::from_be_bytes(choice.spi),
+            responder: spi.0,
+        };
+        let new = old.successor(choice.suite, spis, false, &nonces, &agreed.shared, cx.now);
+        let collided = match old.request.as_mut().map(|request| &mut request.purpose) {
+            Some(Purpose::RekeyIke(ours)) => {
+                ours.rival = Some(Rival::new(spi, &nonces));
+                true
+            }
+            _ => false,
+        };
+        lineage.sas.push(new);
+        cx.ike_spis.insert(spi, self.id);
+        if !collided {
+            self.promote(id, spi, cx);
+        }
+        let share = KeyShare {
+            group: group.id(),
+            public: agreed.public,
+        };
+        Ok(vec![
+            Payload::Sa(choice.answer(&spi.0.to_be_bytes())),
+            Payload::Nonce(nonce),
+            Payload::Ke(share),
+        ])
+    }
+
+    pub(super) fn on_ike_rekey_response(
+        &mut self,
+        id: LineageId,
+        on: IkeSpi,
+        request: &IkeRekeyRequest,
+        contents: &Contents,
+        cx: &mut Context,
+    ) -> Option<()> {
+        let terms = IkeTerms::new(&self.settings.proposals);
+        let lineage = self.lineages.edit(id)?;
+        let (old, rival) = (
+            lineage.sas.iter().find(|sa| sa.local_spi() == on)?,
+            lineage.rival(),
+        );
+        let still_current = old.phase == Phase::Current;
+        let group = request.key.group();
+        let made = || {
+            let choice = terms
+                .accept::<8>(contents.proposals()?, group)
+                .filter(|choice| choice.spi != [0; 8])?;
+            let nonces = Pair {
+                initiator: request.nonce.as_slice(),
+                responder: contents.nonce()?,
+            };
+            let spis = Pair {
+                initiator: request.spi.0,
+                responder: u64::from_be_bytes(choice.spi),
+            };
+            let shared = request.key.agree(contents.public(group)?)?;
+            let lost = request
+                .rival
+                .as_ref()
+                .is_some_and(|it| Some(it.spi) == rival && it.beats(&nonces));
+            Some((
+                old.successor(choice.suite, spis, true, &nonces, &shared, cx.now),
+                lost,
+            ))
+        };
+        let Some((mut new, lost)) = made() else {
+            return match rival {
+                // The peer finished its own rekey without noticing ours.
+                Some(rival) => self.promote(id, rival, cx),
+                None if still_current => self.on_ike_rekey_refused(id, contents, cx),
+                None => None,
+            };
+        };
+        let wins = still_current && !lost;
+        if !wins {
+            new.phase = Phase::Retiring {
+                ours: true,
+                until: cx.now + timing::HOLD,
+            };
+        }
+        lineage.sas.push(new);
+        cx.ike_spis.insert(request.spi, self.id);
+        self.promote(id, if wins { request.spi } else { rival? }, cx)
+    }
+
+    fn on_ike_rekey_refused(
+        &mut self,
+        id: LineageId,
+        contents: &Contents,
+        cx: &mut Context,
+    ) -> Option<()> {
+        let terms = IkeTerms::new(&self.settings.proposals);
+        let lineage = self.lineages.edit(id)?;
+        let (age, group) = lineage
+            .current()
+            .map(|sa| (cx.now.since(sa.created), sa.suite.group))?;
+        if let Some(wanted) = contents
+            .wanted_group()
+            .filter(|wanted| terms.group(Some(*wanted)) == Some(*wanted))
+        {
+            // The first change of group is made at once. A peer that keeps changing its mind waits.
+            if self.group.replace(wanted).unwrap_or(group) != group || wanted == group {
+                lineage.work.rekey_retry.spend(cx.now, cx.random.as_mut());
+            }
+            return Some(());
+        }
+        lineage.work.rekey_retry.spend(cx.now, cx.random.as_mut());
+        let (cause, hopeless) = match contents.error() {
+            Some(NotifyKind::TEMPORARY_FAILURE) => (None, false),
+            Some(NotifyKind::NO_PROPOSAL_CHOSEN | NotifyKind::INVALID_KE_PAYLOAD) => {
+                let offered = proposals::describe(&terms.offer(&[]));
+                (
+                    Some(Cause::NoProposal {
+                        by_peer: true,
+                        esp: false,
+                        offered,
+                    }),
+                    false,
+                )
+            }
+            Some(kind) => (
+                Some(Cause::refused("to rekey the IKE SA", kind)),
+                kind == NotifyKind::NO_ADDITIONAL_SAS,
+            ),
+            None => (Some(Cause::nonsense("rekeying the IKE SA")), true),
+        };
+        lineage.outdated.overdue |=
+            hopeless || age > self.settings.lifetime.saturating_add(timing::OVERDUE);
+        self.review_lineages(cx);
+        self.fail(cause?, cx);
+        Some(())
+    }
+
+    /// Makes a rival the current SA. Whoever made it deletes the SA that it replaces, and
+    /// whoever made a rival that lost deletes that.
+    pub(super) fn promote(&mut self, id: LineageId, spi: IkeSpi, cx: &mut Context) -> Option<()> {
+        let lineage = self.lineages.edit(id)?;
+        let (ours, suite) = lineage
+            .sas
+            .iter()
+            .find(|sa| sa.local_spi() == spi)
+            .map(|sa| (sa.initiator, sa.suite))?;
+        let until = cx.now + timing::HOLD;
+        for sa in &mut lineage.sas {
+            sa.phase = match sa.phase {
+                _ if sa.local_spi() == spi => Phase::Current,
+                Phase::Current => Phase::Retiring { ours, until },
+                Phase::Rival => Phase::Retiring { ours: false, until },
+                other => other,
+            };
+        }
+        (lineage.rekey_now, lineage.outdated.overdue) = (false, false);
+        if !lineage.outdated.psk {
+            self.trouble.clear();
+        }
+        self.group = Some(suite.group);
+        self.review_lineages(cx);
+        self.report(EventKind::IkeRekeyed { suite }, cx);
+        Some(())
+    }
+}

@@ -1,0 +1,205 @@
+//! Kernel objects that no saved state accounts for: other programs', Pluto's, or ours from state
+//! that was lost. They are left alone unless they bear our marks or a tunnel takes them over.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::{IpAddr, Ipv4Addr};
+
+use crate::ike::context::{Outbox, Stage};
+use crate::ike::tunnel::Gateways;
+use crate::ike::{
+    Direction, FoundSa, Host, KernelOp, PeerKey, Policy, PolicyId, Reqid, Rule, SaId, Subnets,
+    Time, timing,
+};
+use crate::wire::EspSpi;
+
+/// With the time at which we remove it, if it is ours to remove.
+type Leftover<T> = (T, Option<Time>);
+
+#[derive(Default)]
+pub struct Leftovers {
+    sas: BTreeMap<SaId, Leftover<FoundSa>>,
+    by_reqid: BTreeSet<(Reqid, SaId)>,
+    policies: BTreeMap<PolicyId, Leftover<Policy>>,
+    /// No later than the earliest removal.
+    pub next_expiry: Option<Time>,
+}
+
+/// What a new tunnel finds in the place of its policies.
+pub enum Site {
+    Free,
+    /// With the reqid and gateways of the outbound policy, unless it only holds or drops traffic.
+    Inherited(Option<(Reqid, Gateways)>),
+    /// Another program's tunnel to another gateway.
+    Taken,
+}
+
+impl Leftovers {
+    pub fn has_sa(&self, id: SaId) -> bool {
+        self.sas.contains_key(&id)
+    }
+
+    /// Whether something is left that we will remove.
+    pub fn any_ours(&self) -> bool {
+        self.sas.values().any(|(_, at)| at.is_some())
+            || self.policies.values().any(|(_, at)| at.is_some())
+    }
+
+    /// Takes over from the last dump. Deadlines stay as they were.
+    pub fn replace(
+        &mut self,
+        sas: BTreeMap<SaId, FoundSa>,
+        policies: BTreeMap<PolicyId, Policy>,
+        now: Time,
+    ) {
+        let old = std::mem::take(self);
+        let deadline = |ours: bool| ours.then_some(now + timing::LEFTOVER);
+        for (id, policy) in policies {
+            let kept = old
+                .policies
+                .get(&id)
+                .and_then(|(_, at)| *at)
+                .filter(|_| policy.is_ours());
+            self.policies
+                .insert(id, (policy, kept.or(deadline(policy.is_ours()))));
+        }
+        for (id, sa) in sas {
+            let kept = old.sas.get(&id).and_then(|(_, at)| *at);
+            self.sas
+                .insert(id, (sa, kept.or(deadline(sa.reqid.is_ours()))));
+            self.by_reqid.insert((sa.reqid, id));
+        }
+        // SAs that we once took over have another program's reqid, but a policy of ours.
+        let inherited: Vec<_> = (self
+            .policies
+            .values()
+            .filter(|(policy, _)| policy.is_ours()))
+        .filter_map(|(policy, at)| Some((outbound_tunnel(policy)?, (*at)?)))
+        .collect();
+        for ((reqid, gateways), at) in inherited {
+            self.of_tunnel(reqid, Some(gateways), false)
+                .iter()
+                .for_each(|sa| self.expire_by(sa.id, at));
+        }
+        self.find_next_expiry();
+    }
+
+    pub fn reqids(&self) -> impl Iterator<Item = Reqid> {
+        self.by_reqid.iter().map(|(reqid, _)| *reqid)
+    }
+
+    pub fn with_reqid(&self, reqid: Reqid) -> impl Iterator<Item = &FoundSa> {
+        let lowest = SaId {
+            spi: EspSpi(0),
+            destination: Ipv4Addr::UNSPECIFIED.into(),
+        };
+        let ids = self
+            .by_reqid
+            .range((reqid, lowest)..)
+            .take_while(move |(it, _)| *it == reqid);
+        ids.filter_map(|(_, id)| self.sas.get(id)).map(|(sa, _)| sa)
+    }
+
+    /// The SAs of a tunnel. If it is the `sole` user of a reqid of ours, the reqid says enough.
+    pub fn of_tunnel(&self, reqid: Reqid, gateways: Option<Gateways>, sole: bool) -> Vec<FoundSa> {
+        let between = |sa: &FoundSa, Gateways { local, remote }| {
+            [(local, remote), (remote, local)].contains(&(sa.source, sa.id.destination))
+        };
+        let ours =
+            |sa: &&FoundSa| (sole && reqid.is_ours()) || gateways.is_some_and(|it| between(sa, it));
+        self.with_reqid(reqid).filter(ours).copied().collect()
+    }
+
+    pub fn site(&self, subnets: Subnets, peer: &PeerKey) -> Site {
+        let fits = |local: IpAddr, remote: IpAddr| {
+            peer.local.is_none_or(|ours| ours == local)
+                && !matches!(peer.remote, Host::Address(theirs) if theirs != remote)
+        };
+        let mut site = Site::Free;
+        for (policy, _) in PolicyId::all(subnets)
+            .iter()
+            .filter_map(|id| self.policies.get(id))
+        {
+            let fits = match policy.rule {
+                Rule::Protect {
+                    tunnel: Some((from, to)),
+                    ..
+                } if policy.id.direction == Direction::Out => fits(from, to),
+                Rule::Protect {
+                    tunnel: Some((from, to)),
+                    ..
+                } => fits(to, from),
+                _ => true,
+            };
+            if !fits && !policy.is_ours() {
+                return Site::Taken;
+            }
+            site = Site::Inherited(outbound_tunnel(policy).filter(|_| fits));
+        }
+        site
+    }
+
+    /// A tunnel has put its own policies in their place.
+    pub fn forget_policies(&mut self, subnets: Subnets) {
+        PolicyId::all(subnets)
+            .iter()
+            .for_each(|id| _ = self.policies.remove(id));
+    }
+
+    pub fn expire_by(&mut self, id: SaId, deadline: Time) {
+        if let Some((_, at)) = self.sas.get_mut(&id) {
+            *at = Some(at.map_or(deadline, |at| at.min(deadline)));
+            self.next_expiry = self.next_expiry.into_iter().chain(*at).min();
+        }
+    }
+
+    pub fn remove_sa(&mut self, id: SaId, stage: Stage, out: &mut Outbox) {
+        if let Some((sa, _)) = self.sas.remove(&id) {
+            self.by_reqid.remove(&(sa.reqid, id));
+            out.kernel(stage, KernelOp::RemoveSa(id));
+        }
+    }
+
+    /// Removes what is due by `time`, and returns the reqids that lost an SA.
+    pub fn expire(&mut self, time: Time, out: &mut Outbox) -> Vec<Reqid> {
+        let due = |at: &Option<Time>| at.is_some_and(|at| at <= time);
+        if !due(&self.next_expiry) {
+            return Vec::new();
+        }
+        let sas: Vec<_> = self
+            .sas
+            .values()
+            .filter(|(_, at)| due(at))
+            .map(|(sa, _)| *sa)
+            .collect();
+        sas.iter()
+            .for_each(|sa| self.remove_sa(sa.id, Stage::Break, out));
+        for (id, _) in self.policies.extract_if(.., |_, (_, at)| due(at)) {
+            out.kernel(Stage::Break, KernelOp::RemovePolicy(id));
+        }
+        self.find_next_expiry();
+        sas.iter().map(|sa| sa.reqid).collect()
+    }
+
+    fn find_next_expiry(&mut self) {
+        let policies = self.policies.values().filter_map(|(_, at)| *at);
+        self.next_expiry = self
+            .sas
+            .values()
+            .filter_map(|(_, at)| *at)
+            .chain(policies)
+            .min();
+    }
+}
+
+fn outbound_tunnel(policy: &Policy) -> Option<(Reqid, Gateways)> {
+    match (policy.id.direction, policy.rule) {
+        (
+            Direction::Out,
+            Rule::Protect {
+                reqid,
+                tunnel: Some((local, remote)),
+            },
+        ) if reqid.0 != 0 => Some((reqid, Gateways { local, remote })),
+        _ => None,
+    }
+}

@@ -1,0 +1,26 @@
+//! The engine's picture of the kernel: the policies that it wants, and what else it found there.
+
+mod leftovers;
+mod policies;
+
+use std::ops::RangeInclusive;
+
+pub use leftovers::{Leftovers, Site};
+pub use policies::{Claim, Policies};
+
+/// A policy is ikeep's if its priority lies here: one step for each bit of its two prefixes.
+pub const POLICY_PRIORITIES: RangeInclusive<u32> = 0x69_6b00..=0x69_6c00;
+/// The reqids that ikeep makes up. A tunnel that it takes over keeps the one it had.
+pub const REQIDS: RangeInclusive<u32> = 0x6b00_0000..=0x6bff_ffff;
+
+impl super::Policy {
+    fn is_ours(&self) -> bool {
+        POLICY_PRIORITIES.contains(&self.priority)
+    }
+}
+
+impl super::Reqid {
+    fn is_ours(self) -> bool {
+        REQIDS.contains(&self.0)
+    }
+}

@@ -1,0 +1,298 @@
+//! A child SA: a pair of ESP SAs, and how far each has got in the kernel.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::LineageId;
+use crate::crypto::{EspSuite, SaKeys};
+use crate::ike::context::{Context, Stage};
+use crate::ike::{
+    Action, Encapsulation, KernelOp, Path, Reqid, Sa, SaId, Subnets, Time, Usage, timers, timing,
+};
+use crate::wire::EspSpi;
+
+/// Packets that must go unanswered before the tunnel looks one-way.
+const ONE_WAY_PACKETS: u64 = 3;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Side {
+    Inbound,
+    Outbound,
+}
+
+/// One ESP SA. It only ever moves down this list, and loses its keys once the kernel has them, so
+/// it can never be installed a second time with its sequence number back at zero.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Half {
+    /// Outbound, and kept back until the peer can receive it.
+    Held(SaKeys),
+    Installing(SaKeys),
+    Installed,
+    Gone,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ChildState {
+    Active,
+    /// Rekeyed. If it is still there at `until`, we delete it.
+    Superseded {
+        until: Time,
+    },
+    /// Our Delete is due or unanswered.
+    Closing,
+    /// Deleted, and kept for packets and Deletes that are still on their way.
+    Closed {
+        until: Time,
+    },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ChildSa {
+    pub inbound_spi: EspSpi,
+    pub outbound_spi: EspSpi,
+    pub lineage: LineageId,
+    pub tunnel: Subnets,
+    /// The tunnel's, or less if the peer narrowed them.
+    pub subnets: Subnets,
+    pub reqid: Reqid,
+    pub suite: EspSuite,
+    pub path: Path,
+    pub encapsulated: bool,
+    /// Distinct within a tunnel, so that it orders the children.
+    pub created: Time,
+    pub lifetime: Duration,
+    pub rekey_packets: Option<u64>,
+    pub inbound: Half,
+    pub outbound: Half,
+    pub state: ChildState,
+    /// The peer is known to have installed its inbound SA.
+    pub confirmed: bool,
+    /// It lost a rekey collision.
+    pub redundant: bool,
+    pub rekey_now: bool,
+    #[serde(skip)]
+    pub meter: Meter,
+}
+
+#[derive(Debug, Default)]
+pub struct Meter {
+    pub inbound: Usage,
+    pub outbound: Usage,
+    measured: Time,
+    /// A packet came in after this time.
+    pub heard_after: Option<Time>,
+    /// When inbound packets were last noticed, and how many had gone out by then.
+    noticed: (Time, u64),
+}
+
+impl Meter {
+    pub fn new(now: Time) -> Self {
+        Self {
+            measured: now,
+            noticed: (now, 0),
+            ..Self::default()
+        }
+    }
+
+    /// Takes a reading, and returns what is new in it.
+    pub fn read(&mut self, side: Side, usage: Usage, now: Time) -> Usage {
+        let counter = if side == Side::Inbound {
+            &mut self.inbound
+        } else {
+            &mut self.outbound
+        };
+        let new = Usage {
+            bytes: usage.bytes.saturating_sub(counter.bytes),
+            packets: usage.packets.saturating_sub(counter.packets),
+        };
+        *counter = Usage {
+            bytes: counter.bytes + new.bytes,
+            packets: counter.packets + new.packets,
+        };
+        if side == Side::Inbound {
+            // A reading at the meter's very start is only the baseline.
+            if new.packets > 0 && now > self.measured {
+                self.heard_after = Some(self.measured);
+                self.noticed.0 = now;
+            }
+            self.measured = now;
+        }
+        if self.noticed.0 == now {
+            self.noticed.1 = self.outbound.packets;
+        }
+        new
+    }
+
+    pub fn is_one_way(&self, now: Time) -> bool {
+        let (since, sent) = self.noticed;
+        self.outbound.packets.saturating_sub(sent) >= ONE_WAY_PACKETS
+            && now.since(since) >= timing::ONE_WAY
+    }
+}
+
+impl Side {
+    pub const BOTH: [Self; 2] = [Self::Inbound, Self::Outbound];
+}
+
+impl Half {
+    pub fn in_kernel(&self) -> bool {
+        matches!(self, Self::Installing(_) | Self::Installed)
+    }
+}
+
+impl ChildSa {
+    pub fn half_mut(&mut self, side: Side) -> &mut Half {
+        if side == Side::Inbound {
+            &mut self.inbound
+        } else {
+            &mut self.outbound
+        }
+    }
+
+    pub fn half(&self, side: Side) -> &Half {
+        if side == Side::Inbound {
+            &self.inbound
+        } else {
+            &self.outbound
+        }
+    }
+
+    pub fn sa_id(&self, side: Side) -> SaId {
+        match side {
+            Side::Inbound => SaId {
+                spi: self.inbound_spi,
+                destination: self.path.local.ip(),
+            },
+            Side::Outbound => SaId {
+                spi: self.outbound_spi,
+                destination: self.path.remote.ip(),
+            },
+        }
+    }
+
+    pub fn side_of(&self, id: SaId) -> Side {
+        if id == self.sa_id(Side::Inbound) {
+            Side::Inbound
+        } else {
+            Side::Outbound
+        }
+    }
+
+    /// The SAs that have counters to read.
+    pub fn kernel_ids(&self) -> impl Iterator<Item = SaId> {
+        Side::BOTH
+            .into_iter()
+            .filter(|side| self.half(*side).in_kernel())
+            .map(|side| self.sa_id(side))
+    }
+
+    pub fn kernel_sa(&self, side: Side) -> Sa {
+        let inbound = side == Side::Inbound;
+        let (Path { local, remote }, subnets) = (self.path, self.subnets);
+        let (from, to) = if inbound {
+            (remote, local)
+        } else {
+            (local, remote)
+        };
+        let selector = if inbound {
+            (subnets.remote, subnets.local)
+        } else {
+            (subnets.local, subnets.remote)
+        };
+        let ports = Encapsulation {
+            source_port: from.port(),
+            destination_port: to.port(),
+        };
+        Sa {
+            id: self.sa_id(side),
+            source: from.ip(),
+            inbound,
+            reqid: self.reqid,
+            suite: self.suite,
+            encapsulation: self.encapsulated.then_some(ports),
+            selector: (subnets != self.tunnel).then_some(selector),
+            soft_packets: self.rekey_packets,
+            hard_lifetime: self.lifetime.saturating_add(timing::REKEY_MARGIN),
+        }
+    }
+
+    pub fn is_live(&self) -> bool {
+        matches!(
+            self.state,
+            ChildState::Active | ChildState::Superseded { .. }
+        )
+    }
+
+    pub fn is_active(&self) -> bool {
+        self.state == ChildState::Active
+    }
+
+    pub fn is_sending(&self) -> bool {
+        self.outbound.in_kernel()
+    }
+
+    pub fn is_held(&self) -> bool {
+        matches!(self.outbound, Half::Held(_))
+    }
+
+    pub fn is_broken(&self) -> bool {
+        matches!(self.inbound, Half::Gone) || matches!(self.outbound, Half::Gone)
+    }
+
+    pub fn is_worn(&self) -> bool {
+        self.rekey_packets.is_some_and(|limit| {
+            self.meter.inbound.packets.max(self.meter.outbound.packets) >= limit
+        })
+    }
+
+    /// `lifetime` is the one configured now. A longer one cannot move the kernel's hard limit.
+    pub fn rekey_time(&self, lifetime: Duration) -> Time {
+        match self.rekey_now || self.is_broken() || self.is_worn() {
+            true => self.created,
+            false => timers::rekey_time(
+                self.created,
+                lifetime.min(self.lifetime),
+                self.inbound_spi.0.into(),
+            ),
+        }
+    }
+
+    /// Asks the kernel for a half that still has its keys.
+    pub fn install(&mut self, side: Side, cx: &mut Context) {
+        if let Half::Held(keys) | Half::Installing(keys) = self.half(side) {
+            let keys = keys.clone();
+            cx.out.kernel(
+                Stage::Make,
+                KernelOp::AddSa(Box::new((self.kernel_sa(side), keys.clone()))),
+            );
+            *self.half_mut(side) = Half::Installing(keys);
+        }
+    }
+
+    pub fn remove(&mut self, side: Side, cx: &mut Context) {
+        if std::mem::replace(self.half_mut(side), Half::Gone).in_kernel() {
+            cx.out
+                .kernel(Stage::Break, KernelOp::RemoveSa(self.sa_id(side)));
+        }
+    }
+
+    /// Removes the outbound SA, after a last look at the counters.
+    pub fn stop_sending(&mut self, cx: &mut Context) {
+        if self.is_sending() {
+            cx.out
+                .push(Stage::Switch, Action::Measure(self.kernel_ids().collect()));
+        }
+        self.remove(Side::Outbound, cx);
+    }
+
+    /// Tells the kernel the ports of `path`.
+    pub fn update_ports(&self, side: Side, cx: &mut Context) {
+        if self.encapsulated && self.half(side).in_kernel() {
+            cx.out.kernel(
+                Stage::Switch,
+                KernelOp::MoveSa(Box::new(self.kernel_sa(side))),
+            );
+        }
+    }
+}

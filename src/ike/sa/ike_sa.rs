@@ -1,0 +1,248 @@
+//! One IKE SA: its keys, and its window of one message each way (RFC 7296 section 2.3).
+
+use serde::{Deserialize, Serialize};
+
+use super::fragments::{self, Reassembly};
+use super::{Purpose, Request};
+use crate::crypto::{IkeKeys, IkeSuite, Pair, Plaintext, SaKeys, Secret};
+use crate::ike::context::Context;
+use crate::ike::exchange::Contents;
+use crate::ike::timers::Resend;
+use crate::ike::{Dropped, Path, Time, limits};
+use crate::wire::{self, Header, IkeSpi, Message, MessageId, ParseError, Payload};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Phase {
+    /// The peer has not proved who it is.
+    Authenticating,
+    Current,
+    /// Made by the peer's rekey while ours is unanswered.
+    Rival,
+    /// Replaced or given up. `ours`: it is for us to send the Delete.
+    Retiring {
+        ours: bool,
+        until: Time,
+    },
+    /// Deleted by the peer, and kept only to repeat the last response.
+    Closed {
+        until: Time,
+    },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct IkeSa {
+    pub spis: Pair<u64>,
+    pub initiator: bool,
+    pub suite: IkeSuite,
+    pub sk_d: Secret,
+    ours: SaKeys,
+    theirs: SaKeys,
+    pub fragmentation: bool,
+    pub created: Time,
+    pub phase: Phase,
+    next_id: MessageId,
+    pub request: Option<Request>,
+    expected_id: MessageId,
+    /// The exact bytes of the response to the request before `expected_id`.
+    pub response: Vec<Vec<u8>>,
+    #[serde(skip)]
+    request_pieces: Reassembly,
+    #[serde(skip)]
+    response_pieces: Reassembly,
+}
+
+/// An authentic message that fits the window.
+pub enum Received {
+    New(Result<Contents, ParseError>),
+    /// The last request again.
+    Repeat,
+    /// Nothing to do until more fragments come.
+    Partial,
+}
+
+impl IkeSa {
+    /// Also returns SK_p, which only IKE_AUTH needs.
+    pub fn new(
+        suite: IkeSuite,
+        spis: Pair<u64>,
+        initiator: bool,
+        skeyseed: &Secret,
+        nonces: &Pair<&[u8]>,
+        phase: Phase,
+        now: Time,
+    ) -> (Self, Pair<Secret>) {
+        let IkeKeys {
+            sk_d,
+            traffic,
+            sk_p,
+        } = IkeKeys::derive(suite, skeyseed, nonces, &spis);
+        let (ours, theirs) = traffic.into_ours(initiator);
+        // IKE_SA_INIT took the initiator's first ID. After a rekey both ends start at zero.
+        let first_id =
+            |of_initiator: bool| MessageId((of_initiator && phase == Phase::Authenticating).into());
+        let sa = Self {
+            spis,
+            initiator,
+            suite,
+            sk_d,
+            ours,
+            theirs,
+            fragmentation: false,
+            created: now,
+            phase,
+            next_id: first_id(initiator),
+            request: None,
+            expected_id: first_id(!initiator),
+            response: Vec::new(),
+            request_pieces: Reassembly::default(),
+            response_pieces: Reassembly::default(),
+        };
+        (sa, sk_p)
+    }
+
+    pub fn local_spi(&self) -> IkeSpi {
+        IkeSpi(if self.initiator {
+            self.spis.initiator
+        } else {
+            self.spis.responder
+        })
+    }
+
+    /// Message IDs must not wrap (section 2.2), so the SA is rekeyed half way there.
+    pub fn is_worn(&self) -> bool {
+        self.next_id.max(self.expected_id).0 > u32::MAX / 2
+    }
+
+    /// Checks a message and decrypts it. The window moves only with [`Self::respond`], or when
+    /// the caller takes `request`.
+    pub fn receive(&mut self, header: Header, bytes: &[u8]) -> Result<Received, Dropped> {
+        let spis = (header.initiator_spi.0, header.responder_spi.0);
+        // The flag test is what stops our own messages from being reflected at us.
+        if spis != (self.spis.initiator, self.spis.responder)
+            || header.from_initiator == self.initiator
+        {
+            return Err(Dropped::UnknownSa);
+        }
+        let new = match &self.request {
+            _ if matches!(self.phase, Phase::Closed { .. }) => false,
+            _ if !header.response => header.id == self.expected_id && header.id.0 < u32::MAX,
+            Some(request) => {
+                header.id == request.id && header.exchange == request.purpose.exchange()
+            }
+            None => false,
+        };
+        let repeat = !header.response && header.id.0.checked_add(1) == Some(self.expected_id.0);
+        if !new && !repeat {
+            return Err(Dropped::OutOfWindow);
+        }
+        if bytes.len() > limits::MESSAGE_BYTES {
+            return Err(Dropped::OverLimit);
+        }
+        let mut outer = Message::parse(bytes)
+            .map_err(|_| Dropped::Malformed)?
+            .payloads;
+        let Some(Payload::Encrypted(sealed)) = outer.pop() else {
+            return Err(Dropped::NotAuthentic);
+        };
+        let piece = self
+            .suite
+            .protection
+            .open(&self.theirs, bytes, &sealed)
+            .ok_or(Dropped::NotAuthentic)?;
+        if repeat {
+            // One answer for each repeat, however many fragments it has (RFC 7383 section 2.6.1).
+            let first = piece.fragment.is_none_or(|fragment| fragment.number == 1);
+            return Ok(if first {
+                Received::Repeat
+            } else {
+                Received::Partial
+            });
+        }
+        let pieces = if header.response {
+            &mut self.response_pieces
+        } else {
+            &mut self.request_pieces
+        };
+        let Some(whole) = pieces.add(piece)? else {
+            return Ok(Received::Partial);
+        };
+        // Payloads outside the encryption are ignored, unless they forbid that.
+        outer.retain(Payload::is_unsupported_critical);
+        let contents = wire::parse_payloads(whole.first, &whole.bytes).map(|mut payloads| {
+            payloads.append(&mut outer);
+            Contents(payloads)
+        });
+        if let Ok(contents) = &contents {
+            contents.trace("received", header);
+        }
+        Ok(Received::New(contents))
+    }
+
+    /// Fills the window. Settling sends the request once it is saved.
+    pub fn ask(&mut self, purpose: Purpose, payloads: Vec<Payload>, path: Path, cx: &mut Context) {
+        let Some(next_id) = self.next_id.0.checked_add(1) else {
+            return;
+        };
+        let header = Header {
+            initiator_spi: IkeSpi(self.spis.initiator),
+            responder_spi: IkeSpi(self.spis.responder),
+            exchange: purpose.exchange(),
+            from_initiator: self.initiator,
+            response: false,
+            id: std::mem::replace(&mut self.next_id, MessageId(next_id)),
+        };
+        let messages = self.seal(header, payloads, path, cx);
+        self.response_pieces = Reassembly::default();
+        self.request = Some(Request {
+            id: header.id,
+            messages,
+            purpose,
+            resend: Resend::default(),
+        });
+    }
+
+    pub fn respond(
+        &mut self,
+        request: Header,
+        payloads: Vec<Payload>,
+        path: Path,
+        cx: &mut Context,
+    ) {
+        self.response = self.seal(request.reply(), payloads, path, cx);
+        self.expected_id = MessageId(request.id.0.saturating_add(1));
+        self.request_pieces = Reassembly::default();
+        cx.out.send_all(path, &self.response);
+    }
+
+    fn seal(
+        &self,
+        header: Header,
+        payloads: Vec<Payload>,
+        path: Path,
+        cx: &mut Context,
+    ) -> Vec<Vec<u8>> {
+        let mut bytes = Vec::with_capacity(512);
+        let first = wire::encode_payloads(&payloads, &mut bytes);
+        Contents(payloads).trace("sending", header);
+        let whole = Plaintext {
+            first,
+            fragment: None,
+            bytes,
+        };
+        let pieces = if self.fragmentation {
+            fragments::split(whole, path)
+        } else {
+            vec![whole]
+        };
+        let protection = self.suite.protection;
+        let seal = |piece| {
+            protection.seal(
+                &self.ours,
+                &cx.ivs.next(protection, cx.random.as_mut()),
+                header,
+                piece,
+            )
+        };
+        pieces.iter().filter_map(seal).collect()
+    }
+}

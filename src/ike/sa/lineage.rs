@@ -1,0 +1,276 @@
+//! An IKE SA together with those that its rekeys make. Children belong to the lineage, so an IKE
+//! rekey moves none of them, and a request about a child means the same on any SA of it.
+
+use std::collections::BTreeSet;
+use std::net::SocketAddr;
+
+use serde::{Deserialize, Serialize};
+
+use super::{IkeSa, Phase, Purpose, Request};
+use crate::crypto::{Prf, Random, Secret};
+use crate::ike::context::Context;
+use crate::ike::exchange::Incoming;
+use crate::ike::timers::{self, Backoff};
+use crate::ike::{Identity, IkeSettings, Path, Subnets, Time, timing};
+use crate::wire::{EspSpi, IKE_PORT, IkeSpi};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct LineageId(pub u32);
+
+/// What IKE_SA_INIT showed about the peer and the path.
+#[derive(Debug, Default, Clone, Copy, Serialize, Deserialize)]
+pub struct Traits {
+    pub ikeep: bool,
+    pub local_nat: bool,
+    pub remote_nat: bool,
+    /// We feigned a NAT, to get encapsulation.
+    pub forced: bool,
+}
+
+/// Tells whether the PSK has changed, without saving it.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Fingerprint {
+    salt: u64,
+    digest: Secret,
+}
+
+/// Reasons to replace the lineage by a new IKE_AUTH.
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Outdated {
+    pub psk: bool,
+    pub settings: bool,
+    /// The peer keeps refusing to rekey.
+    pub overdue: bool,
+    /// When the first reason was seen.
+    pub since: Option<Time>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Lineage {
+    pub id: LineageId,
+    pub sas: Vec<IkeSa>,
+    pub path: Path,
+    pub traits: Traits,
+    pub local_id: Identity,
+    /// We sent the IKE_AUTH request.
+    pub initiator: bool,
+    pub born: Time,
+    pub generation: u32,
+    pub fingerprint: Fingerprint,
+    /// The ports and the forcing of encapsulation that were configured at its birth.
+    pub transport: (Option<u16>, Option<u16>, bool),
+    pub outdated: Outdated,
+    pub rekey_now: bool,
+    /// Children that the peer made and we could not use, to be deleted.
+    pub abandoned: Vec<EspSpi>,
+    /// The child that our last response made. The next request proves that it arrived.
+    pub unconfirmed: Option<EspSpi>,
+    #[serde(skip)]
+    pub watch: Watch,
+    #[serde(skip)]
+    pub work: Work,
+}
+
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
+pub enum Health {
+    #[default]
+    Answering,
+    /// A request is unanswered. The peer may only be restarting.
+    Silent,
+    /// The peer is up and still does not answer here, so it has probably lost this SA.
+    Ignored { since: Time },
+}
+
+/// Liveness. It starts afresh in each process.
+#[derive(Debug, Default)]
+pub struct Watch {
+    pub health: Health,
+    /// The time by which it has to answer, now that the peer is known to be up.
+    pub challenge: Option<Time>,
+    pub probe_wanted: bool,
+    /// Where ESP has come from lately, if that is not `path`.
+    pub candidate: Option<SocketAddr>,
+    /// The last new IKE message.
+    pub heard: Time,
+    /// The peer was alive at this time or later, by IKE or by ESP.
+    pub life: Time,
+    pub measuring: bool,
+    pub measured: Time,
+    pub next_measure: Time,
+    pub next_keepalive: Time,
+}
+
+/// What waits for the window. Settling rebuilds it after a resume.
+#[derive(Debug, Default)]
+pub struct Work {
+    pub live_children: usize,
+    pub deletes: BTreeSet<EspSpi>,
+    pub rekeys: BTreeSet<Subnets>,
+    pub creates: BTreeSet<Subnets>,
+    pub creates_from: Time,
+    pub rekey_retry: Backoff,
+    /// A request of the peer's that is answered once ours has been.
+    pub deferred: Option<Box<Incoming>>,
+}
+
+impl Fingerprint {
+    pub fn new(psk: &Secret, random: &mut dyn Random) -> Self {
+        Self::salted(psk, random.u64())
+    }
+
+    pub fn matches(&self, psk: &Secret) -> bool {
+        Self::salted(psk, self.salt).digest == self.digest
+    }
+
+    fn salted(psk: &Secret, salt: u64) -> Self {
+        Self {
+            salt,
+            digest: Prf::Sha256.compute(
+                psk.expose(),
+                &[b"ikeep PSK fingerprint", &salt.to_be_bytes()],
+            ),
+        }
+    }
+}
+
+impl Traits {
+    pub fn nat(self) -> bool {
+        self.local_nat || self.remote_nat || self.forced
+    }
+}
+
+impl Watch {
+    pub fn new(now: Time) -> Self {
+        Self {
+            heard: now,
+            life: now,
+            measured: now,
+            next_measure: (now + timing::MEASURE_CLOSELY).coarse(),
+            next_keepalive: (now + timing::MEASURE_CLOSELY).coarse(),
+            ..Self::default()
+        }
+    }
+}
+
+impl IkeSettings {
+    pub(in crate::ike) fn transport(&self) -> (Option<u16>, Option<u16>, bool) {
+        (self.local_port, self.remote_port, self.force_encapsulation)
+    }
+}
+
+impl Lineage {
+    pub fn new(
+        sa: IkeSa,
+        path: Path,
+        traits: Traits,
+        (local_id, psk): (Identity, &Secret),
+        settings: &IkeSettings,
+        cx: &mut Context,
+    ) -> Self {
+        Self {
+            id: LineageId(cx.random.u64() as u32),
+            path,
+            traits,
+            local_id,
+            initiator: sa.initiator,
+            sas: vec![sa],
+            born: cx.now,
+            generation: cx.generation,
+            fingerprint: Fingerprint::new(psk, cx.random.as_mut()),
+            transport: settings.transport(),
+            outdated: Outdated::default(),
+            rekey_now: false,
+            abandoned: Vec::new(),
+            unconfirmed: None,
+            watch: Watch::new(cx.now),
+            work: Work::default(),
+        }
+    }
+
+    pub fn current(&self) -> Option<&IkeSa> {
+        self.sas.iter().find(|sa| sa.phase == Phase::Current)
+    }
+
+    pub fn current_mut(&mut self) -> Option<&mut IkeSa> {
+        self.sas.iter_mut().find(|sa| sa.phase == Phase::Current)
+    }
+
+    pub fn sa_mut(&mut self, local_spi: IkeSpi) -> Option<&mut IkeSa> {
+        self.sas.iter_mut().find(|sa| sa.local_spi() == local_spi)
+    }
+
+    pub fn is_established(&self) -> bool {
+        self.current().is_some()
+    }
+
+    pub fn is_authenticating(&self) -> bool {
+        self.sas.iter().any(|sa| sa.phase == Phase::Authenticating)
+    }
+
+    pub fn is_answering(&self) -> bool {
+        self.is_established() && self.watch.health == Health::Answering
+    }
+
+    pub fn is_ignored(&self) -> bool {
+        matches!(self.watch.health, Health::Ignored { .. })
+    }
+
+    pub fn is_outdated(&self) -> bool {
+        self.outdated.since.is_some()
+    }
+
+    pub fn is_encapsulated(&self) -> bool {
+        self.traits.nat() && self.path.local.port() != IKE_PORT
+    }
+
+    /// A host behind a NAT does not follow a peer that is not (section 2.23).
+    pub fn follows_peer(&self) -> bool {
+        self.is_encapsulated() && (self.traits.remote_nat || !self.traits.local_nat)
+    }
+
+    /// Our unanswered request on the SA that is or will be in use.
+    pub fn request(&self) -> Option<&Request> {
+        let in_use = |sa: &&IkeSa| matches!(sa.phase, Phase::Current | Phase::Authenticating);
+        self.sas.iter().find(in_use)?.request.as_ref()
+    }
+
+    pub fn purpose(&self) -> Option<&Purpose> {
+        self.request().map(|request| &request.purpose)
+    }
+
+    pub fn rekey_time(&self, settings: &IkeSettings) -> Option<Time> {
+        let sa = self.current()?;
+        let planned = timers::rekey_time(sa.created, settings.lifetime, sa.local_spi().0);
+        Some(if self.rekey_now || sa.is_worn() {
+            sa.created
+        } else {
+            planned
+        })
+    }
+
+    pub fn hurry(&mut self) {
+        self.sas
+            .iter_mut()
+            .filter_map(|sa| sa.request.as_mut())
+            .for_each(|request| request.resend.hurry());
+    }
+
+    /// Sends the last responses again, unasked. The peer cannot answer on a new SA before it has
+    /// the response that made it.
+    pub fn repeat_responses(&self, cx: &mut Context) {
+        self.sas
+            .iter()
+            .for_each(|sa| cx.out.send_all(self.path, &sa.response));
+    }
+
+    /// The peer is up: finds out whether it still knows this lineage.
+    pub fn challenge(&mut self, cx: &mut Context) {
+        if self.is_established() && !self.is_ignored() && self.watch.challenge.is_none() {
+            self.watch.challenge = Some(cx.now + timing::CHALLENGE);
+            self.hurry();
+            if self.sas.len() > 1 {
+                self.repeat_responses(cx);
+            }
+        }
+    }
+}

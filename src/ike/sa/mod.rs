@@ -1,0 +1,12 @@
+//! The security associations, as they are saved.
+
+mod child;
+mod fragments;
+mod ike_sa;
+mod lineage;
+mod request;
+
+pub use child::{ChildSa, ChildState, Half, Meter, Side};
+pub use ike_sa::{IkeSa, Phase, Received};
+pub use lineage::{Health, Lineage, LineageId, Traits, Watch};
+pub use request::{AuthRequest, ChildRequest, IkeRekeyRequest, Purpose, Request, Rival};

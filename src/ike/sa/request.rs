@@ -1,0 +1,97 @@
+//! A request of ours that awaits its response, with all that handling the response takes.
+
+use serde::{Deserialize, Serialize};
+
+use crate::crypto::{Pair, PrivateKey, Secret};
+use crate::ike::Subnets;
+use crate::ike::timers::Resend;
+use crate::wire::{EspSpi, Exchange, IkeSpi, MessageId};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Request {
+    pub id: MessageId,
+    /// The exact bytes: one message, or its fragments.
+    pub messages: Vec<Vec<u8>>,
+    pub purpose: Purpose,
+    #[serde(skip)]
+    pub resend: Resend,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Purpose {
+    Auth(Box<AuthRequest>),
+    Child(Box<ChildRequest>),
+    RekeyIke(Box<IkeRekeyRequest>),
+    Probe,
+    /// By our inbound SPIs.
+    DeleteChildren(Vec<EspSpi>),
+    DeleteIke,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct AuthRequest {
+    /// The responder's IKE_SA_INIT message and SK_p, to check its AUTH.
+    pub peer_init: Vec<u8>,
+    pub peer_sk_p: Secret,
+    pub nonces: Pair<Vec<u8>>,
+    pub child: ChildRequest,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ChildRequest {
+    pub tunnel: Subnets,
+    /// What was asked for, which in a rekey may be less than the tunnel.
+    pub subnets: Subnets,
+    pub inbound_spi: EspSpi,
+    pub nonce: Vec<u8>,
+    pub key: Option<PrivateKey>,
+    pub replaces: Option<EspSpi>,
+    pub rival: Option<Rival<EspSpi>>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct IkeRekeyRequest {
+    pub spi: IkeSpi,
+    pub nonce: Vec<u8>,
+    pub key: PrivateKey,
+    pub rival: Option<Rival<IkeSpi>>,
+}
+
+/// The SA that the peer made by rekeying the same one at the same time.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Rival<Spi> {
+    pub spi: Spi,
+    lowest_nonce: Vec<u8>,
+}
+
+impl<Spi> Rival<Spi> {
+    pub fn new(spi: Spi, nonces: &Pair<&[u8]>) -> Self {
+        Self {
+            spi,
+            lowest_nonce: nonces.initiator.min(nonces.responder).to_vec(),
+        }
+    }
+
+    /// The exchange with the lowest of the four nonces loses (sections 2.8.1 and 2.8.2).
+    pub fn beats(&self, ours: &Pair<&[u8]>) -> bool {
+        ours.initiator.min(ours.responder) < self.lowest_nonce.as_slice()
+    }
+}
+
+impl Purpose {
+    pub fn exchange(&self) -> Exchange {
+        match self {
+            Self::Auth(_) => Exchange::IKE_AUTH,
+            Self::Child(_) | Self::RekeyIke(_) => Exchange::CREATE_CHILD_SA,
+            Self::Probe | Self::DeleteChildren(_) | Self::DeleteIke => Exchange::INFORMATIONAL,
+        }
+    }
+
+    pub fn child(&self) -> Option<&ChildRequest> {
+        match self {
+            Self::Auth(auth) => Some(&auth.child),
+            Self::Child(child) => Some(child),
+            _ => None,
+        }
+    }
+}

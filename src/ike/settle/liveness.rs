@@ -1,0 +1,179 @@
+//! Dead peer detection with hold, and following a peer that moves.
+
+use std::net::SocketAddr;
+
+use crate::ike::context::{Context, Stage};
+use crate::ike::peer::Peer;
+use crate::ike::sa::{Health, Lineage, LineageId, Side};
+use crate::ike::timers::Wake;
+use crate::ike::{Action, Cause, EventKind, Path, Time, timing};
+
+impl Lineage {
+    /// Whether its children count as carrying traffic.
+    pub fn is_listed(&self, now: Time) -> bool {
+        self.is_answering() || now.since(self.watch.life) < timing::LISTED
+    }
+}
+
+impl Peer {
+    /// A new, authentic message has come. `answers`: it is the response that liveness waits for.
+    pub fn on_heard(
+        &mut self,
+        id: LineageId,
+        path: Path,
+        answers: bool,
+        cx: &mut Context,
+    ) -> Option<()> {
+        let lineage = self.lineages.live(id)?;
+        (lineage.watch.heard, lineage.watch.life) = (cx.now, cx.now);
+        let was_silent = lineage.watch.health != Health::Answering;
+        let moved = lineage.follows_peer()
+            && path.local == lineage.path.local
+            && path.remote != lineage.path.remote;
+        if answers {
+            (
+                lineage.watch.health,
+                lineage.watch.challenge,
+                lineage.watch.candidate,
+            ) = (Health::Answering, None, None);
+        } else if was_silent {
+            lineage.hurry();
+        }
+        if moved && lineage.is_established() {
+            self.follow(id, path.remote, cx);
+        }
+        if answers && was_silent {
+            self.trouble.clear();
+            self.unsettle_all();
+            self.report(EventKind::PeerAnswers, cx);
+        }
+        let silent = |other: &&mut Lineage| other.id != id && other.watch.health == Health::Silent;
+        self.lineages
+            .iter_live()
+            .filter(silent)
+            .for_each(|other| other.challenge(cx));
+        Some(())
+    }
+
+    /// A new port is set in place. For a new address the children are rekeyed, because the kernel
+    /// could only move a live SA by cloning it, which might repeat an IV.
+    fn follow(&mut self, id: LineageId, to: SocketAddr, cx: &mut Context) -> Option<()> {
+        let lineage = self.lineages.edit(id)?;
+        lineage.path.remote = to;
+        lineage.hurry();
+        let same_host = self
+            .children_in(id)
+            .filter(|child| child.path.remote.ip() == to.ip());
+        for spi in same_host.map(|child| child.inbound_spi).collect::<Vec<_>>() {
+            let child = self.children.edit(spi)?;
+            child.path.remote = to;
+            Side::BOTH
+                .into_iter()
+                .for_each(|side| child.update_ports(side, cx));
+        }
+        self.unsettle_all();
+        self.report(EventKind::PeerMoved { to }, cx);
+        Some(())
+    }
+
+    /// ESP has come from elsewhere. It may be a late packet, so only an answer from there counts.
+    pub fn on_esp_moved(&mut self, id: LineageId, from: SocketAddr) -> Option<()> {
+        let lineage = self
+            .lineages
+            .live(id)
+            .filter(|it| it.follows_peer() && it.path.remote != from)?;
+        if lineage.watch.candidate.replace(from) != Some(from) {
+            lineage.watch.probe_wanted = true;
+            lineage.hurry();
+        }
+        Some(())
+    }
+
+    pub(super) fn watch_lineage(
+        &mut self,
+        id: LineageId,
+        wake: &mut Wake,
+        cx: &mut Context,
+    ) -> Option<()> {
+        let has_stand_in = self
+            .lineages
+            .iter()
+            .any(|other| other.id != id && other.is_answering());
+        let lineage = self.lineages.live(id)?;
+        let asked = lineage
+            .request()
+            .map(|request| request.resend.since(cx.now));
+        let remote = lineage.path.remote;
+        if lineage.is_authenticating() && wake.due(asked? + timing::AUTH) {
+            self.fail(Cause::NoAnswer { remote }, cx);
+            self.end_lineage(id, false, "no answer", cx);
+            return None;
+        }
+        lineage.current()?;
+        let watch = &mut lineage.watch;
+        let quiet_since = asked.unwrap_or(cx.now).max(watch.life);
+        match watch.health {
+            _ if watch.challenge.is_some_and(|by| wake.due(by)) => {
+                (watch.health, watch.challenge) = (Health::Ignored { since: cx.now }, None);
+                self.unsettle_all();
+            }
+            Health::Answering if asked.is_some_and(|at| wake.due(at + timing::PATIENCE)) => {
+                watch.health = Health::Silent;
+                // Their answers would show that the peer is up.
+                self.lineages
+                    .iter_live()
+                    .for_each(|other| other.watch.probe_wanted = true);
+                self.unsettle_all();
+                if !has_stand_in {
+                    self.fail(Cause::NoAnswer { remote }, cx);
+                }
+            }
+            Health::Answering => {}
+            Health::Ignored { since }
+                if has_stand_in && wake.due(since.max(watch.life) + timing::IGNORED) =>
+            {
+                self.end_lineage(id, false, "the peer has lost it", cx);
+            }
+            _ if wake.due(quiet_since + timing::HOLD) => {
+                self.end_lineage(id, false, "the peer stayed silent", cx)
+            }
+            _ => {}
+        }
+        self.measure(id, wake, cx)
+    }
+
+    /// Reads the counters now and then, and wants a probe if they show no life for the DPD delay.
+    fn measure(&mut self, id: LineageId, wake: &mut Wake, cx: &mut Context) -> Option<()> {
+        let delay = Some(self.settings.dpd_delay)
+            .filter(|delay| !delay.is_zero())
+            .unwrap_or(timing::PROBE_ANYWAY);
+        let lineage = self
+            .lineages
+            .live(id)
+            .filter(|lineage| lineage.is_established())?;
+        let interval = if lineage.is_ignored() {
+            timing::OBSERVE
+        } else {
+            timing::MEASURE.min(delay / 2)
+        };
+        let due = wake.tick(
+            &mut lineage.watch.next_measure,
+            (cx.now + interval).coarse(),
+        );
+        let ids: Vec<_> = self
+            .children_in(id)
+            .take_while(|_| due)
+            .flat_map(|child| child.kernel_ids())
+            .collect();
+        let watch = &mut self.lineages.live(id)?.watch;
+        if !ids.is_empty() {
+            watch.measuring = true;
+            cx.out.push(Stage::Tell, Action::Measure(ids));
+        } else if due {
+            watch.measured = cx.now;
+        }
+        watch.probe_wanted |= watch.measured >= watch.life + delay
+            || wake.due((watch.heard + timing::PROBE_ANYWAY).coarse());
+        Some(())
+    }
+}

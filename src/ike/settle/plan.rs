@@ -1,0 +1,78 @@
+//! The next exchange that a tunnel needs.
+
+use crate::ike::context::Context;
+use crate::ike::peer::Peer;
+use crate::ike::proposals::EspTerms;
+use crate::ike::sa::{ChildRequest, ChildSa, Lineage, LineageId};
+use crate::ike::timers::Wake;
+use crate::ike::tunnel::Tunnel;
+use crate::ike::{Time, timing};
+use crate::wire::EspSpi;
+
+pub enum Job {
+    Create,
+    Rekey(EspSpi),
+}
+
+pub enum Plan {
+    Nothing,
+    Run(LineageId, Job),
+    NeedsIkeSa,
+}
+
+impl Peer {
+    /// Our unanswered request about this tunnel.
+    pub(super) fn asked_for(&self, tunnel: &Tunnel) -> Option<&ChildRequest> {
+        let heeded = self.lineages.iter().filter(|lineage| !lineage.is_ignored());
+        heeded
+            .filter_map(|lineage| lineage.purpose()?.child())
+            .find(|request| request.tunnel == tunnel.subnets)
+    }
+
+    pub(super) fn plan(&self, tunnel: &Tunnel, wake: &mut Wake, cx: &Context) -> Plan {
+        if !tunnel.is_enabled() {
+            return Plan::Nothing;
+        }
+        let best = self.best_lineage();
+        let bettered = |lineage: &Lineage| {
+            lineage.is_outdated() && best.is_some_and(|best| !best.is_outdated())
+        };
+        let usable = self
+            .children_of(tunnel)
+            .filter(|(child, lineage)| child.is_active() && !lineage.is_ignored());
+        let covered = usable.clone().any(|(_, lineage)| !bettered(lineage));
+        let had_one = || !tunnel.live.children.is_empty() || !self.leftovers(tunnel, cx).is_empty();
+        let needs_child = !covered && (tunnel.keep_up || tunnel.live.demanded || had_one());
+        match best {
+            None if needs_child => return Plan::NeedsIkeSa,
+            _ if self.asked_for(tunnel).is_some() => return Plan::Nothing,
+            Some(best) if needs_child && wake.due(tunnel.live.create_retry.until) => {
+                return Plan::Run(best.id, Job::Create);
+            }
+            _ => {}
+        }
+        let mut rekeyable = usable.filter(|(child, _)| !child.redundant);
+        let due =
+            rekeyable.find(|(child, lineage)| wake.due(rekey_time(tunnel, child, lineage, cx)));
+        due.map_or(Plan::Nothing, |(child, lineage)| {
+            Plan::Run(lineage.id, Job::Rekey(child.inbound_spi))
+        })
+    }
+}
+
+fn rekey_time(tunnel: &Tunnel, child: &ChildSa, lineage: &Lineage, cx: &Context) -> Time {
+    let moved = child.path.remote.ip() != lineage.path.remote.ip();
+    let unfit = moved || !EspTerms::new(&tunnel.settings).allows(child.suite);
+    let wanted = if unfit {
+        child.created
+    } else {
+        child.rekey_time(tunnel.settings.lifetime)
+    };
+    // A child that the peer made is not rekeyed before our response has had time to reach it.
+    let known = if child.confirmed {
+        child.created
+    } else {
+        child.created.max(cx.started) + timing::CLEARLY_NEWER
+    };
+    wanted.max(known).max(tunnel.live.rekey_retry.until)
+}

@@ -1,0 +1,268 @@
+//! Which of a tunnel's children send, and its policies. This is where make before break happens.
+
+use super::plan::{Job, Plan};
+use crate::ike::context::{Context, Stage};
+use crate::ike::kernel::Claim;
+use crate::ike::peer::Peer;
+use crate::ike::sa::{ChildSa, ChildState, Lineage, Side};
+use crate::ike::timers::Wake;
+use crate::ike::tunnel::{Gateways, Tunnel};
+use crate::ike::{Action, EventKind, FoundSa, Origin, Subnets, timing};
+use crate::wire::EspSpi;
+
+impl Tunnel {
+    pub(super) fn is_outbound(&self, sa: &FoundSa) -> bool {
+        self.gateways
+            .is_none_or(|gateways| sa.id.destination != gateways.local)
+    }
+}
+
+/// Whether what is sent on the child can be expected to arrive.
+fn delivers(child: &ChildSa, lineage: &Lineage) -> bool {
+    child.is_sending()
+        && !lineage.is_ignored()
+        && child.path.remote.ip() == lineage.path.remote.ip()
+}
+
+impl Peer {
+    /// The SAs from before this tunnel's saved state, which forward until a child replaces them.
+    pub(super) fn leftovers(&self, tunnel: &Tunnel, cx: &Context) -> Vec<FoundSa> {
+        if cx.leftovers.with_reqid(tunnel.reqid).next().is_none() {
+            return Vec::new();
+        }
+        cx.leftovers.of_tunnel(
+            tunnel.reqid,
+            tunnel.gateways,
+            cx.policies.claimants(tunnel.subnets).count() <= 1,
+        )
+    }
+
+    pub fn claim(&self, tunnel: &Tunnel) -> Claim {
+        Claim {
+            peer: self.id,
+            guarded: tunnel.guarded,
+            gateways: tunnel.gateways,
+            sending: self
+                .children_of(tunnel)
+                .any(|(child, lineage)| delivers(child, lineage)),
+            deleted: tunnel.tombstone.is_some(),
+            configured: tunnel
+                .names
+                .iter()
+                .any(|name| name.origin == Origin::Config),
+        }
+    }
+
+    pub(super) fn settle_tunnel(&mut self, subnets: Subnets, cx: &mut Context) -> Option<()> {
+        let mut wake = Wake::new(cx.now);
+        if self
+            .tunnels
+            .get(subnets)?
+            .tombstone
+            .is_some_and(|at| wake.due(at))
+        {
+            return self.remove_tunnel(subnets, cx);
+        }
+        self.close_unwanted(subnets, &mut wake, cx);
+        let observing = self.clear_duplicates(subnets, &mut wake, cx).is_some();
+        for spi in self
+            .tunnels
+            .get(subnets)?
+            .live
+            .children
+            .clone()
+            .into_iter()
+            .rev()
+        {
+            self.start_sending(subnets, spi, &mut wake, cx);
+        }
+        for spi in self.tunnels.get(subnets)?.live.children.clone() {
+            self.stop_replaced(subnets, spi, cx);
+        }
+        self.guard(subnets, cx);
+        self.observe(subnets, observing, &mut wake, cx);
+
+        self.stranded.remove(&subnets);
+        match self.plan(self.tunnels.get(subnets)?, &mut wake, cx) {
+            Plan::Nothing => false,
+            Plan::NeedsIkeSa => self.stranded.insert(subnets),
+            Plan::Run(id, Job::Create) => self.lineages.live(id)?.work.creates.insert(subnets),
+            Plan::Run(id, Job::Rekey(_)) => self.lineages.live(id)?.work.rekeys.insert(subnets),
+        };
+        cx.timers.set(
+            (self.id, Some(subnets)),
+            &mut self.tunnels.live(subnets)?.live.timer,
+            wake,
+        );
+        // Closing a child above asked for another look, which the later steps have already had.
+        self.unsettled.remove(&subnets);
+        Some(())
+    }
+
+    fn remove_tunnel(&mut self, subnets: Subnets, cx: &mut Context) -> Option<()> {
+        for sa in self.leftovers(self.tunnels.get(subnets)?, cx) {
+            cx.leftovers.remove_sa(sa.id, Stage::Guard, &mut cx.out);
+        }
+        let mut tunnel = self.tunnels.remove(subnets)?;
+        for spi in &tunnel.live.children {
+            self.cut_child(*spi, ChildState::Closing, None, cx);
+        }
+        cx.policies.release(subnets, self.id, cx.now, &mut cx.out);
+        cx.timers.set(
+            (self.id, Some(subnets)),
+            &mut tunnel.live.timer,
+            Wake::new(cx.now),
+        );
+        self.stranded.remove(&subnets);
+        Some(())
+    }
+
+    fn close_unwanted(
+        &mut self,
+        subnets: Subnets,
+        wake: &mut Wake,
+        cx: &mut Context,
+    ) -> Option<()> {
+        let tunnel = self.tunnels.get(subnets)?;
+        let unwanted = self
+            .children_of(tunnel)
+            .filter_map(|(child, _)| match child.state {
+                _ if tunnel.down => Some((child.inbound_spi, "the connection was taken down")),
+                ChildState::Superseded { until } if wake.due(until) => Some((
+                    child.inbound_spi,
+                    "the peer did not delete it after its rekey",
+                )),
+                _ => None,
+            });
+        for (spi, why) in unwanted.collect::<Vec<_>>() {
+            self.close_child(spi, ChildState::Closing, Some(why), cx);
+        }
+        Some(())
+    }
+
+    /// Installs a held outbound SA once the peer can receive it, or when there is nothing else.
+    fn start_sending(
+        &mut self,
+        subnets: Subnets,
+        spi: EspSpi,
+        wake: &mut Wake,
+        cx: &mut Context,
+    ) -> Option<()> {
+        let (tunnel, child) = (self.tunnels.get(subnets)?, self.children.get(spi)?);
+        let others = || {
+            self.children_of(tunnel).filter(|(other, _)| {
+                other.inbound_spi != spi && other.subnets.overlaps(child.subnets)
+            })
+        };
+        let redundant =
+            child.redundant && others().any(|(other, _)| other.is_active() && !other.redundant);
+        // Until a collision is decided, it is not known which of its two children will stay.
+        let contested = self
+            .asked_for(tunnel)
+            .is_some_and(|request| request.rival.is_some());
+        let served = others().any(|(other, lineage)| delivers(other, lineage));
+        let ready = child.is_held()
+            && !redundant
+            && match served {
+                true => child.confirmed && !contested,
+                false if child.confirmed => true,
+                false => {
+                    !self
+                        .leftovers(tunnel, cx)
+                        .iter()
+                        .any(|sa| tunnel.is_outbound(sa))
+                        || wake.due(child.created + timing::OBSERVE)
+                }
+            };
+        if child.redundant != redundant {
+            self.children.edit(spi)?.redundant = redundant;
+        }
+        if ready {
+            self.children.edit(spi)?.install(Side::Outbound, cx);
+        }
+        Some(())
+    }
+
+    /// Of two outbound SAs the kernel may use either, so one that must not be used has to go.
+    fn stop_replaced(&mut self, subnets: Subnets, spi: EspSpi, cx: &mut Context) -> Option<()> {
+        let (tunnel, child) = (
+            self.tunnels.get(subnets)?,
+            self.children.get(spi).filter(|child| child.is_sending())?,
+        );
+        let ignored = self.lineages.get(child.lineage)?.is_ignored();
+        let replaces = |(other, lineage): (&ChildSa, &Lineage)| {
+            let successor = !child.is_active()
+                && other.lineage == child.lineage
+                && other.created > child.created;
+            (ignored || successor)
+                && delivers(other, lineage)
+                && other.subnets.overlaps(child.subnets)
+        };
+        if self.children_of(tunnel).any(replaces) {
+            self.children.edit(spi)?.stop_sending(cx);
+        }
+        Some(())
+    }
+
+    /// Points the policies at the newest child that sends, and clears away what it has replaced.
+    fn guard(&mut self, subnets: Subnets, cx: &mut Context) -> Option<()> {
+        let tunnel = self.tunnels.get(subnets)?;
+        let claim = self.claim(tunnel);
+        for sa in self.leftovers(tunnel, cx) {
+            match claim.sending || tunnel.down {
+                true if tunnel.is_outbound(&sa) => {
+                    cx.leftovers.remove_sa(sa.id, Stage::Break, &mut cx.out)
+                }
+                true => cx
+                    .leftovers
+                    .expire_by(sa.id, cx.now + timing::LEFTOVER_LINGER),
+                false => cx.leftovers.expire_by(sa.id, cx.now + timing::LEFTOVER),
+            }
+        }
+        let sending = self
+            .children_of(tunnel)
+            .filter(|(child, _)| child.is_sending());
+        let newest =
+            sending.max_by_key(|(child, lineage)| (delivers(child, lineage), child.created));
+        let gateways = newest
+            .map(|(child, _)| Gateways::from(child.path))
+            .or(tunnel.gateways);
+        cx.policies.claim(subnets, Claim { gateways, ..claim });
+        if cx.policies.apply(subnets, cx.now, &mut cx.out) {
+            cx.out.report(tunnel.name(), EventKind::PolicyRepaired);
+        }
+        if gateways != tunnel.gateways {
+            self.tunnels.edit(subnets)?.gateways = gateways;
+        }
+        Some(())
+    }
+
+    /// Reads the counters closely while a decision waits on which child the peer sends on.
+    fn observe(
+        &mut self,
+        subnets: Subnets,
+        duplicates: bool,
+        wake: &mut Wake,
+        cx: &mut Context,
+    ) -> Option<()> {
+        let children = self.children_of(self.tunnels.get(subnets)?);
+        let waiting = duplicates
+            || children
+                .clone()
+                .any(|(child, _)| child.is_held() && !child.confirmed);
+        let ids: Vec<_> = children
+            .take_while(|_| waiting)
+            .flat_map(|(child, _)| child.kernel_ids())
+            .collect();
+        let (next, later) = (
+            &mut self.tunnels.live(subnets)?.live.next_measure,
+            cx.now + timing::MEASURE_CLOSELY,
+        );
+        if ids.is_empty() {
+            *next = None;
+        } else if wake.tick(next.get_or_insert(later), later) {
+            cx.out.push(Stage::Tell, Action::Measure(ids));
+        }
+        Some(())
+    }
+}

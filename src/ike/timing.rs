@@ -1,0 +1,71 @@
+//! Every span of time that the engine uses.
+
+use std::time::Duration;
+
+const fn seconds(count: u64) -> Duration {
+    Duration::from_secs(count)
+}
+
+pub const FIRST_RETRANSMIT: Duration = Duration::from_millis(500);
+pub const MAX_RETRANSMIT: Duration = seconds(5);
+pub const FIRST_RETRY: Duration = seconds(1);
+pub const MAX_RETRY: Duration = seconds(30);
+/// A back-off starts afresh when it was not needed for this long after it ended.
+pub const RETRY_RESET: Duration = seconds(5);
+/// How long one IKE_SA_INIT is repeated, and how long a responder keeps its half-open SA.
+pub const HANDSHAKE: Duration = seconds(30);
+/// A responder that restarts forgets a half-open SA, so IKE_AUTH is given up sooner.
+pub const AUTH: Duration = seconds(10);
+pub const COOKIE_PERIOD: Duration = seconds(60);
+/// How long our handshake waits for a crossing one from the peer to finish instead.
+pub const CROSSING: Duration = Duration::from_millis(1500);
+/// How long after the peer made a child we leave the next one to it too.
+pub const COURTESY: Duration = Duration::from_millis(500);
+
+/// An IKE SA with a request unanswered for this long is silent.
+pub const PATIENCE: Duration = seconds(3);
+/// How long an IKE SA gets to answer once the peer is known to be up.
+pub const CHALLENGE: Duration = seconds(2);
+/// How long an IKE SA that the peer ignores is kept beside one that works.
+pub const IGNORED: Duration = seconds(10);
+/// Kubernetes' longest restart back-off and a margin.
+pub const HOLD: Duration = seconds(6 * 60);
+/// A silent peer's children leave the status after this long without life.
+pub const LISTED: Duration = seconds(60);
+/// ESP proves only the peer's kernel, so its daemon is probed this often in any case.
+pub const PROBE_ANYWAY: Duration = seconds(5 * 60);
+pub const MEASURE: Duration = seconds(15);
+/// Between readings of counters on which a decision waits.
+pub const MEASURE_CLOSELY: Duration = seconds(1);
+pub const ONE_WAY: Duration = seconds(5);
+pub const KEEPALIVE: Duration = seconds(20);
+
+/// Rekeys come early by up to a tenth of the lifetime, but by no more than this.
+pub const REKEY_SPREAD: Duration = seconds(150);
+/// From an SA's lifetime to its hard limit.
+pub const REKEY_MARGIN: Duration = seconds(31 * 60);
+/// An IKE SA whose rekey the peer has refused for this long is replaced from scratch.
+pub const OVERDUE: Duration = seconds(10 * 60);
+/// How long an IKE SA of an old PSK or old settings may wait for its replacement.
+pub const EVICTION: Duration = seconds(60 * 60);
+/// How long a closed child still takes packets that are on their way.
+pub const LINGER: Duration = seconds(5);
+/// How long the Delete of an IKE SA is repeated, or answered again.
+pub const FAREWELL: Duration = seconds(10);
+/// How long duplicates are watched, and how long the peer gets to take up a child that it made.
+pub const OBSERVE: Duration = seconds(3);
+/// Of two children made this far apart, both ends take the same one for the newer.
+pub const CLEARLY_NEWER: Duration = seconds(1);
+
+pub const TOMBSTONE: Duration = seconds(2);
+/// A resumed whack connection that is not added again within this time is deleted.
+pub const READD: Duration = seconds(10 * 60);
+/// Whack connections' policies are repaired only this soon after a call from the gateway.
+pub const POLL_FRESH: Duration = seconds(15);
+/// How long kernel objects with no saved state are left to forward.
+pub const LEFTOVER: Duration = seconds(15 * 60);
+/// How long inbound leftovers stay once their replacement works.
+pub const LEFTOVER_LINGER: Duration = seconds(8);
+/// Between comparisons with the kernel, which make up for lost events.
+pub const AUDIT: Duration = seconds(60);
+pub const AUDIT_AFTER_CHANGE: Duration = Duration::from_millis(300);
