@@ -1,8 +1,9 @@
-# Packages, and checks of them that are too slow for CI.
+# Packages and the other files that ship. Only test-promtool is quick enough for CI.
 
-.PHONY: deb test-packages deny
+.PHONY: deb test-packages test-promtool deny
 
 GENERATED := target/generated
+PROMTOOL := $(CURDIR)/target/prometheus/usr/bin/promtool
 INSTALLED := /var/tmp/ikeep-installed
 
 # target/debian/ikeep_*.deb. Needs `cargo install cargo-deb`.
@@ -20,6 +21,17 @@ test-packages: deb build
 	cd $(INSTALLED) && cargo install --locked --git file://$(CURDIR) --root git ikeep
 	IKEEP_BIN=$(INSTALLED)/git/bin/ikeep $(INTEROP) operator::examples
 	rm -rf $(INSTALLED)
+
+# Unpacked, not installed: the package would start a Prometheus server.
+$(PROMTOOL):
+	mkdir -p target/prometheus
+	cd target/prometheus && { apt-get download prometheus || { apt-get update -qq && apt-get download prometheus; }; }
+	dpkg-deb --extract target/prometheus/prometheus_*.deb target/prometheus
+
+test: test-promtool
+test-promtool: build $(PROMTOOL)
+	$(PROMTOOL) check rules deploy/alerts.yml
+	PROMTOOL=$(PROMTOOL) cargo test $(CARGO_FLAGS) --lib promtool -- --ignored
 
 # Needs `cargo install cargo-deny`.
 deny:

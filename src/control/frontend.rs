@@ -37,6 +37,7 @@ impl Frontend {
             .borrow_mut()
             .start(host)
             .map_err(io::Error::other)?;
+        tracing::info!("ikeep {} is ready", env!("CARGO_PKG_VERSION"));
         notify_ready();
         Ok(())
     }

@@ -3,6 +3,8 @@ use std::time::Duration;
 use super::*;
 use crate::crypto::{Cipher, EspSuite, Group, IkeSuite, Prf, Protection};
 use crate::ike::{Cause, ChildStatus, Host, Listener, Origin, Path, PeerKey, Subnets, Usage};
+use crate::ike::{Dropped, EventKind};
+use crate::metrics::{Counters, render};
 use crate::wire::{EspSpi, IkeSpi};
 
 const LISTENER: Listener = Listener {
@@ -186,4 +188,31 @@ fn figures_keep_to_a_few_characters() {
     );
     let spans = [59, 60, 90_000].map(|seconds| table::span(Duration::from_secs(seconds)));
     assert_eq!(spans, ["59s", "1m0s", "1d1h"]);
+}
+
+#[test]
+#[ignore = "needs promtool: run `make test-promtool`"]
+fn promtool_accepts_the_metrics() {
+    let (peer, node, cause) = (peer(), guarded(), Cause::NoPsk);
+    let mut report = report(up(&peer), &node);
+    report.tunnels.push(Status {
+        name: "b\u{fc}ro {1}/1-2",
+        state: State::Connecting,
+        cause: Some(&cause),
+        ..up(&peer)
+    });
+    let mut counters = Counters::default();
+    counters.count(&EventKind::Failed(cause.clone()));
+    counters.count(&EventKind::Dropped {
+        from: "192.0.2.9:500".parse().unwrap(),
+        why: Dropped::NotIke,
+    });
+    let page = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&page, render(&report.facts(), &report.tunnels, &counters)).unwrap();
+    let promtool = std::env::var_os("PROMTOOL").unwrap_or("promtool".into());
+    let mut check = std::process::Command::new(promtool);
+    check
+        .args(["check", "metrics"])
+        .stdin(page.reopen().unwrap());
+    assert!(check.status().unwrap().success());
 }

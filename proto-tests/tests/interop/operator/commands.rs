@@ -108,8 +108,10 @@ fn standby_serves_the_metrics_of_an_unchanged_gateway() {
             &node,
             &["ikeep_primary_up 0", "ikeep_standby_takeovers_total 1", &up],
         );
-        let codes = ["/livez", "/healthz", "/other"].map(|path| get(&node, path).unwrap().0);
-        assert_eq!(codes, [200, 503, 404]);
+        let code = |path| get(&node, path).unwrap().0;
+        // An answer is kept for a second.
+        lab::wait_until("it is unhealthy", PATIENCE, || code("/healthz") == 503);
+        assert_eq!((code("/livez"), code("/other")), (200, 404));
         ours.start();
         wait_for_metrics(&node, &["ikeep_primary_up 1", "ikeep_resumes_total 1", &up]);
     });
