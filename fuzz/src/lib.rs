@@ -1,4 +1,9 @@
 //! What each fuzz target does with an input, and the inputs that it starts from.
 
+pub mod engine;
+pub mod fragments;
 pub mod message;
 pub mod payloads;
+pub mod secrets;
+pub mod state;
+pub mod whack;

@@ -1,21 +1,43 @@
-//! `ikeep-fuzz DIR` writes each target's seeds to `DIR/TARGET`.
+//! Writes the seeds, and replays an input outside libFuzzer, which lets the simulator print its trace.
 
-use std::path::PathBuf;
+use std::path::Path;
 use std::{env, fs, io};
 
 use ikeep_fuzz::*;
 
-fn main() -> io::Result<()> {
-    let corpus = PathBuf::from(env::args_os().nth(1).expect("usage: ikeep-fuzz DIR"));
-    for (target, seeds) in [
-        ("message", message::seeds()),
-        ("payloads", payloads::seeds()),
-    ] {
-        let directory = corpus.join(target);
-        fs::create_dir_all(&directory)?;
-        for (index, seed) in seeds.iter().enumerate() {
-            fs::write(directory.join(format!("seed-{index}")), seed)?;
+type Target = (&'static str, fn(&[u8]), fn() -> Vec<Vec<u8>>);
+
+const TARGETS: [Target; 7] = [
+    ("engine", engine::run, engine::seeds),
+    ("fragments", fragments::run, fragments::seeds),
+    ("message", message::run, message::seeds),
+    ("payloads", payloads::run, payloads::seeds),
+    ("secrets", secrets::run, secrets::seeds),
+    ("state", state::run, state::seeds),
+    ("whack", whack::run, whack::seeds),
+];
+
+fn write_seeds(corpus: &Path) -> io::Result<()> {
+    for (name, _, seeds) in TARGETS {
+        fs::create_dir_all(corpus.join(name))?;
+        for (index, seed) in seeds().iter().enumerate() {
+            fs::write(corpus.join(name).join(format!("seed-{index}")), seed)?;
         }
     }
     Ok(())
+}
+
+fn main() -> io::Result<()> {
+    let args: Vec<String> = env::args().skip(1).collect();
+    let usage = || io::Error::other("usage: ikeep-fuzz seed DIR, or ikeep-fuzz TARGET FILE...");
+    match args.as_slice() {
+        [verb, corpus] if verb == "seed" => write_seeds(Path::new(corpus)),
+        [name, files @ ..] => {
+            let (_, run, _) = TARGETS.iter().find(|it| it.0 == name).ok_or_else(usage)?;
+            files
+                .iter()
+                .try_for_each(|file| fs::read(file).map(|input| run(&input)))
+        }
+        [] => Err(usage()),
+    }
 }

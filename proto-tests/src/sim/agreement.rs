@@ -6,7 +6,7 @@ use std::time::Duration;
 use ikeep::ike::*;
 
 use super::traffic::hosts;
-use super::{World, millis, secs};
+use super::{Store, World, millis, secs};
 
 impl World {
     #[track_caller]
@@ -31,6 +31,26 @@ impl World {
             self.run((taken / 2).clamp(millis(100), secs(3)));
         }
         self.now.since(start)
+    }
+
+    /// Whether each running engine's saved state is the state that it has.
+    #[track_caller]
+    pub fn assert_all_saved(&self) {
+        for node in &self.nodes {
+            let mut whole = Store::default();
+            node.engine().snapshot().for_each(|it| whole.commit(it));
+            assert!(whole == node.store, "{} has unsaved state", node.address);
+        }
+    }
+
+    #[track_caller]
+    pub fn assert_nothing_left(&self, node: usize) {
+        let node = &self.nodes[node];
+        assert_eq!(node.kernel.own_sas(), [].into());
+        assert_eq!(node.kernel.own_policies(), [].into());
+        assert_eq!(node.store, Store::default());
+        assert_eq!(node.listeners, [].into());
+        assert!(node.engine().is_empty());
     }
 
     pub fn agreement(&self) -> Result<(), String> {

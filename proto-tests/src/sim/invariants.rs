@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use ikeep::crypto::SaKeys;
 use ikeep::ike::{KernelOp, Rule};
 use ikeep::wire::{Exchange, MessageId};
 
@@ -66,7 +67,12 @@ impl World {
             "invariant 2: {seen} went out with other bytes before"
         );
         let to_stranger = seen.answers(Exchange::IKE_AUTH) && seen.bytes.len() <= BARE_REFUSAL;
-        let saved = || keys.is_some() && self.nodes[seen.node].store.holds(&seen.bytes);
+        let store = &self.nodes[seen.node].store;
+        // The answer to a Delete may be the last of an IKE SA, whose keys are then gone too.
+        let is_last = |keys: &SaKeys| {
+            seen.answers(Exchange::INFORMATIONAL) && !store.holds(keys.cipher.expose())
+        };
+        let saved = || keys.is_some_and(|(_, keys)| store.holds(&seen.bytes) || is_last(keys));
         assert!(
             earlier.is_some() || to_stranger || saved(),
             "invariant 1: {seen} is not saved"

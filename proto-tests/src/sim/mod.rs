@@ -23,6 +23,6 @@ pub use node::{Crash, Node, OneKey, PSK};
 pub use rng::Rng;
 pub use store::Store;
 pub use topology::{A, B, Mode, Setup, address, connection, name, subnet};
-pub use trace::replayable;
+pub use trace::{quietly, replayable};
 pub use wiretap::{Purpose, Seen};
 pub use world::{World, millis, minutes, secs};

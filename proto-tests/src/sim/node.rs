@@ -52,6 +52,8 @@ pub struct Node {
     pub events: Vec<Event>,
     pub set_aside: Vec<JournalId>,
     pub listeners: BTreeSet<Listener>,
+    /// The ports of earlier processes that are still kept open.
+    pub(super) held: BTreeSet<Listener>,
     pub(super) engine: Option<Engine>,
     pub(super) role: Role,
     /// Changes whenever a process starts or ends, so that answers to the last one are dropped.
@@ -78,6 +80,7 @@ impl Node {
             events: Vec::new(),
             set_aside: Vec::new(),
             listeners: BTreeSet::new(),
+            held: BTreeSet::new(),
             engine: None,
             role: Role::Primary,
             process: 0,
@@ -99,7 +102,7 @@ impl Node {
     }
 
     pub(super) fn listens(&self, local: SocketAddr) -> bool {
-        (self.listeners.iter())
+        (self.listeners.iter().chain(&self.held))
             .any(|it| it.port == local.port() && it.address.is_none_or(|ip| ip == local.ip()))
     }
 }
@@ -125,6 +128,7 @@ impl World {
         self.note(node, || format!("STARTS as {role:?}"));
         let random = Box::new(self.rng.fork());
         let host = &mut self.nodes[node];
+        host.held.append(&mut host.listeners);
         host.generation += u32::from(role == Role::Primary);
         let start = Start {
             role,
@@ -147,8 +151,9 @@ impl World {
         let host = &mut self.nodes[node];
         host.engine = None;
         host.process += 1;
+        host.held.append(&mut host.listeners);
         if !host.holds_ports {
-            host.listeners.clear();
+            host.held.clear();
         }
     }
 
@@ -168,7 +173,7 @@ impl World {
         self.restart(node, down, false);
         let host = &mut self.nodes[node];
         (host.kernel, host.store) = Default::default();
-        host.listeners.clear();
+        host.held.clear();
     }
 
     pub fn set_psk(&mut self, node: usize, psk: Option<Secret>) {

@@ -35,6 +35,13 @@ impl World {
         self.step(node, Input::Datagram { path, bytes }, forged || opening);
     }
 
+    /// Gives the engine fresh counters, as the daemon does before it shows a status.
+    pub fn measure(&mut self, node: usize) {
+        let sas = self.nodes[node].kernel.sas.iter();
+        let usages = sas.map(|(id, sa)| (*id, Some(sa.usage))).collect();
+        self.input(node, Input::Usage(usages));
+    }
+
     fn step(&mut self, node: usize, input: Input<'_>, unauthenticated: bool) {
         if let Input::Kernel(event) = &input {
             self.note(node, || format!("kernel says {event:?}"));
@@ -108,6 +115,7 @@ impl World {
             Action::Listen(listener) => drop(host.listeners.insert(listener)),
             Action::Unlisten(listener) => {
                 host.listeners.remove(&listener);
+                host.held.remove(&listener);
                 self.probe();
             }
             Action::Measure(ids) => {

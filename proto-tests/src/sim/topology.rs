@@ -88,7 +88,7 @@ impl Setup {
         }
     }
 
-    fn address(&self, node: usize) -> IpAddr {
+    pub fn address(&self, node: usize) -> IpAddr {
         match self.ipv6 {
             true => [0x2001, 0xdb8, 0, 0, 0, 0, 0, node as u16 + 1].into(),
             false => address(node),
@@ -166,6 +166,8 @@ impl Setup {
     pub fn established(&self) -> World {
         let mut world = self.start();
         world.settle(secs(60));
+        // A node is slow to rekey or add to what its peer has only just made.
+        world.run(secs(1));
         world
     }
 }

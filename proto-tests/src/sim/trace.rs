@@ -32,15 +32,20 @@ impl Drop for Trace {
     }
 }
 
+/// Runs without keeping a trace. An error is the message of the check that failed.
+pub fn quietly<T>(run: impl Fn() -> T) -> Result<T, String> {
+    QUIET.set(true);
+    let result = catch_unwind(AssertUnwindSafe(run));
+    QUIET.set(false);
+    result.map_err(|panic| panic.downcast().map(|text| *text).unwrap_or_default())
+}
+
 /// For one of many runs: it keeps no trace, and is run again with one if it fails.
 pub fn replayable<T>(label: impl Fn() -> String, run: impl Fn() -> T) -> T {
-    QUIET.set(true);
-    let result = catch_unwind(AssertUnwindSafe(&run));
-    QUIET.set(false);
-    result.unwrap_or_else(|_| {
-        let again = catch_unwind(AssertUnwindSafe(&run));
-        assert!(again.is_err(), "{} failed only once", label());
-        panic!("{} failed", label());
+    quietly(&run).unwrap_or_else(|_| {
+        eprintln!("{} failed:", label());
+        run();
+        panic!("it failed only once");
     })
 }
 

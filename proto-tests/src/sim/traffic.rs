@@ -42,6 +42,8 @@ pub(super) fn hosts(subnets: Subnets) -> Inner {
 impl World {
     /// Forgets past losses: from now on, there must be none.
     pub fn forbid_loss(&mut self) {
+        self.traffic.lossy = true;
+        self.run(STRAGGLER);
         self.traffic.lossy = false;
         self.traffic.proven.clear();
         self.probe();

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use ikeep::crypto::{Protection, SaKeys};
+use ikeep::crypto::{Plaintext, Protection, SaKeys};
 use ikeep::ike::{Path, Time};
 use ikeep::wire::*;
 
@@ -18,7 +18,7 @@ pub struct Seen {
     pub bytes: Vec<u8>,
     pub header: Header,
     pub encrypted: Option<Encrypted>,
-    /// Decrypted. Empty for a fragment, and where the key was never saved.
+    /// Decrypted, if the key was ever saved. Of a message's fragments, the last has them all.
     pub payloads: Vec<Payload>,
 }
 
@@ -41,7 +41,17 @@ impl Seen {
     }
 
     pub fn asks(&self, purpose: Purpose) -> bool {
-        !self.header.response && Purpose::of(self.header.exchange, &self.payloads) == purpose
+        self.ends_message()
+            && !self.header.response
+            && Purpose::of(self.header.exchange, &self.payloads) == purpose
+    }
+
+    pub fn ends_message(&self) -> bool {
+        self.fragment().is_none_or(|it| it.number == it.total)
+    }
+
+    pub fn fragment(&self) -> Option<Fragment> {
+        self.encrypted.as_ref()?.fragment
     }
 
     pub fn answers(&self, exchange: Exchange) -> bool {
@@ -82,11 +92,32 @@ pub(super) fn channel(header: &Header) -> Channel {
 }
 
 #[derive(Default)]
-pub(super) struct Wiretap(BTreeMap<Channel, (Protection, SaKeys)>);
+pub(super) struct Wiretap {
+    keys: BTreeMap<Channel, (Protection, SaKeys)>,
+    joiner: Joiner,
+}
+
+/// Joins the fragments of messages that come in order.
+#[derive(Default)]
+pub(super) struct Joiner(Vec<Plaintext>);
+
+impl Joiner {
+    pub fn add(&mut self, piece: Plaintext) -> Option<Vec<Payload>> {
+        let Fragment { number, total } = piece.fragment.unwrap_or(Fragment {
+            number: 1,
+            total: 1,
+        });
+        self.0.truncate(usize::from(number) - 1);
+        self.0.push(piece);
+        let pieces = (number == total).then(|| std::mem::take(&mut self.0))?;
+        let bytes: Vec<u8> = pieces.iter().flat_map(|it| &it.bytes).copied().collect();
+        parse_payloads(pieces[0].first, &bytes).ok()
+    }
+}
 
 impl Wiretap {
     pub fn keys(&self, header: &Header) -> Option<&(Protection, SaKeys)> {
-        self.0.get(&channel(header))
+        self.keys.get(&channel(header))
     }
 
     pub fn read(&mut self, at: Time, node: usize, path: Path, bytes: &[u8], store: &Store) -> Seen {
@@ -102,12 +133,10 @@ impl Wiretap {
             if self.keys(&header).is_none()
                 && let Some(keys) = candidates(store).find(|keys| open(keys).is_some())
             {
-                self.0.insert(channel(&header), keys);
+                self.keys.insert(channel(&header), keys);
             }
-            if let Some(plain) = self.keys(&header).and_then(open)
-                && plain.fragment.is_none()
-            {
-                payloads = parse_payloads(plain.first, &plain.bytes).expect("its payloads parse");
+            if let Some(plain) = self.keys(&header).and_then(open) {
+                payloads = self.joiner.add(plain).unwrap_or_default();
             }
         }
         Seen {
@@ -156,11 +185,10 @@ pub(super) fn describe_header(header: &Header) -> String {
 impl fmt::Display for Seen {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&describe_header(&self.header))?;
-        if let Some(Fragment { number, total }) = self.encrypted.as_ref().and_then(|it| it.fragment)
-        {
-            return write!(f, " fragment {number} of {total}");
+        if let Some(Fragment { number, total }) = self.fragment() {
+            write!(f, " ({number}/{total})")?;
         }
-        if !self.header.response {
+        if self.ends_message() && !self.header.response {
             write!(
                 f,
                 " {:?}",

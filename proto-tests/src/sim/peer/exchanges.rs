@@ -133,6 +133,16 @@ impl Peer {
         [vec![rekey_sa(spi)], self.child_request(self.subnets)].concat()
     }
 
+    /// Gives a request for a child a key exchange of its own.
+    pub fn add_pfs(&mut self, payloads: &mut Vec<Payload>, group: Group) {
+        let mut offer = proposals(payloads).to_vec();
+        offer
+            .iter_mut()
+            .for_each(|it| it.transforms.push(group.transform()));
+        replace(payloads, Payload::Sa(offer));
+        payloads.push(key_share(&PrivateKey::generate(group, &mut self.rng)));
+    }
+
     /// The whole handshake as the initiator. Returns the response to IKE_AUTH.
     pub fn connect(&mut self, world: &mut World) -> Option<Vec<Payload>> {
         self.init(world)?;

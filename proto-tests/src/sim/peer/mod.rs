@@ -8,12 +8,13 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use ikeep::crypto::*;
-use ikeep::ike::{Identity, Path, Subnets};
+use ikeep::ike::{Connection, Identity, Path, Subnets};
 use ikeep::wire::*;
 
 pub use build::*;
 
-use super::{A, PSK, Rng, World, address, connection, millis};
+use super::wiretap::Joiner;
+use super::{A, B, Node, PSK, Rng, World, address, connection, millis};
 
 /// Long enough for an answer to come back, and too short for anything to be sent again.
 pub const ROUND_TRIP: Duration = millis(20);
@@ -45,7 +46,7 @@ pub struct Peer {
     pub last: Vec<u8>,
     /// Each end's IKE_SA_INIT message.
     init: Pair<Vec<u8>>,
-    fragments: Vec<Plaintext>,
+    joiner: Joiner,
     ivs: Ivs,
 }
 
@@ -104,8 +105,28 @@ impl Peer {
             requests: VecDeque::new(),
             last: Vec::new(),
             init: Pair::from_ours(true, Vec::new(), Vec::new()),
-            fragments: Vec::new(),
+            joiner: Joiner::default(),
         }
+    }
+
+    /// A world of A alone, which waits for the peers that its connections name.
+    pub fn waiting_engine(subnets: usize, edit: impl Fn(&mut Connection)) -> World {
+        let mut world = World::new(0, vec![Node::new(address(A))]);
+        world.traffic.lossy = true;
+        world.start_all();
+        for mut connection in (0..subnets).map(|index| connection(A, B, index)) {
+            edit(&mut connection);
+            world.add(A, connection, false);
+        }
+        world
+    }
+
+    /// B, with an IKE SA and the first of two children.
+    pub fn connected() -> (World, Self) {
+        let (mut world, mut peer) = (Self::waiting_engine(2, |_| {}), Self::new(B));
+        peer.connect(&mut world);
+        assert_eq!(peer.children.len(), 1, "the handshake failed");
+        (world, peer)
     }
 
     pub fn session(&mut self) -> &mut Session {
@@ -206,21 +227,8 @@ impl Peer {
         };
         let keys = self.session.as_ref()?.keys(header.from_initiator);
         let plain = self.suite.protection.open(keys, bytes, encrypted)?;
-        if plain.fragment.is_none_or(|it| it.number == 1) {
-            self.fragments.clear();
-        }
-        let last = plain.fragment.is_none_or(|it| it.number == it.total);
-        self.fragments.push(plain);
-        let joined: Vec<u8> = self
-            .fragments
-            .iter()
-            .flat_map(|it| it.bytes.clone())
-            .collect();
-        let payloads = parse_payloads(self.fragments[0].first, &joined);
-        Some(Message {
-            header,
-            payloads: payloads.ok().filter(|_| last)?,
-        })
+        let payloads = self.joiner.add(plain)?;
+        Some(Message { header, payloads })
     }
 
     /// Sends the next request. Its message ID is used up only if it is answered.
@@ -231,6 +239,15 @@ impl Peer {
         payloads: &[Payload],
     ) -> Option<Vec<Payload>> {
         let header = self.header(exchange);
+        self.request_as(world, header, payloads)
+    }
+
+    pub fn request_as(
+        &mut self,
+        world: &mut World,
+        header: Header,
+        payloads: &[Payload],
+    ) -> Option<Vec<Payload>> {
         let message = self.seal(header, payloads);
         let response = self.send(world, &message)?;
         self.session().next_id += 1;

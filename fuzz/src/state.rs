@@ -1,0 +1,145 @@
+//! Saved state, into the journal reader and on into a resuming engine. Checksums would keep nearly
+//! every change of a file from the engine, so an input that is no journal is read as bare records.
+
+use std::rc::Rc;
+use std::sync::LazyLock;
+use std::{fs, iter};
+
+use ikeep::ike::*;
+use ikeep::store::{self, Directory};
+use ikeep::wire::Datagram;
+use proto_tests::sim::*;
+
+const TIMERS: usize = 12;
+
+/// What the seeds' engine had around it, so that a resumed one finds its SAs and its peer.
+struct Scene {
+    states: Vec<Store>,
+    now: Time,
+    kernel: Dump,
+    from_peer: Vec<Seen>,
+}
+
+static SCENE: LazyLock<Scene> = LazyLock::new(|| {
+    let mut world = Setup::with(Mode::OneWay, 2).start();
+    let mut states = Vec::new();
+    let mut watch = |world: &mut World| {
+        for _ in 0..8 {
+            states.push(world.nodes[A].store.clone());
+            world.run(World::LATENCY);
+        }
+    };
+    watch(&mut world);
+    for ike in [false, true] {
+        world.rekey(A, &name(B, 0), ike);
+        world.rekey(B, &name(A, 0), ike);
+        watch(&mut world);
+    }
+    world.delete(A, &name(B, 1));
+    watch(&mut world);
+    states.dedup();
+    Scene {
+        states,
+        now: world.now,
+        kernel: world.nodes[A].kernel.dump(),
+        from_peer: world.seen.extract_if(.., |it| it.node == B).collect(),
+    }
+});
+
+fn bare_records(data: &[u8]) -> Option<Journal> {
+    let records: Vec<(u64, &[u8])> = postcard::from_bytes(data).ok()?;
+    let records = records
+        .into_iter()
+        .map(|(key, bytes)| (RecordKey(key), bytes.into()));
+    Some(Journal {
+        id: JournalId(1),
+        records: records.collect(),
+    })
+}
+
+fn drain(engine: &mut Engine, now: Time) {
+    iter::from_fn(|| engine.poll_action()).for_each(drop);
+    engine.status(now).for_each(drop);
+}
+
+pub fn run(data: &[u8]) {
+    let Some(journal) = store::read_journal(data)
+        .ok()
+        .or_else(|| bare_records(data))
+    else {
+        return;
+    };
+    let start = Start {
+        role: Role::Primary,
+        generation: 2,
+        journals: vec![journal],
+        kernel: SCENE.kernel.clone(),
+        random: Box::new(Rng::new(0)),
+    };
+    let mut now = SCENE.now;
+    let (mut engine, unreadable) = Engine::resume(now, start);
+    if !unreadable.is_empty() {
+        assert_eq!(
+            (engine.status(now).count(), engine.snapshot().count()),
+            (0, 0)
+        );
+        return;
+    }
+    engine.handle(now, Input::Keys(Box::new(OneKey(Some(PSK.into())))));
+    for Seen { path, bytes, .. } in &SCENE.from_peer {
+        let bytes = &Datagram::frame(path.remote.port(), bytes);
+        let (local, remote) = (path.remote, path.local);
+        engine.handle(
+            now,
+            Input::Datagram {
+                path: Path { local, remote },
+                bytes,
+            },
+        );
+    }
+    for _ in 0..TIMERS {
+        drain(&mut engine, now);
+        now = now.max(engine.next_timer().unwrap_or(now));
+        engine.handle(now, Input::Timer);
+    }
+    engine.snapshot().for_each(drop);
+    engine
+        .command(now, Command::Cleanup)
+        .expect("a cleanup works");
+    drain(&mut engine, now);
+}
+
+/// The files that the real store makes of the scene's states, one after the other.
+fn files() -> std::io::Result<Vec<Vec<u8>>> {
+    let folder = tempfile::tempdir()?;
+    let path = folder.path().join("state");
+    let mut saved = store::Store::lock(&Rc::new(Directory::create(&path)?))?.expect("it is new");
+    let mut files = Vec::new();
+    for Journal { id, records } in SCENE.states.iter().take(3).flat_map(Store::journals) {
+        let changes = records
+            .into_iter()
+            .map(|(key, it)| (key, Some(it)))
+            .collect();
+        saved.commit(&Commit {
+            journal: id,
+            changes,
+        })?;
+        for entry in fs::read_dir(&path)? {
+            files.push(fs::read(entry?.path())?);
+        }
+    }
+    files.retain(|file| store::read_journal(file).is_ok());
+    Ok(files)
+}
+
+pub fn seeds() -> Vec<Vec<u8>> {
+    let bare = |journal: Journal| {
+        let records = journal.records.iter().map(|(key, it)| (key.0, it.expose()));
+        postcard::to_stdvec(&records.collect::<Vec<_>>()).expect("bytes encode")
+    };
+    let journals = SCENE.states.iter().flat_map(Store::journals);
+    (journals
+        .map(bare)
+        .chain(files().expect("a temporary folder can be written")))
+    .collect()
+}

@@ -1,0 +1,16 @@
+//! Engines in virtual time. Besides what a test asserts, the simulator checks the invariants at
+//! every step and fails on any lost packet, unless the test sets `traffic.lossy`.
+
+mod collisions;
+mod connections;
+mod crashes;
+mod field;
+mod hold;
+mod kernel;
+mod keys;
+mod nat;
+mod random;
+mod rekeys;
+mod sabotage;
+mod scripted;
+mod support;

@@ -1,0 +1,228 @@
+//! Random runs. `IKEEP_SOAK=1` makes them 100,000, and `IKEEP_SEED=N` replays one.
+
+use std::collections::BTreeMap;
+use std::num::NonZero;
+use std::sync::Mutex;
+use std::thread;
+
+use ikeep::crypto::Random;
+use ikeep::ike::*;
+use ikeep::wire::{Datagram, Exchange};
+
+use crate::support::*;
+
+const RUNS_IN_CI: u64 = 3000;
+const RUNS_IN_SOAK: u64 = 100_000;
+
+struct Run {
+    setup: Setup,
+    world: World,
+    rng: Rng,
+    /// Faults that no daemon can hide are allowed too, and so is the loss of packets.
+    harsh: bool,
+}
+
+impl Run {
+    fn new(seed: u64) -> Self {
+        let mut rng = Rng::new(seed);
+        let mode = rng.pick(&[
+            Mode::Both,
+            Mode::Both,
+            Mode::OneWay,
+            Mode::Client,
+            Mode::Natted,
+        ]);
+        let mut setup = Setup::with(mode, rng.pick(&[1, 1, 2, 3]));
+        (setup.seed, setup.ipv6) = (rng.u64(), rng.percent(10));
+        if mode == Mode::Both && rng.percent(10) {
+            (setup.nodes, setup.subnets) = (3, 1);
+        }
+        if rng.percent(20) {
+            setup.ike = IkeSettings::default();
+        }
+        setup.ike.force_encapsulation = rng.percent(25);
+        if rng.percent(20) {
+            setup.ike.lifetime = secs(rng.within(60..200));
+            setup.child.lifetime = secs(rng.within(60..200));
+        }
+        setup.child.rekey_packets = rng.percent(10).then_some(60);
+        let (mut world, harsh) = (setup.build(), rng.percent(50));
+        world.traffic.lossy = harsh;
+        Self {
+            setup,
+            world,
+            rng,
+            harsh,
+        }
+    }
+
+    fn weather(&mut self) {
+        let (network, rng) = (&mut self.world.network, &mut self.rng);
+        network.loss = rng.pick(&[0, 0, 10, if self.harsh { 60 } else { 25 }]);
+        network.duplication = rng.pick(&[0, 0, 30]);
+        network.jitter = rng.pick(&[0, 30, 800]);
+        self.world.traffic.idle = rng.percent(30);
+    }
+
+    /// Something that must cost no packet.
+    fn disturb(&mut self, node: usize, remote: usize) {
+        let (world, rng) = (&mut self.world, &mut self.rng);
+        let index = rng.below(self.setup.subnets);
+        let rekey = |world: &mut World, node, remote, ike| {
+            let name = name(remote, index);
+            // It may not be up just now.
+            world.command(node, Command::Rekey { name, ike }).ok();
+        };
+        match rng.below(10) {
+            0 | 1 => rekey(world, node, remote, rng.percent(40)),
+            2 | 3 => {
+                rekey(world, node, remote, rng.percent(40));
+                world.run(millis(rng.pick(&[0, 0, 15, 25])));
+                rekey(world, remote, node, rng.percent(40));
+            }
+            4..=6 => {
+                world.nodes[node].crash = Some(Crash {
+                    after: rng.below(12),
+                    down: millis(rng.pick(&[0, 5, 700, 4000, 20_000])),
+                    standby: rng.percent(40),
+                });
+            }
+            7 => {
+                let connection = self.setup.connection(node, remote, self.setup.subnets);
+                let mirror = self.setup.connection(remote, node, self.setup.subnets);
+                world.add(node, connection, self.setup.initiates(node, remote));
+                world.add(remote, mirror, self.setup.initiates(remote, node));
+            }
+            8 => self.forge(),
+            _ => self.weather(),
+        }
+    }
+
+    /// Damages a message, or reflects it to its sender.
+    fn forge(&mut self) {
+        let (world, rng) = (&mut self.world, &mut self.rng);
+        let recent = world.seen.iter().rev().take(4);
+        let recent: Vec<_> = recent
+            .filter(|it| it.header.exchange != Exchange::IKE_SA_INIT)
+            .collect();
+        if recent.is_empty() {
+            return;
+        }
+        let Seen {
+            mut path,
+            mut bytes,
+            ..
+        } = rng.pick(&recent).clone();
+        if rng.percent(70) {
+            let at = rng.below(bytes.len());
+            bytes[at] ^= 1 << rng.below(8);
+            (path.local, path.remote) = (path.remote, path.local);
+        }
+        world.deliver(path, &Datagram::frame(path.local.port(), &bytes), true);
+    }
+
+    fn damage(&mut self, node: usize, remote: usize) {
+        let (world, rng) = (&mut self.world, &mut self.rng);
+        let index = rng.below(self.setup.subnets);
+        let host = &mut world.nodes[node];
+        match rng.below(9) {
+            0 => world.reboot(node, millis(rng.pick(&[100, 5000, 60_000]))),
+            1 => {
+                world.network.isolated.insert(node);
+                world.run(secs(rng.pick(&[2, 10, 50, 400])));
+                world.network.isolated.clear();
+            }
+            2 => {
+                if let Some(nat) = &mut world.nodes[A].nat {
+                    let moved = self.setup.address(rng.pick(&[100, 101]));
+                    *nat = Nat::new(moved, rng.within(1..30_000) as u16);
+                }
+            }
+            3 => {
+                host.kernel.sas.retain(|_, _| rng.percent(60));
+                host.kernel.policies.retain(|_, _| rng.percent(80));
+                host.kernel.event_loss = rng.pick(&[0, 50]);
+                world.kernel_event(node, KernelEvent::Changed);
+            }
+            4 => {
+                host.store = Store::default();
+                world.restart(node, secs(1), false);
+            }
+            5 => {
+                world.delete(node, &name(remote, index));
+                world.run(millis(rng.pick(&[0, 1500, 2010, 9000])));
+                let connection = self.setup.connection(node, remote, index);
+                world.add(node, connection, self.setup.initiates(node, remote));
+            }
+            6 => {
+                let psk = rng.bytes(20);
+                for node in 0..world.nodes.len() {
+                    world.set_psk(node, Some(psk.as_slice().into()));
+                    world.run(millis(rng.pick(&[0, 10, 5000])));
+                }
+            }
+            7 => {
+                host.holds_ports = false;
+                world.restart(node, secs(rng.pick(&[1, 100, 400])), rng.percent(50));
+            }
+            _ => {
+                host.kernel.refuses = true;
+                world.run(secs(2));
+                world.nodes[node].kernel.refuses = false;
+            }
+        }
+    }
+
+    fn play(mut self) {
+        let nodes = self.setup.nodes;
+        self.weather();
+        self.world.start_all();
+        for _ in 0..self.rng.within(3..12) {
+            let pause = self.rng.pick(&[0, 12, 45, 600, 3000, 3000, 12_000]);
+            self.world.run(millis(pause));
+            let node = self.rng.below(nodes);
+            let remote = (node + 1 + self.rng.below(nodes - 1)) % nodes;
+            if self.harsh && self.rng.percent(40) {
+                self.damage(node, remote);
+            } else {
+                self.disturb(node, remote);
+            }
+        }
+        let world = &mut self.world;
+        world.run(secs(5));
+        (world.network, world.traffic.idle) = Default::default();
+        for node in &mut world.nodes {
+            (node.crash, node.kernel.event_loss) = (None, 0);
+        }
+        world.run(secs(2));
+        let limit = minutes(if self.harsh { 20 } else { 8 });
+        prove_alive(world, limit);
+        world.assert_all_saved();
+    }
+}
+
+#[test]
+fn random_runs_break_no_invariant_and_end_in_agreement() {
+    let seeds = match std::env::var("IKEEP_SEED") {
+        Ok(seed) => seed.parse().map(|seed| seed..seed + 1).unwrap(),
+        Err(_) => 0..if soaking() { RUNS_IN_SOAK } else { RUNS_IN_CI },
+    };
+    let threads = thread::available_parallelism().map_or(1, NonZero::get);
+    let failures = Mutex::new(BTreeMap::new());
+    let work = |first| {
+        for seed in seeds.clone().skip(first).step_by(threads) {
+            if let Err(why) = quietly(|| Run::new(seed).play()) {
+                failures.lock().unwrap().insert(seed, why);
+            }
+        }
+    };
+    thread::scope(|scope| (0..threads).for_each(|first| drop(scope.spawn(move || work(first)))));
+    let failures = failures.into_inner().unwrap();
+    for (seed, why) in &failures {
+        eprintln!("IKEEP_SEED={seed}: {why}");
+    }
+    if let Some(&seed) = failures.keys().next() {
+        Run::new(seed).play();
+        panic!("seed {seed} failed only once");
+    }
+}

@@ -1,0 +1,115 @@
+//! What the stories share.
+
+use std::time::Duration;
+
+use ikeep::ike::*;
+use ikeep::wire::{EspSpi, IkeSpi};
+pub use proto_tests::sim::*;
+
+/// What each node calls the first connection to the other.
+pub const AT_A: &str = "cable-1-0";
+pub const AT_B: &str = "cable-0-0";
+
+pub fn soaking() -> bool {
+    std::env::var_os("IKEEP_SOAK").is_some()
+}
+
+pub fn other(node: usize) -> usize {
+    1 - node
+}
+
+/// One tunnel, which A started.
+pub fn pair() -> World {
+    Setup::with(Mode::OneWay, 1).established()
+}
+
+pub fn encapsulated(mut setup: Setup) -> Setup {
+    setup.ike.force_encapsulation = true;
+    setup
+}
+
+/// How many such requests were sent, retransmissions included.
+pub fn asked(world: &World, purpose: Purpose) -> usize {
+    world.seen.iter().filter(|it| it.asks(purpose)).count()
+}
+
+pub fn child_spi(world: &World) -> EspSpi {
+    world.child(A, AT_A).inbound_spi
+}
+
+pub fn ike_spis(world: &World) -> (IkeSpi, IkeSpi) {
+    world.child(A, AT_A).ike_spis
+}
+
+pub fn cause(world: &World, node: usize) -> Option<Cause> {
+    world.status(node, &name(other(node), 0)).cause.cloned()
+}
+
+/// Gives the next message that matches this fate.
+pub fn once(world: &mut World, fate: Fate, mut matches: impl FnMut(&Seen) -> bool + 'static) {
+    let mut fate = Some(fate);
+    world.set_rule(move |seen| fate.take_if(|_| matches(seen)).unwrap_or(Fate::Pass));
+}
+
+/// Gives this fate to the message that has `before` others before it.
+pub fn nth(world: &mut World, before: usize, fate: Fate) {
+    let mut count = 0..;
+    once(world, fate, move |_| count.next() == Some(before));
+}
+
+/// Edits what a gateway will add, before its daemon starts.
+pub fn edit(world: &mut World, node: usize, change: impl Fn(&mut Connection)) {
+    let wanted = world.nodes[node].wanted.values_mut();
+    wanted.for_each(|(connection, _)| change(connection));
+}
+
+/// Both ends agree within `limit`, and their IKE SAs really work: each rekeys a child.
+#[track_caller]
+pub fn prove_alive(world: &mut World, limit: Duration) {
+    world.settle(limit);
+    for node in 0..world.nodes.len() {
+        let Some(name) = world.nodes[node].wanted.keys().next().cloned() else {
+            continue;
+        };
+        let old = world.child(node, &name).inbound_spi;
+        world.rekey(node, &name, false);
+        world.run_until(limit, |world| {
+            (world.status(node, &name).children.iter()).all(|it| it.inbound_spi != old)
+        });
+        world.settle(limit);
+    }
+}
+
+/// Plays `story` once for each point at which either node can crash in it, and for each kind of
+/// outage. `verify` judges the outcome, once the primary is back.
+pub fn at_every_crash_point(
+    prepare: impl Fn(u64) -> World,
+    story: impl Fn(&mut World),
+    verify: impl Fn(&mut World),
+) {
+    // At once; for longer than any patience; and as long, behind a standby.
+    let outages = [(millis(0), false), (secs(8), false), (secs(8), true)];
+    for seed in 0..if soaking() { 8 } else { 1 } {
+        for (node, (down, standby)) in [A, B].into_iter().flat_map(|it| outages.map(|o| (it, o))) {
+            let crashes_at = |after| {
+                let crash = Crash {
+                    after,
+                    down,
+                    standby,
+                };
+                let play = || {
+                    let mut world = prepare(seed);
+                    world.nodes[node].crash = Some(crash);
+                    story(&mut world);
+                    let crashed = world.nodes[node].crash.take().is_none();
+                    world.run_until(down + secs(1), |world| world.nodes[node].is_primary());
+                    verify(&mut world);
+                    crashed
+                };
+                replayable(|| format!("seed {seed}, node {node}, {crash:?}"), play)
+            };
+            let points = (0..).take_while(|after| crashes_at(*after)).count();
+            assert!(points > 1, "node {node} takes no part in the story");
+        }
+    }
+}
