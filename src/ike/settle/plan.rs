@@ -34,8 +34,15 @@ impl Peer {
             return Plan::Nothing;
         }
         let best = self.best_lineage();
+        // Between two ikeeps, children are also gathered on one IKE SA, so that the others can go.
+        let gathers = |lineage: &Lineage| {
+            lineage.traits.ikeep && lineage.is_answering() && self.tidies(lineage)
+        };
         let bettered = |lineage: &Lineage| {
-            lineage.is_outdated() && best.is_some_and(|best| !best.is_outdated())
+            best.is_some_and(|best| {
+                !best.is_outdated()
+                    && (lineage.is_outdated() || (best.id != lineage.id && gathers(lineage)))
+            })
         };
         let usable = self
             .children_of(tunnel)
