@@ -33,6 +33,11 @@ pub fn main() -> ExitCode {
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
+        // A daemon's last line has the form of its others.
+        Err(why) if tracing::enabled!(tracing::Level::ERROR) => {
+            tracing::error!("{why}");
+            ExitCode::FAILURE
+        }
         Err(why) => {
             let _ = writeln!(io::stderr(), "{name}: {why}");
             ExitCode::FAILURE
