@@ -1,12 +1,12 @@
 //! The SK and SKF payloads (RFC 7296 section 3.14, RFC 5282, RFC 7383 section 2.5).
 
-use aes::cipher::block_padding::NoPadding;
-use aes::cipher::{BlockModeDecrypt, BlockModeEncrypt, KeyIvInit};
-use aes::{Aes128, Aes256};
-use aes_gcm::{AeadInOut, Aes128Gcm, Aes256Gcm, KeyInit};
+use aws_lc_rs::aead::{self, Aad, LessSafeKey, Nonce, UnboundKey};
+use aws_lc_rs::cipher::{
+    self, DecryptingKey, DecryptionContext, EncryptingKey, EncryptionContext, UnboundCipherKey,
+};
 use subtle::ConstantTimeEq;
 
-use super::{Cipher, Protection, Random, SaKeys};
+use super::{Cipher, Integrity, Protection, Random, SaKeys};
 use crate::wire::{Encrypted, Fragment, Header, Message, Payload};
 
 /// The most that sealing adds to a plaintext: IV, padding and checksum.
@@ -71,64 +71,61 @@ impl Layout {
 }
 
 impl Parts<'_> {
-    fn gcm<A: AeadInOut + KeyInit>(&mut self, key: &[u8], seal: bool) -> Option<()> {
-        let (key, salt) = key.split_last_chunk::<4>()?;
-        let aead = A::new_from_slice(key).ok()?;
-        let nonce = [salt, self.iv].concat();
-        let nonce = nonce.as_slice().try_into().ok()?;
+    fn gcm(&mut self, aes: &'static aead::Algorithm, keys: &SaKeys, seal: bool) -> Option<()> {
+        let (key, salt) = keys.cipher.expose().split_last_chunk::<4>()?;
+        let key = LessSafeKey::new(UnboundKey::new(aes, key).ok()?);
+        let nonce = Nonce::try_assume_unique_for_key(&[salt, self.iv].concat()).ok()?;
+        let associated = Aad::from(self.associated);
         if seal {
-            let tag = aead
-                .encrypt_inout_detached(nonce, self.associated, self.text.into())
+            let tag = key
+                .seal_in_place_separate_tag(nonce, associated, self.text)
                 .ok()?;
-            self.checksum.copy_from_slice(&tag);
+            self.checksum.copy_from_slice(tag.as_ref());
             return Some(());
         }
-        let tag = (&*self.checksum).try_into().ok()?;
-        aead.decrypt_inout_detached(nonce, self.associated, self.text.into(), tag)
+        key.open_in_place_separate_tag(nonce, associated, self.checksum, self.text)
             .ok()
+            .map(drop)
     }
 
-    fn cbc<E, D>(&mut self, protection: Protection, keys: &SaKeys, seal: bool) -> Option<()>
-    where
-        E: BlockModeEncrypt + KeyIvInit,
-        D: BlockModeDecrypt + KeyIvInit,
-    {
-        let (key, len) = (keys.cipher.expose(), self.text.len());
+    fn cbc(
+        &mut self,
+        aes: &'static cipher::Algorithm,
+        integrity: Integrity,
+        keys: &SaKeys,
+        seal: bool,
+    ) -> Option<()> {
+        let key = || UnboundCipherKey::new(aes, keys.cipher.expose()).ok();
+        let iv = || self.iv.try_into().ok();
         if seal {
-            E::new_from_slices(key, self.iv)
+            EncryptingKey::cbc(key()?)
                 .ok()?
-                .encrypt_padded::<NoPadding>(self.text, len)
+                .less_safe_encrypt(self.text, EncryptionContext::Iv128(iv()?))
                 .ok()?;
         }
-        let covered = [self.associated, self.iv, self.text];
-        let mac = protection
-            .integrity()?
-            .prf()
-            .compute(keys.integrity.expose(), &covered);
+        let mac = integrity.prf().compute(
+            keys.integrity.expose(),
+            &[self.associated, self.iv, self.text],
+        );
         let mac = mac.expose().get(..self.checksum.len())?;
         if seal {
             self.checksum.copy_from_slice(mac);
             return Some(());
         }
         bool::from(mac.ct_eq(self.checksum)).then_some(())?;
-        D::new_from_slices(key, self.iv)
+        DecryptingKey::cbc(key()?)
             .ok()?
-            .decrypt_padded::<NoPadding>(self.text)
+            .decrypt(self.text, DecryptionContext::Iv128(iv()?))
             .ok()
             .map(drop)
     }
 
     fn transform(&mut self, protection: Protection, keys: &SaKeys, seal: bool) -> Option<()> {
-        use cbc::{Decryptor, Encryptor};
         match protection.cipher() {
-            Cipher::Aes256Gcm => self.gcm::<Aes256Gcm>(keys.cipher.expose(), seal),
-            Cipher::Aes128Gcm => self.gcm::<Aes128Gcm>(keys.cipher.expose(), seal),
-            Cipher::Aes256Cbc => {
-                self.cbc::<Encryptor<Aes256>, Decryptor<Aes256>>(protection, keys, seal)
-            }
-            Cipher::Aes128Cbc => {
-                self.cbc::<Encryptor<Aes128>, Decryptor<Aes128>>(protection, keys, seal)
-            }
+            Cipher::Aes256Gcm => self.gcm(&aead::AES_256_GCM, keys, seal),
+            Cipher::Aes128Gcm => self.gcm(&aead::AES_128_GCM, keys, seal),
+            Cipher::Aes256Cbc => self.cbc(&cipher::AES_256, protection.integrity()?, keys, seal),
+            Cipher::Aes128Cbc => self.cbc(&cipher::AES_128, protection.integrity()?, keys, seal),
         }
     }
 }

@@ -32,9 +32,8 @@ const BOARD: Board = if cfg!(target_arch = "aarch64") {
     Board {
         options: "-vga none",
         console: "ttyS0",
-        // Five-level paging and byte-wise string copies are slow to emulate, and QEMU 7.2 gets
-        // every second block of a VAES instruction wrong.
-        emulated_cpu: "max,-la57,-erms,-fsrm,-vaes",
+        // Five-level paging and byte-wise string copies are slow to emulate.
+        emulated_cpu: "max,-la57,-erms,-fsrm",
     }
 };
 
