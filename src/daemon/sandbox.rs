@@ -114,3 +114,25 @@ fn filter() -> Result<BpfProgram, BackendError> {
     let architecture = std::env::consts::ARCH.try_into()?;
     SeccompFilter::new(rules, refuse, SeccompAction::Allow, architecture)?.try_into()
 }
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+
+    use rustix::net::{AddressFamily, SocketType};
+
+    use super::*;
+
+    #[test]
+    fn a_confined_thread_resolves_names_but_starts_no_program() {
+        let confined = std::thread::spawn(|| {
+            confine(Role::Primary).unwrap();
+            let resolver = std::thread::spawn(|| crate::net::resolve("localhost"));
+            assert!(resolver.join().unwrap().unwrap()[0].is_loopback());
+            assert!(Command::new("true").status().is_err());
+            let packets = rustix::net::socket(AddressFamily::PACKET, SocketType::RAW, None);
+            assert_eq!(packets.unwrap_err(), rustix::io::Errno::NOSYS);
+        });
+        confined.join().unwrap();
+    }
+}

@@ -11,3 +11,6 @@ pub use directory::{Directory, Lock};
 pub use format::{Unreadable, read_journal};
 pub use journals::{Loaded, Store};
 pub use manifest::Manifest;
+
+#[cfg(test)]
+mod tests;

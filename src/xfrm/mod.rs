@@ -13,3 +13,6 @@ pub use events::Events;
 pub use kernel::{Kernel, Refused};
 pub use socket::{Error, open_socket};
 pub use stamp::Stamp;
+
+#[cfg(test)]
+mod tests;

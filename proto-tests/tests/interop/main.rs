@@ -14,6 +14,8 @@ mod rekeys;
 mod repair;
 mod restart;
 mod rotation;
+mod standby;
+mod state;
 mod suites;
 mod support;
 mod topology;

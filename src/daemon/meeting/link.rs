@@ -180,3 +180,59 @@ fn receive(socket: &OwnedFd) -> rustix::io::Result<Option<Heard>> {
     let message = serde_json::from_slice(&bytes[..len]).ok();
     Ok(message.map(|message| Heard::Message(message, fd)))
 }
+
+#[cfg(test)]
+mod tests {
+    use std::future::poll_fn;
+
+    use super::*;
+
+    fn invite() -> (Invitation, u64, Secret) {
+        match Invitation::new().unwrap() {
+            (invitation, Note::Invitation { name, secret }) => (invitation, name, secret),
+            _ => panic!("not an invitation"),
+        }
+    }
+
+    fn visit(name: u64, hosts: Secret) -> (Link, Secret) {
+        match Link::visit(name, hosts) {
+            (Some(link), Note::Answer { secret }) => (link, secret),
+            _ => panic!("no connection"),
+        }
+    }
+
+    async fn hear(link: &mut Link) -> Heard {
+        poll_fn(|cx| link.poll(cx)).await
+    }
+
+    #[tokio::test]
+    async fn only_the_guest_that_answered_is_admitted() {
+        let (invitation, name, hosts) = invite();
+        let (mut stranger, _) = visit(name, hosts);
+        let (mut guest, guests) = visit(name, hosts);
+        let host = invitation.admit(&guests).unwrap();
+        assert!(matches!(hear(&mut stranger).await, Heard::Closed));
+        assert!(matches!(hear(&mut guest).await, Heard::Proven));
+
+        net::send(
+            &host.socket,
+            br#"{"kind":"from_the_future"}"#,
+            SendFlags::empty(),
+        )
+        .unwrap();
+        host.send(&Message::Yielded, None);
+        let heard = hear(&mut guest).await;
+        assert!(matches!(heard, Heard::Message(Message::Yielded, None)));
+    }
+
+    #[tokio::test]
+    async fn a_host_without_the_secret_is_told_nothing() {
+        let (squatter, name, _) = invite();
+        let (mut guest, guests) = visit(name, secret());
+        let mut host = squatter.admit(&guests).unwrap();
+        guest.send(&Message::Yielded, None);
+        assert!(matches!(hear(&mut guest).await, Heard::Closed));
+        drop(guest);
+        assert!(matches!(hear(&mut host).await, Heard::Closed));
+    }
+}

@@ -1,0 +1,135 @@
+//! `ikeep standby`, and moving over from Libreswan and back.
+
+mod handover;
+mod leaving;
+mod outage;
+mod strangers;
+
+use crate::support::{one_sided, tunnel};
+use proto_tests::lab::{
+    self, Cable, Capture, Engine, Gateway, Lab, Node, PATIENCE, Pings, Pod, Process, Signal,
+};
+use std::collections::BTreeSet;
+use std::ops::Deref;
+
+/// The DaemonSet's pod, with its state on the node.
+pub struct Standby {
+    pub pod: Pod,
+    pub process: Process,
+}
+
+impl Standby {
+    pub fn start(node: &Node, name: &str) -> Self {
+        Self::run(
+            Pod::new(node, Engine::Ikeep),
+            "env IKEEP_STATE_DIR=/host/state",
+            name,
+        )
+    }
+
+    /// Returns once it holds its ports. Each start needs a `name` of its own.
+    pub fn run(pod: Pod, prefix: &str, name: &str) -> Self {
+        let process = pod.command(&format!("{prefix} ikeep standby")).spawn(name);
+        let standby = Self { pod, process };
+        standby.wait_for("standing by", 1);
+        standby
+    }
+
+    #[track_caller]
+    pub fn wait_for(&self, line: &str, times: usize) {
+        lab::wait_until(&format!("the standby logs {line:?}"), PATIENCE, || {
+            self.log().matches(line).count() >= times
+        });
+    }
+
+    #[track_caller]
+    pub fn wait_for_takeover(&self, times: usize) {
+        self.wait_for("resumed the state", times);
+    }
+}
+
+impl Deref for Standby {
+    type Target = Process;
+
+    fn deref(&self) -> &Process {
+        &self.process
+    }
+}
+
+/// One pair of subnets to ping on, and an idle one.
+fn cable(encapsulated: bool) -> Cable {
+    let pairs = one_sided().pairs(&[(0, 0), (1, 1)]);
+    pairs.encapsulated(encapsulated)
+}
+
+fn guarded_tunnel(lab: &Lab, peer: Engine, cable: &Cable) -> (Gateway, Gateway, Standby) {
+    let (ours, peer) = tunnel(lab, peer, cable);
+    let standby = Standby::start(&ours.node, "standby");
+    wait_for_log(&ours, "moved the state to /host/state");
+    (ours, peer, standby)
+}
+
+#[track_caller]
+pub fn wait_for_log(gateway: &Gateway, line: &str) {
+    let what = format!("the daemon logs {line:?}");
+    lab::wait_until(&what, PATIENCE, || gateway.log().contains(line));
+}
+
+/// Ends the gateway's pod, and deletes its volume as the kubelet does.
+fn delete_pod(gateway: &mut Gateway, signal: Signal) {
+    gateway.stop(signal);
+    let _ = std::fs::remove_dir_all(gateway.pod.path("/etc/ipsec.d/ikeep"));
+    gateway.new_pod();
+}
+
+/// Starts the daemon, which must list its tunnels before any other call.
+#[track_caller]
+fn resume(gateway: &mut Gateway) {
+    gateway.start();
+    assert_eq!(gateway.traffic().len(), gateway.connections.len());
+    gateway.reconnect();
+}
+
+/// Whether any socket on the node has the IKE port.
+fn port_is_taken(node: &Node) -> bool {
+    !node.command("ss -Hnua sport = :4500").ok().is_empty()
+}
+
+/// Pings and a capture over a stretch in which the tunnel must not notice anything.
+pub struct Witness {
+    pings: Pings,
+    pub capture: Capture,
+    peer: Node,
+    pub spis: BTreeSet<u32>,
+}
+
+impl Witness {
+    pub fn new(lab: &Lab, ours: &Gateway, peer: &Gateway) -> Self {
+        Self {
+            spis: peer.node.spis(),
+            capture: lab.capture(),
+            pings: ours.node.ping(&peer.node, 20),
+            peer: peer.node.clone(),
+        }
+    }
+
+    /// Has the peer rekey its child and its IKE SA, which only the current state can answer.
+    #[track_caller]
+    pub fn rekey(&mut self, peer: &Gateway) {
+        use crate::support::{Kind, rekey};
+        rekey(peer, Kind::Child, &self.capture);
+        rekey(peer, Kind::Ike, &self.capture);
+        self.spis = peer.node.spis();
+    }
+
+    /// Returns the number of pings.
+    #[track_caller]
+    pub fn saw_nothing(self) -> usize {
+        let loss = self.pings.finish();
+        loss.assert_none_lost();
+        assert_eq!(self.peer.spis(), self.spis);
+        self.capture.seen().assert_no_new_ike_sa();
+        self.capture.seen().assert_no_cleartext();
+        loss.sent()
+    }
+}
