@@ -56,12 +56,6 @@ pub enum Happening {
     Done(Done),
 }
 
-/// What the engine is told once its queue is empty.
-enum FollowUp {
-    Input(Input<'static>),
-    Measure(Vec<SaId>),
-}
-
 impl Owner {
     pub fn resume(saved: Saved, role: Role, frontend: Rc<Frontend>) -> Result<Self, Error> {
         let mut kernel = Kernel::open()?;
@@ -226,20 +220,19 @@ impl Owner {
 
     fn drive(&mut self) -> Result<(), Error> {
         let mut ops = Vec::new();
-        let mut follow_ups = VecDeque::new();
+        // For the engine, once its queue is empty.
+        let mut answers = VecDeque::new();
         loop {
             while let Some(action) = self.engine.poll_action() {
                 self.churn.0 += 1;
                 if !matches!(action, Action::Kernel(_)) {
-                    self.apply(&mut ops, &mut follow_ups)?;
+                    self.apply(&mut ops, &mut answers)?;
                 }
-                self.perform(action, &mut ops, &mut follow_ups)?;
+                self.perform(action, &mut ops, &mut answers)?;
             }
-            self.apply(&mut ops, &mut follow_ups)?;
-            let input = match follow_ups.pop_front() {
-                Some(FollowUp::Input(input)) => input,
-                Some(FollowUp::Measure(sas)) => Input::Usage(self.kernel.measure(&sas)?),
-                None => break,
+            self.apply(&mut ops, &mut answers)?;
+            let Some(input) = answers.pop_front() else {
+                break;
             };
             self.engine.handle(clock::now(), input);
         }
@@ -256,9 +249,9 @@ impl Owner {
         &mut self,
         action: Action,
         ops: &mut Vec<KernelOp>,
-        follow_ups: &mut VecDeque<FollowUp>,
+        answers: &mut VecDeque<Input<'static>>,
     ) -> Result<(), Error> {
-        let mut answer = |input| follow_ups.push_back(FollowUp::Input(input));
+        let mut answer = |input| answers.push_back(input);
         match action {
             Action::Save(commit) => self.saver.commit(&mut self.kernel, &commit)?,
             Action::Kernel(op) => ops.push(op),
@@ -271,7 +264,7 @@ impl Owner {
                 self.sockets.unlisten(listener);
                 self.relistened = true;
             }
-            Action::Measure(sas) => follow_ups.push_back(FollowUp::Measure(sas)),
+            Action::Measure(sas) => answer(Input::Usage(self.kernel.measure(&sas)?)),
             Action::Dump => {
                 let dump = self.kernel.dump()?;
                 self.engine.handle(clock::now(), Input::Dump(dump));
@@ -304,17 +297,15 @@ impl Owner {
     fn apply(
         &mut self,
         ops: &mut Vec<KernelOp>,
-        follow_ups: &mut VecDeque<FollowUp>,
+        answers: &mut VecDeque<Input<'static>>,
     ) -> Result<(), Error> {
         for Refused { op, error } in self.kernel.apply(ops)? {
             match op {
-                KernelOp::AddSa(new) => {
-                    follow_ups.push_back(FollowUp::Input(Input::InstallFailed {
-                        sa: new.0.id,
-                        unsupported: error.is_unsupported(),
-                        error: error.to_string(),
-                    }))
-                }
+                KernelOp::AddSa(new) => answers.push_back(Input::InstallFailed {
+                    sa: new.0.id,
+                    unsupported: error.is_unsupported(),
+                    error: error.to_string(),
+                }),
                 _ => tracing::error!("the kernel refused {op:?}: {error}"),
             }
         }

@@ -45,7 +45,7 @@ impl Stranger {
         let rows = self.table("netlink").into_iter();
         let ports = rows
             .filter(|row| row[1] == "6")
-            .map(|row| row[2].parse().unwrap());
+            .map(|row| row[2].parse::<u32>().unwrap());
         ports.filter(|port| port >> 24 == 0x6b).collect()
     }
 }
