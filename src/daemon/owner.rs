@@ -14,8 +14,7 @@ use super::saver::Saver;
 use super::workers::{Done, Workers};
 use crate::control::{Frontend, Host, Node};
 use crate::ike::{
-    self, Action, Command, CommandError, Engine, Input, KernelEvent, KernelOp, Listener, Role,
-    SaId, Time,
+    self, Action, Command, CommandError, Engine, Input, KernelEvent, KernelOp, Listener, Role, Time,
 };
 use crate::net::{self, Change, Received, Sockets, Watch};
 use crate::store::Directory;

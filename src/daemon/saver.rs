@@ -221,10 +221,10 @@ impl Saver {
     pub fn erase(&mut self, kernel: &mut Kernel) -> Result<(), Error> {
         self.set_stamp(kernel, None)?;
         self.manifest = Manifest::default();
-        self.retry.reset();
         let Some(store) = &mut self.store else {
             return Ok(());
         };
+        self.retry.reset();
         self.failure = None;
         if let Err(error) = store.clear() {
             tracing::warn!("cannot empty {}: {error}", store.directory().label());
