@@ -194,8 +194,15 @@ impl Gateway {
     /// Makes the gateway's calls for these connections, which replace any of the same names.
     #[track_caller]
     pub fn add(&mut self, connections: &[Connection]) {
-        self.connections
-            .retain(|old| connections.iter().all(|new| new.name != old.name));
+        let is_replaced = |old: &mut Connection| connections.iter().any(|new| new.name == old.name);
+        let replaced: Vec<_> = self.connections.extract_if(.., is_replaced).collect();
+        // Libreswan 4.10 refuses to redefine a connection.
+        for old in replaced
+            .iter()
+            .filter(|_| self.engine == Engine::Libreswan4)
+        {
+            self.whack(&format!("--delete --name {}", old.name));
+        }
         self.connections.extend_from_slice(connections);
         self.call(connections);
     }

@@ -42,13 +42,8 @@ impl Scene {
             let before = self.capture.seen().ike.len();
             lab::sleep(1.5);
             let seen = self.capture.seen().ike;
-            let answers = |request: &Ike| {
-                let same = |ike: &&Ike| (ike.spis, ike.id) == (request.spis, request.id);
-                seen.iter()
-                    .filter(same)
-                    .any(|ike| ike.response && ike.node != request.node)
-            };
-            seen.len() == before && seen.iter().filter(|ike| !ike.response).all(answers)
+            let mut requests = seen.iter().filter(|ike| !ike.response);
+            seen.len() == before && requests.all(|request| is_closed(request, &seen))
         });
         wait_until_clean(&self.ours, &self.peer, &self.cable);
     }
@@ -67,6 +62,17 @@ impl Scene {
             loss.assert_none_lost();
         }
     }
+}
+
+/// Whether a request was answered, or its IKE SA deleted.
+fn is_closed(request: &Ike, seen: &[Ike]) -> bool {
+    // Under AES-GCM. A probe is shorter, and the Delete of a child longer.
+    const IKE_DELETE_LENGTH: usize = 65;
+    let mut same_sa = seen.iter().filter(|ike| ike.spis == request.spis);
+    same_sa.any(|ike| {
+        (ike.response && ike.id == request.id && ike.node != request.node)
+            || (ike.is_request(Informational) && ike.bytes.len() == IKE_DELETE_LENGTH)
+    })
 }
 
 fn request_of(intercept: &Intercept, node: u8) -> Ike {

@@ -55,7 +55,13 @@ pub fn wait_until_clean(ours: &Gateway, peer: &Gateway, cable: &Cable) -> BTreeS
     if cable.starts() && cable.reversed().starts() {
         ours.node.wait_until_settled(&peer.node);
     }
-    ours.node.wait_for_children(&peer.node, cable.pairs.len())
+    let spis = ours.node.wait_for_children(&peer.node, cable.pairs.len());
+    // Retries can bring a tunnel up in the end although one kind of message never works.
+    assert!(
+        !ours.log().contains("INVALID_SYNTAX"),
+        "a message was malformed"
+    );
+    spis
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
