@@ -51,6 +51,12 @@ impl Seen {
         );
     }
 
+    /// Allows an IKE_SA_INIT, which ikeep sends to a peer that is slow to answer, but nothing after it.
+    #[track_caller]
+    pub fn assert_not_negotiated_again(&self) {
+        assert_eq!(self.count(Exchange::Auth), 0, "IKE_AUTH was sent");
+    }
+
     #[track_caller]
     pub fn assert_no_new_ike_sa(&self) {
         assert_eq!(self.count(Exchange::Init), 0, "IKE_SA_INIT was sent");

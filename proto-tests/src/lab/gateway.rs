@@ -196,11 +196,9 @@ impl Gateway {
     pub fn add(&mut self, connections: &[Connection]) {
         let is_replaced = |old: &mut Connection| connections.iter().any(|new| new.name == old.name);
         let replaced: Vec<_> = self.connections.extract_if(.., is_replaced).collect();
-        // Libreswan 4.10 refuses to redefine a connection.
-        for old in replaced
-            .iter()
-            .filter(|_| self.engine == Engine::Libreswan4)
-        {
+        // Libreswan refuses to redefine a connection.
+        let libreswan = matches!(self.engine, Engine::Libreswan4 | Engine::Libreswan5);
+        for old in replaced.iter().filter(|_| libreswan) {
             self.whack(&format!("--delete --name {}", old.name));
         }
         self.connections.extend_from_slice(connections);

@@ -39,8 +39,23 @@ impl Intercept {
         self.capture.wait_for(what, PATIENCE, wanted)
     }
 
-    /// Lets a caught message reach its destination.
+    /// Lets a caught message reach its destination, in all its fragments.
     pub fn deliver(&self, ike: &Ike) {
+        if !ike.fragment {
+            return self.send(ike);
+        }
+        let field = |ike: &Ike, at: usize| u16::from_be_bytes([ike.bytes[at], ike.bytes[at + 1]]);
+        let message = |ike: &Ike| (ike.node, ike.spis, ike.id, ike.response, ike.fragment);
+        const NUMBER: usize = 32;
+        const TOTAL: usize = 34;
+        for number in 1..=field(ike, TOTAL) {
+            self.send(&self.catch("a fragment", |other| {
+                message(other) == message(ike) && field(other, NUMBER) == number
+            }));
+        }
+    }
+
+    fn send(&self, ike: &Ike) {
         note(format_args!("delivering {ike}"));
         // The sender left the UDP checksum to its device. Zero means that there is none.
         let mut frame = ike.frame.clone();

@@ -8,12 +8,16 @@ use super::{host, sleep};
 use std::fs::File;
 use std::process::Command;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
+use std::time::{Duration, Instant};
 
 const SLOTS: usize = 2;
+/// After this long, a bench seats no more scenarios while another process waits for a slot.
+const TURN: Duration = Duration::from_secs(120);
 pub(super) const SEATS: u32 = 6;
 
 struct Bench {
     guest: Option<Mutex<Guest>>,
+    opened: Instant,
     /// `None` once it has closed.
     taken: Mutex<Option<u32>>,
 }
@@ -72,6 +76,11 @@ impl Seat {
                 .is_empty()
                 .then(|| Self::on_new_bench(all_slots(), SEATS));
         }
+        if benches.is_empty() {
+            let seat = Self::on_new_bench(vec![next_slot()], weight);
+            benches.push(seat.bench.clone());
+            return Some(seat);
+        }
         benches.sort_by_cached_key(|bench| *lock(&bench.taken));
         if let Some(seat) = benches.iter().find_map(|bench| Self::on(bench, weight)) {
             return Some(seat);
@@ -86,6 +95,9 @@ impl Seat {
     }
 
     fn on(bench: &Arc<Bench>, weight: u32) -> Option<Self> {
+        if bench.opened.elapsed() > TURN && lock_file("turn.lock").try_lock().is_err() {
+            return None;
+        }
         let mut taken = lock(&bench.taken);
         *taken = Some(taken.filter(|taken| taken + weight <= SEATS)? + weight);
         let bench = bench.clone();
@@ -97,6 +109,7 @@ impl Seat {
         std::thread::spawn(move || {
             let bench = Arc::new(Bench {
                 guest: host::needs_guest().then(|| Mutex::new(Guest::boot())),
+                opened: Instant::now(),
                 taken: Mutex::new(Some(weight)),
             });
             opened.send(bench.clone()).unwrap();
@@ -138,12 +151,29 @@ impl Drop for Seat {
     }
 }
 
-fn free_slot() -> Option<File> {
-    let turn = lock_file("turn.lock");
-    turn.try_lock().ok()?;
+fn unlocked_slot() -> Option<File> {
     (0..SLOTS)
         .map(|slot| lock_file(&format!("slot{slot}.lock")))
         .find(|slot| slot.try_lock().is_ok())
+}
+
+/// A slot that nobody holds or waits for.
+fn free_slot() -> Option<File> {
+    let turn = lock_file("turn.lock");
+    turn.try_lock().ok()?;
+    unlocked_slot()
+}
+
+/// Queues for a slot. Whoever holds turn.lock is next.
+fn next_slot() -> File {
+    let turn = lock_file("turn.lock");
+    turn.lock().unwrap();
+    loop {
+        if let Some(slot) = unlocked_slot() {
+            return slot;
+        }
+        sleep(0.2);
+    }
 }
 
 fn all_slots() -> Vec<File> {

@@ -2,7 +2,7 @@
 
 use crate::support::{Kind, against_all, one_sided, rekey, start_rekey, switches_early};
 use crate::support::{tunnel, wait_until_clean};
-use proto_tests::lab::Exchange::{CreateChild, Informational};
+use proto_tests::lab::Exchange::{Auth, CreateChild, Informational, Init};
 use proto_tests::lab::{
     self, Cable, Capture, Engine, Gateway, Ike, Intercept, Lab, Options, Pings,
 };
@@ -42,7 +42,9 @@ impl Scene {
             let before = self.capture.seen().ike.len();
             lab::sleep(1.5);
             let seen = self.capture.seen().ike;
-            let mut requests = seen.iter().filter(|ike| !ike.response);
+            let mut requests = seen
+                .iter()
+                .filter(|ike| !ike.response && ike.exchange != Init);
             seen.len() == before && requests.all(|request| is_closed(request, &seen))
         });
         wait_until_clean(&self.ours, &self.peer, &self.cable);
@@ -52,7 +54,7 @@ impl Scene {
     fn finish(self) {
         rekey(&self.peer, Kind::Child, &self.capture);
         wait_until_clean(&self.ours, &self.peer, &self.cable);
-        self.capture.seen().assert_no_new_ike_sa();
+        self.capture.seen().assert_not_negotiated_again();
         self.capture.seen().assert_no_cleartext();
         let loss = self.pings.finish();
         // Its answer is held back here while it sends on the new SA already.
@@ -200,15 +202,15 @@ fn crossed_initiation_settles_without_loss(lab: &Lab, peer: Engine) {
         })
     };
     for node in [1, 2] {
-        intercept.deliver(&sent_by(node, lab::Exchange::Init));
+        intercept.deliver(&sent_by(node, Init));
     }
     for node in [1, 2] {
         intercept.pass("an answer", |ike| ike.node == node && ike.response);
     }
-    let requests = [1, 2].map(|node| sent_by(node, lab::Exchange::Auth));
+    let requests = [1, 2].map(|node| sent_by(node, Auth));
     intercept.release(&requests.each_ref());
     lab::wait_until("both are answered", lab::PATIENCE, || {
-        [1, 2].map(|node| capture.seen().answered(node, lab::Exchange::Auth)) == [1, 1]
+        [1, 2].map(|node| capture.seen().answered(node, Auth)) == [1, 1]
     });
     ours.node.wait_for_cable(&peer.node, &cable, lab::PATIENCE);
 

@@ -50,7 +50,7 @@ fn crashes_among_rekeys_never_cost_the_tunnel(lab: &Lab, peer: Engine) {
         peer.engine.name()
     ));
     assert!(rekeys >= kills / 4, "too few rekeys ran");
-    seen.assert_no_new_ike_sa();
+    seen.assert_not_negotiated_again();
     seen.assert_no_cleartext();
     assert_eq!(ours.node.policies(), policies);
     if !switches_early(peer.engine) {
