@@ -32,6 +32,8 @@ pub struct Cable {
     pub local_port: u16,
     pub remote_port: u16,
     pub dpd_delay: u32,
+    /// Whether Libreswan runs its updown script, which is most of its cost under emulation.
+    pub updown: bool,
     /// Further words for the add, or lines for strongSwan's child.
     pub flags: String,
     /// strongSwan's IKE and ESP proposals. Whack has no words for them.
@@ -50,6 +52,7 @@ impl Default for Cable {
             local_port: 4500,
             remote_port: 4500,
             dpd_delay: 30,
+            updown: true,
             flags: String::new(),
             proposals: ("aes256gcm16-prfsha512-ecp256".into(), "aes256gcm16".into()),
         }
@@ -118,6 +121,10 @@ impl Cable {
 
     pub fn dpd_delay(self, dpd_delay: u32) -> Self {
         Self { dpd_delay, ..self }
+    }
+
+    pub fn updown(self, updown: bool) -> Self {
+        Self { updown, ..self }
     }
 
     pub fn flags(self, flags: &str) -> Self {
@@ -199,8 +206,12 @@ impl Connection {
             true => String::new(),
             false => format!("--ikeport {port}"),
         };
+        let updown = match engine {
+            Engine::Libreswan4 | Engine::Libreswan5 if !cable.updown => "--updown %disabled",
+            _ => "",
+        };
         format!(
-            "--psk --encrypt {encapsulation} {family} {} --name {} \
+            "--psk --encrypt {encapsulation} {family} {} --name {} {updown} \
              --id {} --host {} --client {} {} --to --id {} --host {} --client {} {} \
              --dpdaction=hold --dpddelay {}",
             cable.flags,

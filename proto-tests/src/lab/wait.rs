@@ -21,7 +21,7 @@ pub fn wait_for<T>(what: &str, seconds: u64, mut check: impl FnMut() -> Option<T
         let late = asked - start >= Duration::from_secs(seconds);
         assert!(!late, "not within {seconds} s: {what}");
         // Leave most of the processor to whatever is awaited.
-        sleep((asked.elapsed().as_secs_f64() * 3.0).clamp(0.02, 0.5));
+        sleep((asked.elapsed().as_secs_f64() * 3.0).clamp(0.02, 1.0));
     }
 }
 

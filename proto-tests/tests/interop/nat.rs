@@ -11,7 +11,10 @@ fn through_nat(
     server: Engine,
     dpd_delay: u32,
 ) -> (Gateway, Gateway, Nat, Cable) {
-    let cable = Cable::default().mode(Mode::Client).dpd_delay(dpd_delay);
+    let cable = Cable::default()
+        .mode(Mode::Client)
+        .updown(false)
+        .dpd_delay(dpd_delay);
     let (node, nat) = lab.node_behind_nat(1, 1);
     let (mut client, mut server) = (Gateway::started(&node, client), lab.gateway(2, server));
     // Without the flag, Libreswan 4.10's whack turns encapsulation off.

@@ -30,9 +30,9 @@ macro_rules! against_all {
 
 pub(crate) use {against_all, cases};
 
-/// A cable that only our end starts, for tests to which crossed initiation is beside the point.
+/// A cheap cable that only our end starts, for tests to which the set-up is beside the point.
 pub fn one_sided() -> Cable {
-    Cable::default().starter(Starter::Local)
+    Cable::default().starter(Starter::Local).updown(false)
 }
 
 /// Libreswan sends on a new SA before its answer is out, so it can lose a packet by itself.
