@@ -1,11 +1,23 @@
 //! Exchanges that cross, with messages held back, reordered and lost on the bridge.
 
-use crate::support::{Kind, against_all, one_sided, rekey, start_rekey, switches_early};
+use crate::support::{Kind, against_all, cases, one_sided, rekey, start_rekey, switches_early};
 use crate::support::{tunnel, wait_until_clean};
 use proto_tests::lab::Exchange::{Auth, CreateChild, Informational, Init};
 use proto_tests::lab::{
     self, Cable, Capture, Engine, Gateway, Ike, Intercept, Lab, Options, Pings,
 };
+
+/// Libreswan 4.10 is left out: it fails an assertion and aborts when a CREATE_CHILD_SA request and
+/// the response to its own arrive while it is still computing for the first of them.
+macro_rules! colliding {
+    ($scenario:ident) => {
+        cases! { $scenario, Options::light();
+            libreswan5(Engine::Libreswan5),
+            strongswan(Engine::Strongswan),
+            ikeep(Engine::Ikeep),
+        }
+    };
+}
 
 struct Scene {
     ours: Gateway,
@@ -118,10 +130,7 @@ fn ike_rekey_crosses_a_request_for_a_new_child(lab: &Lab, peer: Engine) {
     scene.finish();
 }
 
-against_all!(
-    ike_rekey_crosses_a_request_for_a_new_child,
-    Options::light()
-);
+colliding!(ike_rekey_crosses_a_request_for_a_new_child);
 
 fn delete_overtakes_the_response_to_a_rekey(lab: &Lab, peer: Engine) {
     let scene = Scene::new(lab, peer);
@@ -156,7 +165,7 @@ fn delete_overtakes_the_response_to_a_rekey(lab: &Lab, peer: Engine) {
     scene.finish();
 }
 
-against_all!(delete_overtakes_the_response_to_a_rekey, Options::light());
+colliding!(delete_overtakes_the_response_to_a_rekey);
 
 fn one_of_four_is_lost(lab: &Lab, peer: Engine, kind: Kind) {
     let scene = Scene::new(lab, peer);
@@ -183,13 +192,13 @@ fn child_collision_survives_a_lost_message(lab: &Lab, peer: Engine) {
     one_of_four_is_lost(lab, peer, Kind::Child);
 }
 
-against_all!(child_collision_survives_a_lost_message, Options::light());
+colliding!(child_collision_survives_a_lost_message);
 
 fn ike_collision_survives_a_lost_message(lab: &Lab, peer: Engine) {
     one_of_four_is_lost(lab, peer, Kind::Ike);
 }
 
-against_all!(ike_collision_survives_a_lost_message, Options::light());
+colliding!(ike_collision_survives_a_lost_message);
 
 fn crossed_initiation_settles_without_loss(lab: &Lab, peer: Engine) {
     let cable = Cable::default();
