@@ -14,7 +14,7 @@ CPU_arm64 := aarch64
 
 # Needs BASE, the stock gateway image. IMAGE becomes a manifest list with an entry for each of ARCHES.
 image: image-context $(ARCHES:%=image-binary-%)
-	-$(BUILDAH) manifest rm $(IMAGE) >/dev/null 2>&1
+	$(BUILDAH) manifest rm $(IMAGE) >/dev/null 2>&1 || true
 	for arch in $(ARCHES); do \
 	  $(BUILDAH) build --platform linux/$$arch --build-arg BASE=$(BASE) --manifest $(IMAGE) \
 	    --file deploy/Containerfile $(CONTEXT) || exit; \

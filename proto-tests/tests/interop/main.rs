@@ -4,6 +4,7 @@ mod calls;
 mod collisions;
 mod crashes;
 mod failures;
+mod flood;
 mod instruments;
 mod modes;
 mod nat;
