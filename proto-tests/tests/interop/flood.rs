@@ -182,6 +182,19 @@ fn tunnels_and_new_peers_get_through_it() {
             lab::wait_until("the half-open SAs overflow", 2 * PATIENCE, || {
                 counts.half_open.load(Relaxed) > limits::HALF_OPEN * 3 / 2
             });
+            let called = Instant::now();
+            newcomer.whack(&format!(
+                "--initiate --asynchronous --name {}",
+                newcomer.name()
+            ));
+            lab::wait_until("the newcomer has a child", PATIENCE, || {
+                ours.log()[logged..].contains("child SA established")
+            });
+            let connected = called.elapsed();
+            // Refusals are put down to a connection while it is down, and only now logged each.
+            let refused = counts.refused.load(Relaxed);
+            newcomer.node.wait_for_cable(&ours.node, &client, PATIENCE);
+
             for (kind, line) in [(Kind::Child, "child SA rekeyed"), (Kind::Ike, "IKE SA rekeyed")] {
                 let spis = ours.node.spis();
                 start_rekey(&peer, kind);
@@ -190,10 +203,9 @@ fn tunnels_and_new_peers_get_through_it() {
                     retired && ours.log().contains(line)
                 });
             }
-            let called = Instant::now();
-            newcomer.whack(&format!("--initiate --name {}", newcomer.name()));
-            let connected = called.elapsed();
-            assert!(newcomer.node.reaches(&ours.node, &client));
+            lab::wait_until("refusals outrun the log", PATIENCE, || {
+                counts.refused.load(Relaxed) > refused + 5 * REFUSAL_BURST
+            });
             assert!(!flooder.is_finished(), "the flood ended too soon");
             drop(running);
             connected
@@ -218,7 +230,7 @@ fn tunnels_and_new_peers_get_through_it() {
         assert!(connected < Duration::from_secs(5));
         assert!(growth < MEMORY_KB);
         assert!(count(&counts.cookies) > 0);
-        assert!(count(&counts.refused) > 5 * REFUSAL_BURST);
+        assert!(log.contains("over the rate limit"), "{log}");
         assert!(refusals <= REFUSAL_BURST + seconds, "{log}");
         // The rekeys, the newcomer, and the summaries of drops.
         assert!(lines - refusals <= 12, "{log}");
