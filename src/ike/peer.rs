@@ -234,13 +234,18 @@ impl Peer {
             .map(|child| child.inbound_spi)
             .collect();
         for spi in children {
-            // Children that were deleted before keep taking what is on its way.
-            if self
+            match self
                 .children
                 .get(spi)
-                .is_some_and(|child| !matches!(child.state, ChildState::Closed { .. }))
+                .map(|child| (child.state, child.inbound.in_kernel()))
             {
-                self.cut_child(spi, ChildState::Closed { until: cx.now }, None, cx);
+                // Children that were being deleted anyway keep taking what is on its way.
+                None | Some((ChildState::Closed { .. }, _)) => {}
+                Some((ChildState::Closing, true)) => {
+                    let until = cx.now + timing::LINGER;
+                    self.close_child(spi, ChildState::Closed { until }, None, cx);
+                }
+                Some(_) => self.cut_child(spi, ChildState::Closed { until: cx.now }, None, cx),
             }
         }
         let Some(lineage) = self.lineages.edit(id) else {

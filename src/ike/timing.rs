@@ -14,8 +14,10 @@ pub const MAX_RETRY: Duration = seconds(30);
 pub const RETRY_RESET: Duration = seconds(5);
 /// How long one IKE_SA_INIT is repeated, and how long a responder keeps its half-open SA.
 pub const HANDSHAKE: Duration = seconds(30);
-/// A responder that restarts forgets a half-open SA, so IKE_AUTH is given up sooner.
-pub const AUTH: Duration = seconds(10);
+/// A responder that restarts forgets a half-open SA, so after this long another is made beside it.
+pub const AUTH_PATIENCE: Duration = seconds(10);
+/// How long IKE_AUTH stays open. A busy Libreswan answers late, and keeps what it then makes.
+pub const AUTH_HOLD: Duration = seconds(60);
 pub const COOKIE_PERIOD: Duration = seconds(60);
 /// How long our handshake waits for a crossing one from the peer to finish instead.
 pub const CROSSING: Duration = Duration::from_millis(1500);

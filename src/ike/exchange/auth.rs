@@ -289,10 +289,16 @@ impl Peer {
     fn establish(&mut self, id: LineageId, cx: &mut Context) -> Option<()> {
         // A peer that makes a new IKE SA may have lost the others. Asking them tells as much as
         // INITIAL_CONTACT would, and cannot be wrong about SAs that crossed.
-        self.lineages
-            .iter_live()
-            .for_each(|other| other.challenge(cx));
+        let others = self.lineages.iter().any(Lineage::is_established);
+        if self.lineages.get(id)?.initiator {
+            self.lineages
+                .iter_live()
+                .for_each(|other| other.challenge(cx));
+        }
         let lineage = self.lineages.edit(id)?;
+        // A caller may have died since it sent its request, so it first has to show life.
+        lineage.watch.unproven = others && !lineage.initiator;
+        lineage.watch.probe_wanted |= lineage.watch.unproven;
         let (remote, encapsulated) = (lineage.path.remote, lineage.is_encapsulated());
         let sa = lineage.sas.first_mut()?;
         sa.phase = Phase::Current;

@@ -110,12 +110,13 @@ impl Peer {
 
     fn on_request(&mut self, id: LineageId, incoming: Incoming, cx: &mut Context) -> Option<()> {
         let spi = incoming.header.receiver_spi();
-        // With a window of one, a request proves that our last response has arrived.
-        if let Some(child) = self
-            .lineages
-            .edit(id)?
+        // With a window of one, a request proves that our last response has arrived, unless it is
+        // a late one on an SA that was rekeyed before.
+        let lineage = self.lineages.edit(id)?;
+        let in_use = matches!(lineage.sa_mut(spi)?.phase, Phase::Current | Phase::Rival);
+        if let Some(child) = lineage
             .unconfirmed
-            .take()
+            .take_if(|_| in_use)
             .and_then(|spi| self.children.edit(spi))
         {
             child.confirmed = true;
@@ -182,7 +183,19 @@ impl Peer {
             .is_some_and(|sa| sa.local_spi() == header.receiver_spi());
         let rekeys_ike = header.exchange == Exchange::CREATE_CHILD_SA && contents.rekeys_ike();
         let informs = header.exchange == Exchange::INFORMATIONAL;
+        // The same holds while we ask on another IKE SA. The peer's retransmission ends that wait.
+        let others = self
+            .lineages
+            .iter()
+            .filter(|other| other.id != lineage.id && other.is_answering());
+        let asked: Vec<_> = others
+            .filter_map(|other| Some(other.purpose()?.child()?.tunnel))
+            .collect();
+        let mut deleted = contents
+            .deleted_children()
+            .filter_map(|spi| self.child_named(lineage.id, spi));
         match lineage.purpose() {
+            _ if informs && deleted.any(|child| asked.contains(&child.tunnel)) => true,
             Some(Purpose::Child(ours)) => {
                 let concerns_ours = |spi| {
                     self.child_named(lineage.id, spi)

@@ -87,6 +87,8 @@ pub struct Watch {
     pub health: Health,
     /// The time by which it has to answer, now that the peer is known to be up.
     pub challenge: Option<Time>,
+    /// The peer has not spoken since its IKE_AUTH request, and has older IKE SAs with us.
+    pub unproven: bool,
     pub probe_wanted: bool,
     /// Where ESP has come from lately, if that is not `path`.
     pub candidate: Option<SocketAddr>,
@@ -265,7 +267,10 @@ impl Lineage {
 
     /// The peer is up: finds out whether it still knows this lineage.
     pub fn challenge(&mut self, cx: &mut Context) {
-        if self.is_established() && !self.is_ignored() && self.watch.challenge.is_none() {
+        let silent = self.watch.health == Health::Silent;
+        let doubtful =
+            (self.is_established() && !self.is_ignored()) || (self.is_authenticating() && silent);
+        if doubtful && self.watch.challenge.is_none() {
             self.watch.challenge = Some(cx.now + timing::CHALLENGE);
             self.hurry();
             if self.sas.len() > 1 {

@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use crate::ike::context::{Context, Stage};
 use crate::ike::exchange::{Attempt, Door};
 use crate::ike::peer::Peer;
-use crate::ike::sa::Lineage;
+use crate::ike::sa::{Health, Lineage};
 use crate::ike::timers::Wake;
 use crate::ike::{Action, Cause, Host, Listener, Path, Role, Subnets, timing};
 use crate::wire::{IKE_PORT, NAT_T_PORT};
@@ -69,8 +69,10 @@ impl Peer {
     }
 
     fn needs_ike_sa(&self, cx: &Context) -> bool {
-        let will_do =
-            |it: &Lineage| it.is_authenticating() || (it.is_answering() && !it.is_outdated());
+        let will_do = |it: &Lineage| {
+            (it.is_authenticating() && it.watch.health == Health::Answering)
+                || (it.is_answering() && !it.is_outdated())
+        };
         let in_use =
             !self.stranded.is_empty() || self.lineages.iter().any(|it| it.work.live_children > 0);
         cx.role == Role::Primary

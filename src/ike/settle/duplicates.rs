@@ -45,7 +45,7 @@ impl Peer {
                 .any(|(child, _)| !child.is_active());
         let doubted = group
             .iter()
-            .any(|(_, lineage)| lineage.watch.challenge.is_some());
+            .any(|(_, lineage)| lineage.watch.challenge.is_some() || lineage.watch.unproven);
         if !wake.due(newest.created.max(cx.started) + timing::OBSERVE) || unfinished || doubted {
             return Some(());
         }

@@ -26,6 +26,7 @@ impl Peer {
     ) -> Option<()> {
         let lineage = self.lineages.live(id)?;
         (lineage.watch.heard, lineage.watch.life) = (cx.now, cx.now);
+        let newcomer = std::mem::take(&mut lineage.watch.unproven);
         let was_silent = lineage.watch.health != Health::Answering;
         let moved = lineage.follows_peer()
             && path.local == lineage.path.local
@@ -43,14 +44,21 @@ impl Peer {
             self.follow(id, path.remote, cx);
         }
         if answers && was_silent {
+            // The time for which the peer was away says nothing about what it has lost.
+            for other in self.lineages.iter_live().filter(|other| other.is_ignored()) {
+                other.watch.health = Health::Ignored { since: cx.now };
+                other.hurry();
+            }
             self.trouble.clear();
             self.unsettle_all();
             self.report(EventKind::PeerAnswers, cx);
         }
-        let silent = |other: &&mut Lineage| other.id != id && other.watch.health == Health::Silent;
+        let doubted = |other: &&mut Lineage| {
+            other.id != id && (newcomer || other.watch.health == Health::Silent)
+        };
         self.lineages
             .iter_live()
-            .filter(silent)
+            .filter(doubted)
             .for_each(|other| other.challenge(cx));
         Some(())
     }
@@ -104,20 +112,29 @@ impl Peer {
             .request()
             .map(|request| request.resend.since(cx.now));
         let remote = lineage.path.remote;
-        if lineage.is_authenticating() && wake.due(asked? + timing::AUTH) {
-            self.fail(Cause::NoAnswer { remote }, cx);
+        let authenticating = lineage.is_authenticating();
+        if authenticating && wake.due(asked? + timing::AUTH_HOLD) {
             self.end_lineage(id, false, "no answer", cx);
             return None;
         }
-        lineage.current()?;
+        (authenticating || lineage.is_established()).then_some(())?;
+        let patience = if authenticating {
+            timing::AUTH_PATIENCE
+        } else {
+            timing::PATIENCE
+        };
         let watch = &mut lineage.watch;
         let quiet_since = asked.unwrap_or(cx.now).max(watch.life);
         match watch.health {
             _ if watch.challenge.is_some_and(|by| wake.due(by)) => {
                 (watch.health, watch.challenge) = (Health::Ignored { since: cx.now }, None);
+                // If the peer has died meanwhile, no other lineage may count as a stand-in.
+                self.lineages
+                    .iter_live()
+                    .for_each(|other| other.watch.probe_wanted = true);
                 self.unsettle_all();
             }
-            Health::Answering if asked.is_some_and(|at| wake.due(at + timing::PATIENCE)) => {
+            Health::Answering if asked.is_some_and(|at| wake.due(at + patience)) => {
                 watch.health = Health::Silent;
                 // Their answers would show that the peer is up.
                 self.lineages
@@ -129,10 +146,15 @@ impl Peer {
                 }
             }
             Health::Answering => {}
+            _ if authenticating => {}
             Health::Ignored { since }
                 if has_stand_in && wake.due(since.max(watch.life) + timing::IGNORED) =>
             {
                 self.end_lineage(id, false, "the peer has lost it", cx);
+            }
+            // It has only seconds left, so one lost message must not decide.
+            Health::Ignored { .. } if has_stand_in && wake.due(watch.next_measure) => {
+                lineage.hurry()
             }
             _ if wake.due(quiet_since + timing::HOLD) => {
                 self.end_lineage(id, false, "the peer stayed silent", cx)

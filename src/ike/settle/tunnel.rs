@@ -166,12 +166,12 @@ impl Peer {
             && match served {
                 true => child.confirmed && !contested,
                 false if child.confirmed => true,
+                // An SA that the peer seems to have lost, or a leftover, may still work.
                 false => {
-                    !self
-                        .leftovers(tunnel, cx)
-                        .iter()
-                        .any(|sa| tunnel.is_outbound(sa))
-                        || wake.due(child.created + timing::OBSERVE)
+                    let leftovers = self.leftovers(tunnel, cx);
+                    let older = others().any(|(other, _)| other.is_sending())
+                        || leftovers.iter().any(|sa| tunnel.is_outbound(sa));
+                    !older || wake.due(child.created + timing::OBSERVE)
                 }
             };
         if child.redundant != redundant {
