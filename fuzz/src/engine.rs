@@ -244,9 +244,9 @@ fn play(mut input: &[u8]) {
             script.step();
         }
     }
-    // Whatever happened, all is saved, a new process can read it, and it can all be removed.
+    // Whatever happened, a new process can read the state, and it can all be removed.
     let world = &mut script.world;
-    world.assert_all_saved();
+
     world.nodes[A].wanted.clear();
     world.start(A, Role::Primary);
     world.command(A, Command::Cleanup).expect("a cleanup works");

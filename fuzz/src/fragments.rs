@@ -6,12 +6,16 @@ use std::collections::BTreeSet;
 use ikeep::crypto::Plaintext;
 use ikeep::ike::limits;
 use ikeep::wire::{Exchange, Fragment, Payload};
-use proto_tests::sim::World;
 use proto_tests::sim::peer::Peer;
+use proto_tests::sim::{World, replayable};
 
 const MAX_FRAGMENTS: usize = 200;
 
 pub fn run(data: &[u8]) {
+    replayable(|| "the input".into(), || play(data));
+}
+
+fn play(data: &[u8]) {
     let (mut world, mut peer) = Peer::connected();
     let mut sent = BTreeSet::new();
     for &[number, total, oddity, size] in data.as_chunks().0.iter().take(MAX_FRAGMENTS) {

@@ -1,12 +1,11 @@
 //! Saved state, into the journal reader and on into a resuming engine. Checksums would keep nearly
 //! every change of a file from the engine, so an input that is no journal is read as bare records.
 
-use std::rc::Rc;
+use std::iter;
 use std::sync::LazyLock;
-use std::{fs, iter};
 
 use ikeep::ike::*;
-use ikeep::store::{self, Directory};
+use ikeep::store;
 use ikeep::wire::Datagram;
 use proto_tests::sim::*;
 
@@ -109,37 +108,15 @@ pub fn run(data: &[u8]) {
     drain(&mut engine, now);
 }
 
-/// The files that the real store makes of the scene's states, one after the other.
-fn files() -> std::io::Result<Vec<Vec<u8>>> {
-    let folder = tempfile::tempdir()?;
-    let path = folder.path().join("state");
-    let mut saved = store::Store::lock(&Rc::new(Directory::create(&path)?))?.expect("it is new");
-    let mut files = Vec::new();
-    for Journal { id, records } in SCENE.states.iter().take(3).flat_map(Store::journals) {
-        let changes = records
-            .into_iter()
-            .map(|(key, it)| (key, Some(it)))
-            .collect();
-        saved.commit(&Commit {
-            journal: id,
-            changes,
-        })?;
-        for entry in fs::read_dir(&path)? {
-            files.push(fs::read(entry?.path())?);
-        }
-    }
-    files.retain(|file| store::read_journal(file).is_ok());
-    Ok(files)
-}
-
 pub fn seeds() -> Vec<Vec<u8>> {
     let bare = |journal: Journal| {
         let records = journal.records.iter().map(|(key, it)| (key.0, it.expose()));
         postcard::to_stdvec(&records.collect::<Vec<_>>()).expect("bytes encode")
     };
     let journals = SCENE.states.iter().flat_map(Store::journals);
-    (journals
+    let files = |state: &Store| state.files().expect("a temporary folder can be written");
+    journals
         .map(bare)
-        .chain(files().expect("a temporary folder can be written")))
-    .collect()
+        .chain(SCENE.states.iter().take(3).flat_map(files))
+        .collect()
 }

@@ -33,16 +33,6 @@ impl World {
         self.now.since(start)
     }
 
-    /// Whether each running engine's saved state is the state that it has.
-    #[track_caller]
-    pub fn assert_all_saved(&self) {
-        for node in &self.nodes {
-            let mut whole = Store::default();
-            node.engine().snapshot().for_each(|it| whole.commit(it));
-            assert!(whole == node.store, "{} has unsaved state", node.address);
-        }
-    }
-
     #[track_caller]
     pub fn assert_nothing_left(&self, node: usize) {
         let node = &self.nodes[node];

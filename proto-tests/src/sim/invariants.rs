@@ -3,7 +3,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ikeep::crypto::SaKeys;
 use ikeep::ike::{KernelOp, Rule};
 use ikeep::wire::{Exchange, MessageId};
 
@@ -14,6 +13,8 @@ use super::{Seen, Store, World};
 
 /// The longest message that holds one notification and nothing else.
 const BARE_REFUSAL: usize = 100;
+/// Beyond it, encoding the whole state after each step would take too long.
+const RECORDS_COMPARED: usize = 50;
 const GCM_IV_LEN: usize = 8;
 
 /// A place in an exchange: the channel, whether it is a response, the ID, and the fragment.
@@ -69,10 +70,11 @@ impl World {
         let to_stranger = seen.answers(Exchange::IKE_AUTH) && seen.bytes.len() <= BARE_REFUSAL;
         let store = &self.nodes[seen.node].store;
         // The answer to a Delete may be the last of an IKE SA, whose keys are then gone too.
-        let is_last = |keys: &SaKeys| {
-            seen.answers(Exchange::INFORMATIONAL) && !store.holds(keys.cipher.expose())
+        let key_saved = || keys.is_some_and(|(_, keys)| store.holds(keys.cipher.expose()));
+        let saved = || match key_saved() {
+            true => store.holds(&seen.bytes),
+            false => seen.answers(Exchange::INFORMATIONAL),
         };
-        let saved = || keys.is_some_and(|(_, keys)| store.holds(&seen.bytes) || is_last(keys));
         assert!(
             earlier.is_some() || to_stranger || saved(),
             "invariant 1: {seen} is not saved"
@@ -110,6 +112,7 @@ impl World {
             _ => None,
         };
         if let KernelOp::SetPolicy(policy) = op
+            && !self.traffic.lossy
             && let Some(old) = kernel
                 .policies
                 .get(&policy.id)
@@ -128,6 +131,7 @@ impl World {
     pub(super) fn covered(&self, node: usize) -> Vec<Inner> {
         let host = &self.nodes[node];
         (host.wanted.values())
+            .filter(|(connection, _)| host.added.contains(&connection.name))
             .map(|(connection, _)| hosts(connection.subnets))
             .filter(|inner| host.kernel.covers(*inner))
             .collect()
@@ -142,8 +146,27 @@ impl World {
 
     pub(super) fn check_covered(&self, node: usize, name: &str) {
         let host = &self.nodes[node];
-        if let (Some((connection, _)), true) = (host.wanted.get(name), host.is_primary()) {
+        // In a lossy story, policies may have gone without the engine knowing yet.
+        if let Some((connection, _)) = host.wanted.get(name)
+            && host.is_primary()
+            && !self.traffic.lossy
+        {
             self.check_still_covered(node, &[hosts(connection.subnets)]);
+        }
+    }
+
+    /// After any step, the engine has nothing that it should have saved and has not.
+    pub(super) fn check_saved(&self, node: usize) {
+        let host = &self.nodes[node];
+        if let Some(engine) = &host.engine
+            && host.store.records().count() <= RECORDS_COMPARED
+        {
+            let mut whole = Store::default();
+            engine.snapshot().for_each(|commit| whole.commit(commit));
+            assert!(
+                whole == host.store,
+                "invariant 1: node {node} has unsaved state"
+            );
         }
     }
 
@@ -174,7 +197,7 @@ impl World {
             };
             for status in engine.status(self.now) {
                 let first = matches!(&status.children[..], [only] if has_new_sa(only.inbound_spi));
-                if first && !self.traffic.lossy {
+                if first {
                     self.check_covered(node, status.name);
                 }
             }

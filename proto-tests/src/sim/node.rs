@@ -58,6 +58,8 @@ pub struct Node {
     pub(super) role: Role,
     /// Changes whenever a process starts or ends, so that answers to the last one are dropped.
     pub(super) process: u64,
+    /// The names whose add a process has seen through.
+    pub(super) added: BTreeSet<String>,
     generation: u32,
     /// Deletes that the gateway repeats, because no process saw them through.
     undelivered: BTreeSet<String>,
@@ -84,6 +86,7 @@ impl Node {
             engine: None,
             role: Role::Primary,
             process: 0,
+            added: BTreeSet::new(),
             generation: 0,
             undelivered: BTreeSet::new(),
         }
@@ -191,14 +194,20 @@ impl World {
             calls.extend([Command::Route, Command::Initiate].map(|call| call(name.clone())));
         }
         self.nodes[node].undelivered.remove(&name);
-        self.nodes[node].wanted.insert(name, (connection, initiate));
+        self.nodes[node]
+            .wanted
+            .insert(name.clone(), (connection, initiate));
         for call in calls {
             self.command(node, call).expect("the engine takes the call");
+        }
+        if self.nodes[node].is_primary() {
+            self.nodes[node].added.insert(name);
         }
     }
 
     pub fn delete(&mut self, node: usize, name: &str) {
         self.nodes[node].wanted.remove(name);
+        self.nodes[node].added.remove(name);
         self.nodes[node].undelivered.insert(name.into());
         // A repeated delete may find the name gone.
         self.command(node, Command::Delete(name.into())).ok();

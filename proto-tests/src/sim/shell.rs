@@ -86,6 +86,7 @@ impl World {
         for input in next {
             self.input(node, input);
         }
+        self.check_saved(node);
         if lasting {
             self.check_step(node);
         }

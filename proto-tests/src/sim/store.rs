@@ -1,9 +1,12 @@
 //! The state directory: a commit is saved whole or not at all.
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::{fs, io};
 
 use ikeep::crypto::Secret;
 use ikeep::ike::{Commit, Journal, JournalId, RecordKey};
+use ikeep::store::{self, Directory};
 
 #[derive(Debug, Default, Clone, PartialEq)]
 pub struct Store(pub BTreeMap<JournalId, BTreeMap<RecordKey, Secret>>);
@@ -28,6 +31,24 @@ impl Store {
             records: records.clone().into_iter().collect(),
         };
         self.0.iter().map(journal).collect()
+    }
+
+    /// The files that the real store makes of the journals.
+    pub fn files(&self) -> io::Result<Vec<Vec<u8>>> {
+        let scratch = tempfile::tempdir()?;
+        let path = scratch.path().join("state");
+        let mut real = store::Store::lock(&Rc::new(Directory::create(&path)?))?.expect("it is new");
+        for Journal { id, records } in self.journals() {
+            let changes = records.into_iter().map(|(key, it)| (key, Some(it)));
+            real.commit(&Commit {
+                journal: id,
+                changes: changes.collect(),
+            })?;
+        }
+        let files = fs::read_dir(&path)?.map(|entry| fs::read(entry?.path()));
+        let mut files = files.collect::<io::Result<Vec<_>>>()?;
+        files.retain(|file| store::read_journal(file).is_ok());
+        Ok(files)
     }
 
     pub fn records(&self) -> impl Iterator<Item = &[u8]> {

@@ -217,6 +217,16 @@ impl Peer {
         (payloads, None)
     }
 
+    /// Answers every request for a while.
+    pub fn serve(&mut self, world: &mut World, span: Duration) {
+        let end = world.now + span;
+        while world.now < end {
+            if let Some(request) = self.next_request(world, secs(1)) {
+                self.answer(world, &request);
+            }
+        }
+    }
+
     /// Answers honestly, and stays on the same IKE SA.
     pub fn answer(&mut self, world: &mut World, request: &Message) {
         let (payloads, _) = self.response(request);

@@ -75,7 +75,7 @@ fn initial_contact_removes_the_senders_old_sas_and_nobody_elses() {
         refusal(&mut world, &mut peer, Exchange::IKE_AUTH, &request),
         None
     );
-    world.run(secs(20));
+    peer.serve(&mut world, secs(20));
     assert!(world.nodes[A].kernel.sas.keys().all(|id| id.spi != old));
     assert_eq!(sas(&world), 4);
     assert!(answers_probe(&mut world, &mut victim));

@@ -236,12 +236,7 @@ fn a_rekeyed_sa_that_the_peer_never_deletes_goes_anyway() {
     let (mut world, mut peer) = Peer::connected();
     let request = peer.rekey_request(peer.children[0].0);
     peer.request(&mut world, CREATE, &request);
-    let end = world.now + minutes(8);
-    while world.now < end {
-        if let Some(request) = peer.next_request(&mut world, secs(1)) {
-            peer.answer(&mut world, &request);
-        }
-    }
+    peer.serve(&mut world, minutes(8));
     assert_eq!((peer.children.len(), sas(&world)), (1, 2));
 }
 

@@ -184,3 +184,18 @@ fn a_peer_that_deletes_the_tunnel_is_called_again() {
         assert_eq!(world.nodes[A].kernel.policies.len(), 3);
     }
 }
+
+#[test]
+fn a_late_answer_to_ike_auth_is_still_taken() {
+    for delay in [12, 50] {
+        let (mut world, mut peer) = calling();
+        let request = peer.accept_init(&mut world).unwrap();
+        world.run(secs(delay));
+        assert!(matches!(cause(&world, A), Some(Cause::NoAnswer { .. })));
+        peer.answer(&mut world, &request);
+        assert_eq!((sas(&world), cause(&world, A)), (2, None));
+        world.seen.clear();
+        world.run(secs(10));
+        assert_eq!(asked(&world, Purpose::Init), 0);
+    }
+}
