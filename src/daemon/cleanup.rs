@@ -7,7 +7,8 @@ use std::time::Duration;
 use super::meeting::{Meeting, Member, Message, Part};
 use super::places::Places;
 use super::primary::Claim;
-use super::process::{Duty, Next, Process, Signals};
+use super::process::{Duty, Next, Process};
+use super::signals::Signals;
 use super::{Error, Options, clock, sandbox};
 use crate::control::{Call, Frontend, Server};
 use crate::ike::{Role, Time};
@@ -31,7 +32,7 @@ struct Cleanup {
 }
 
 pub async fn run(options: Options) -> Result<(), Error> {
-    let signals = Signals::new()?;
+    let mut signals = Signals::new()?;
     let kernel = Kernel::open()?;
     let places = Places::new(&options, Role::Primary)?;
     sandbox::confine(Role::Standby)?;
@@ -51,7 +52,7 @@ pub async fn run(options: Options) -> Result<(), Error> {
     );
     let deadline = clock::now() + PATIENCE;
     match process
-        .run(&mut Cleanup { stage, deadline }, signals)
+        .run(&mut Cleanup { stage, deadline }, &mut signals)
         .await?
     {
         None => Ok(()),

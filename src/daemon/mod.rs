@@ -15,6 +15,7 @@ mod relay;
 mod resume;
 mod sandbox;
 mod saver;
+mod signals;
 mod standby;
 mod workers;
 
@@ -36,6 +37,12 @@ const EVENT_INTERVAL: u32 = 12;
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Error(String);
+
+impl Error {
+    fn bug() -> Self {
+        Self("a bug stopped the engine; the tunnels stay up, and are resumed from the state".into())
+    }
+}
 
 impl From<io::Error> for Error {
     fn from(error: io::Error) -> Self {
@@ -75,6 +82,5 @@ fn block_on(main: impl Future<Output = Result<(), Error>> + 'static) -> Result<(
     let ended = runtime.block_on(runtime.spawn_local(main));
     // A DNS lookup must not delay the exit.
     runtime.shutdown_background();
-    ended
-        .map_err(|_| Error("stopped by a bug; the tunnels stay up, so start ikeep again".into()))?
+    ended.map_err(|_| Error::bug())?
 }

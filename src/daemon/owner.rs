@@ -208,11 +208,11 @@ impl Owner {
             let result = give(&mut self.engine);
             self.drive().map(|()| result)
         }));
-        let stepped = stepped.unwrap_or_else(|panic| {
+        let stepped = stepped.unwrap_or_else(|_| {
             let suspect = self.engine.suspect();
             (self.saver.manifest).note_panic(suspect.as_slice(), clock::now());
             let _ = self.saver.save_manifest(&mut self.kernel);
-            panic::resume_unwind(panic)
+            Err(Error::bug())
         });
         stepped.map_err(|error| self.fatal = Some(error)).ok()
     }

@@ -5,8 +5,9 @@ use std::time::Duration;
 use super::clock::{self, Retry};
 use super::meeting::{Meeting, Part};
 use super::places::Places;
-use super::process::{Duty, Next, Process, Signalled, Signals};
+use super::process::{Duty, Next, Process};
 use super::resume::{self, Saved, Search};
+use super::signals::{Signalled, Signals};
 use super::{Error, Options, sandbox};
 use crate::control::{Call, Frontend, Host, Server};
 use crate::crypto::{Cipher, OsRandom, Protection, Random};
@@ -43,7 +44,7 @@ pub async fn run(options: Options, frontend: Frontend) -> Result<(), Error> {
     let mut process = Process::new(kernel, places, meeting, frontend, server);
     let claim = Claim::new();
     let mut primary = Primary { claim, held };
-    process.run(&mut primary, signals).await.map(drop)
+    process.run(&mut primary, &mut signals).await.map(drop)
 }
 
 /// Waits until no other primary is present. `None` if a signal ends the wait.

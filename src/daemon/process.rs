@@ -2,17 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::future::pending;
-use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::rc::Rc;
-
-use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::clock::{self, Alarm};
 use super::meeting::{Meeting, Member, Message, News, Part};
 use super::owner::{Happening, Owner};
 use super::places::Places;
 use super::resume::Saved;
+use super::signals::{Signalled, Signals};
 use super::{Error, relay};
 use crate::control::{Call, Frontend, Host, Server};
 use crate::ike::{Command, Role, Time};
@@ -50,35 +48,6 @@ pub enum Next {
 pub struct Acquaintance {
     pub owning: bool,
     pub yielded: bool,
-}
-
-pub struct Signals {
-    terminate: Signal,
-    interrupt: Signal,
-    hangup: Signal,
-}
-
-pub enum Signalled {
-    Stop,
-    Reload,
-}
-
-impl Signals {
-    pub fn new() -> io::Result<Self> {
-        Ok(Self {
-            terminate: signal(SignalKind::terminate())?,
-            interrupt: signal(SignalKind::interrupt())?,
-            hangup: signal(SignalKind::hangup())?,
-        })
-    }
-
-    pub async fn next(&mut self) -> Signalled {
-        tokio::select! {
-            _ = self.terminate.recv() => Signalled::Stop,
-            _ = self.interrupt.recv() => Signalled::Stop,
-            _ = self.hangup.recv() => Signalled::Reload,
-        }
-    }
 }
 
 pub struct Process {
@@ -123,7 +92,7 @@ impl Process {
     pub async fn run(
         &mut self,
         duty: &mut dyn Duty,
-        mut signals: Signals,
+        signals: &mut Signals,
     ) -> Result<Option<Signalled>, Error> {
         let mut alarm = Alarm::new()?;
         let mut due = Some(Time(0));
@@ -171,19 +140,24 @@ impl Process {
                 }
                 signal = signals.next() => match signal {
                     Signalled::Reload => duty.reload(self),
-                    Signalled::Stop => return self.stop().map(|()| Some(signal)),
+                    Signalled::Stop => {
+                        self.stop();
+                        return Ok(Some(signal));
+                    }
                 },
             }
         }
     }
 
-    fn stop(&mut self) -> Result<(), Error> {
+    fn stop(&mut self) {
         let Some(mut owner) = self.owner.take() else {
-            return Ok(());
+            return;
         };
         let _ = owner.command(Command::Shutdown);
         tracing::info!("stopping; the tunnels stay up");
-        owner.hand_over(&mut self.places)
+        if let Err(error) = owner.hand_over(&mut self.places) {
+            tracing::error!("{error}");
+        }
     }
 
     pub fn take_over(&mut self, saved: Saved, role: Role) -> Result<&mut Owner, Error> {
@@ -196,12 +170,18 @@ impl Process {
     pub fn hand_over(&mut self) -> Result<(), Error> {
         if let Some(owner) = self.owner.take() {
             owner.hand_over(&mut self.places)?;
-            self.meeting
-                .broadcast(&Message::Owning { owning: false }, None);
+            self.abandon();
         }
+        Ok(())
+    }
+
+    /// Lets go of the state as a crash would.
+    pub fn abandon(&mut self) {
+        self.owner = None;
         self.shared = None;
         self.cleaning = false;
-        Ok(())
+        self.meeting
+            .broadcast(&Message::Owning { owning: false }, None);
     }
 
     /// False if one is under way already, or if this process is not the owner.

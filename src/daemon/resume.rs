@@ -97,7 +97,7 @@ impl Saved {
         let generation = saver.manifest.generation;
         let Ok((engine, undecodable)) = start(role, generation, journals, kernel.dump()?) else {
             blame(kernel, &mut saver, role)?;
-            return Err(Error("a bug stopped the resume; start ikeep again".into()));
+            return Err(Error::bug());
         };
         if let Some(directory) = saver.directory().filter(|_| count > undecodable.len()) {
             let (peers, label) = (count - undecodable.len(), directory.label());

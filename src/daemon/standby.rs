@@ -1,15 +1,17 @@
 //! Holds the ports at all times, and the state while no primary does.
 
 use std::collections::BTreeSet;
+use std::io;
 use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 use super::clock::{self, Retry};
 use super::meeting::{Meeting, Member, Message, Part};
 use super::places::Places;
-use super::process::{Duty, Next, Process, Signals};
+use super::process::{Duty, Next, Process};
 use super::relay::Relay;
 use super::resume::{self, Search};
+use super::signals::{Signalled, Signals};
 use super::{Error, Options, sandbox};
 use crate::control::{self, Call, Frontend, Node, Server};
 use crate::ike::{Role, Time};
@@ -20,6 +22,7 @@ use crate::xfrm::Kernel;
 const DEADLINE: Duration = Duration::from_secs(15 * 60);
 /// How long a silent process delays the notice of readiness.
 const INTRODUCTIONS: Duration = Duration::from_secs(2);
+const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(1);
 
 struct Standby {
     options: Options,
@@ -33,14 +36,15 @@ struct Standby {
     /// Until when readiness may wait for the others to tell their ports.
     starting: Option<Time>,
     introduced: Vec<Member>,
-    has_control_socket: bool,
+    /// A standby that this one replaces has the control socket.
+    awaits_control_socket: bool,
     /// For the lock, which a dying owner lets go of a moment after its links.
     relock: Retry,
     rebind: Retry,
 }
 
 pub async fn run(options: Options) -> Result<(), Error> {
-    let signals = Signals::new()?;
+    let mut signals = Signals::new()?;
     let kernel = Kernel::open()?;
     let places = Places::new(&options, Role::Standby)?;
     let mut server = Server::default();
@@ -48,7 +52,7 @@ pub async fn run(options: Options) -> Result<(), Error> {
         server.listen_http(address)?;
     }
     let listening = server.listen(&options.control_socket);
-    let has_control_socket = listening.inspect_err(|it| tracing::warn!("{it}")).is_ok();
+    let awaits_control_socket = is_taken(listening.inspect_err(|it| tracing::warn!("{it}")));
     sandbox::confine(Role::Standby)?;
     let meeting = Meeting::join(Part::Standby)?.expect("only a primary is ever turned away");
     let mut process = Process::new(kernel, places, meeting, Frontend::default(), server);
@@ -61,13 +65,26 @@ pub async fn run(options: Options) -> Result<(), Error> {
         facing_newer: false,
         starting: Some(clock::now() + INTRODUCTIONS),
         introduced: Vec::new(),
-        has_control_socket,
+        awaits_control_socket,
         relock: Retry::new(Duration::from_millis(1), Duration::from_millis(500)),
         rebind: Retry::new(Duration::from_millis(100), Duration::from_secs(1)),
     };
     process.ports = process.places.saved_ports(process.kernel.stamp()?);
     standby.hold(&process.ports);
-    process.run(&mut standby, signals).await.map(drop)
+    // Exiting would close the ports, so whatever went wrong it starts over instead.
+    while let Err(error) = process.run(&mut standby, &mut signals).await {
+        tracing::error!("{error}");
+        process.abandon();
+        tokio::select! {
+            () = tokio::time::sleep(PAUSE_AFTER_ERROR) => {}
+            Signalled::Stop = signals.next() => break,
+        }
+    }
+    Ok(())
+}
+
+fn is_taken(listening: io::Result<()>) -> bool {
+    listening.is_err_and(|error| error.kind() == io::ErrorKind::AddrInUse)
 }
 
 impl Standby {
@@ -117,11 +134,10 @@ impl Standby {
     fn reopen(&mut self, process: &mut Process, now: Time) {
         if self.rebind.take(now) {
             self.held.retry();
-            // A standby that this one replaces may have had it.
-            self.has_control_socket = self.has_control_socket
-                || process.server.listen(&self.options.control_socket).is_ok();
+            self.awaits_control_socket = self.awaits_control_socket
+                && is_taken(process.server.listen(&self.options.control_socket));
         }
-        if self.held.is_complete() && self.has_control_socket {
+        if self.held.is_complete() && !self.awaits_control_socket {
             self.rebind.reset();
         } else {
             self.rebind.later(now);
