@@ -37,7 +37,7 @@ soak: test-host
 lint:
 	cargo fmt --all --check
 	cargo clippy $(CARGO_FLAGS) --all-targets -- -D warnings
-	cargo clippy $(CARGO_FLAGS) --test interop -- -D warnings
+	cargo clippy $(CARGO_FLAGS) --test interop --test deploy -- -D warnings
 	shellcheck $(SCRIPTS)
 
 # One static binary, target/dist/ikeep.

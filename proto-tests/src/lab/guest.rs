@@ -13,8 +13,10 @@ use std::time::{Duration, Instant};
 pub(super) const RESULTS: &str = "/run/results";
 
 /// Without address randomisation the emulator can reuse the code that it has translated.
-const KERNEL_OPTIONS: &str =
-    "quiet panic=-1 mitigations=off cryptomgr.notests norandmaps init_on_alloc=0 audit=0";
+/// Linux drops a packet whose SA is deleted between its lookup and its encryption, under any
+/// daemon; preemption would stretch those microseconds to a whole time slice.
+const KERNEL_OPTIONS: &str = "quiet panic=-1 mitigations=off cryptomgr.notests norandmaps \
+    init_on_alloc=0 audit=0 preempt=none";
 
 struct Board {
     options: &'static str,

@@ -42,10 +42,17 @@ impl Loss {
     }
 }
 
+impl Flow {
+    /// The runs of consecutive lost pings.
+    pub fn gaps(&self) -> impl Iterator<Item = &[usize]> {
+        self.lost.chunk_by(|a, b| a + 1 == *b)
+    }
+}
+
 impl fmt::Display for Flow {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} of {}", self.lost.len(), self.sent)?;
-        for run in self.lost.chunk_by(|a, b| a + 1 == *b).take(10) {
+        for run in self.gaps().take(10) {
             write!(f, " [{}..={}]", run[0], run[run.len() - 1])?;
         }
         Ok(())

@@ -7,18 +7,6 @@ use proto_tests::lab::{
     self, Cable, Capture, Engine, Gateway, Ike, Intercept, Lab, Options, Pings,
 };
 
-/// Libreswan 4.10 is left out: it fails an assertion and aborts when a CREATE_CHILD_SA request and
-/// the response to its own arrive while it is still computing for the first of them.
-macro_rules! colliding {
-    ($scenario:ident) => {
-        cases! { $scenario, Options::light();
-            libreswan5(Engine::Libreswan5),
-            strongswan(Engine::Strongswan),
-            ikeep(Engine::Ikeep),
-        }
-    };
-}
-
 struct Scene {
     ours: Gateway,
     peer: Gateway,
@@ -31,7 +19,7 @@ impl Scene {
     fn new(lab: &Lab, peer: Engine) -> Self {
         let cable = one_sided();
         let (ours, peer) = tunnel(lab, peer, &cable);
-        let (capture, pings) = (lab.capture(), ours.node.ping(&peer.node, 20));
+        let (capture, pings) = (lab.capture(), ours.node.ping(&peer.node, 50));
         Self {
             ours,
             peer,
@@ -95,6 +83,12 @@ fn request_of(intercept: &Intercept, node: u8) -> Ike {
     })
 }
 
+fn delete_of_peer(intercept: &Intercept) -> Ike {
+    intercept.catch("its Delete", |ike| {
+        ike.node == 2 && ike.is_request(Informational)
+    })
+}
+
 fn response_of(intercept: &Intercept, node: u8) -> Ike {
     intercept.catch("a response", |ike| {
         ike.node == node && ike.is_response(CreateChild)
@@ -130,9 +124,12 @@ fn ike_rekey_crosses_a_request_for_a_new_child(lab: &Lab, peer: Engine) {
     scene.finish();
 }
 
-colliding!(ike_rekey_crosses_a_request_for_a_new_child);
+against_all!(
+    ike_rekey_crosses_a_request_for_a_new_child,
+    Options::light()
+);
 
-fn delete_overtakes_the_response_to_a_rekey(lab: &Lab, peer: Engine) {
+fn delete_overtakes_the_response_in_a_collision(lab: &Lab, peer: Engine) {
     let scene = Scene::new(lab, peer);
     for kind in [Kind::Child, Kind::Ike].repeat(lab::scale(1, 8)) {
         // Our request is delayed, so the peer's rekey goes through and it deletes the old SA first.
@@ -140,9 +137,7 @@ fn delete_overtakes_the_response_to_a_rekey(lab: &Lab, peer: Engine) {
         let [ours, theirs] = scene.collide(&intercept, kind);
         intercept.deliver(&theirs);
         intercept.deliver(&response_of(&intercept, 1));
-        let delete = intercept.catch("its Delete", |ike| {
-            ike.node == 2 && ike.is_request(Informational)
-        });
+        let delete = delete_of_peer(&intercept);
         intercept.deliver(&ours);
         let response = response_of(&intercept, 2);
         intercept.release(&[&delete, &response]);
@@ -156,16 +151,36 @@ fn delete_overtakes_the_response_to_a_rekey(lab: &Lab, peer: Engine) {
             .for_each(|request| intercept.deliver(request));
         let response = response_of(&intercept, 2);
         intercept.deliver(&response_of(&intercept, 1));
-        let delete = intercept.catch("its Delete", |ike| {
-            ike.node == 2 && ike.is_request(Informational)
-        });
+        let delete = delete_of_peer(&intercept);
         intercept.release(&[&delete, &response]);
         scene.wait_until_calm();
     }
     scene.finish();
 }
 
-colliding!(delete_overtakes_the_response_to_a_rekey);
+cases! { delete_overtakes_the_response_in_a_collision, Options::light(); ikeep(Engine::Ikeep) }
+
+/// `delete` has the peer delete its first child, as if that had expired during our rekey.
+fn delete_overtakes_the_response_to_our_rekey(lab: &Lab, peer: Engine, delete: &str) {
+    let mut scene = Scene::new(lab, peer);
+    let (spis, intercept) = (scene.ours.node.spis(), lab.intercept());
+    start_rekey(&scene.ours, Kind::Child);
+    intercept.deliver(&request_of(&intercept, 1));
+    let response = response_of(&intercept, 2);
+    scene.peer.run(delete);
+    let delete = delete_of_peer(&intercept);
+    intercept.release(&[&delete, &response]);
+    scene.wait_until_calm();
+    assert!(scene.ours.node.spis().is_disjoint(&spis));
+    // While its answer was held, the peer had no SA that we could know of.
+    scene.pings = scene.ours.node.ping(&scene.peer.node, 50);
+    scene.finish();
+}
+
+cases! { delete_overtakes_the_response_to_our_rekey, Options::light();
+    libreswan5(Engine::Libreswan5, "ipsec whack --deletestate 2"),
+    strongswan(Engine::Strongswan, "swanctl --terminate --child-id 1 --timeout=-1"),
+}
 
 fn one_of_four_is_lost(lab: &Lab, peer: Engine, kind: Kind) {
     let scene = Scene::new(lab, peer);
@@ -178,8 +193,15 @@ fn one_of_four_is_lost(lab: &Lab, peer: Engine, kind: Kind) {
             _ => {
                 intercept.deliver(&ours);
                 intercept.deliver(&theirs);
-                let responses = [response_of(&intercept, 1), response_of(&intercept, 2)];
-                intercept.release(&[&responses[lost - 2]]);
+                let their_response = response_of(&intercept, 2);
+                if lost == 2 {
+                    intercept.deliver(&their_response);
+                    response_of(&intercept, 1);
+                } else if peer == Engine::Ikeep {
+                    // To any other peer we answer only after it has.
+                    intercept.deliver(&response_of(&intercept, 1));
+                }
+                intercept.release(&[]);
             }
         }
         scene.wait_until_calm();
@@ -192,16 +214,16 @@ fn child_collision_survives_a_lost_message(lab: &Lab, peer: Engine) {
     one_of_four_is_lost(lab, peer, Kind::Child);
 }
 
-colliding!(child_collision_survives_a_lost_message);
+against_all!(child_collision_survives_a_lost_message, Options::light());
 
 fn ike_collision_survives_a_lost_message(lab: &Lab, peer: Engine) {
     one_of_four_is_lost(lab, peer, Kind::Ike);
 }
 
-colliding!(ike_collision_survives_a_lost_message);
+against_all!(ike_collision_survives_a_lost_message, Options::light());
 
 fn crossed_initiation_settles_without_loss(lab: &Lab, peer: Engine) {
-    let cable = Cable::default();
+    let cable = Cable::default().updown(false);
     let (mut ours, mut peer) = (lab.gateway(1, Engine::Ikeep), lab.gateway(2, peer));
     let (intercept, capture) = (lab.intercept(), lab.capture());
     ours.connect_both(&mut peer, &cable);
@@ -213,8 +235,18 @@ fn crossed_initiation_settles_without_loss(lab: &Lab, peer: Engine) {
     for node in [1, 2] {
         intercept.deliver(&sent_by(node, Init));
     }
+    if peer.engine == Engine::Libreswan4 {
+        let refusal = intercept.pass("its wish for another group", |ike| {
+            ike.node == 2 && ike.response
+        });
+        intercept.pass("our second try", |ike| {
+            ike.spis.0 == refusal.spis.0 && ike.node == 1 && ike.group == Some(14)
+        });
+    }
     for node in [1, 2] {
-        intercept.pass("an answer", |ike| ike.node == node && ike.response);
+        intercept.pass("an answer", |ike| {
+            ike.node == node && ike.response && ike.group.is_some()
+        });
     }
     let requests = [1, 2].map(|node| sent_by(node, Auth));
     intercept.release(&requests.each_ref());

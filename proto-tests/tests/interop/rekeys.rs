@@ -1,7 +1,7 @@
 //! Rekeys in both roles, under pings every 10 ms.
 
 use crate::support::{Kind, against_all, cases, ike_sas, one_sided, rekey, skip_ahead};
-use crate::support::{switches_early, tunnel, wait_until_clean};
+use crate::support::{assert_only_overtakers_lost, switches_early, tunnel, wait_until_clean};
 use proto_tests::lab::{self, Engine, Lab, Options, PATIENCE, Signal};
 
 fn peers_rekeys_after_crashes_lose_nothing(lab: &Lab, peer: Engine) {
@@ -47,12 +47,7 @@ fn our_rekeys_lose_no_more_than_the_peer_forces(lab: &Lab, peer: Engine) {
             peer.engine.name()
         ));
         if kind == Kind::Child && switches_early(peer.engine) {
-            // Only what it sends ahead of its answer may be lost: one gap a rekey.
-            assert!(loss.outbound.lost.is_empty(), "{loss}");
-            assert!(
-                loss.inbound.lost.chunk_by(|a, b| a + 1 == *b).count() <= rounds,
-                "{loss}"
-            );
+            assert_only_overtakers_lost(&loss, rounds);
         } else {
             loss.assert_none_lost();
         }

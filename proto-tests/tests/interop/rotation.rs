@@ -1,7 +1,7 @@
 //! A PSK that changes under a running tunnel.
 
 use crate::support::{against_all, assert_we_leaked_nothing, one_sided, skip_ahead};
-use crate::support::{switches_early, tunnel, wait_until_clean};
+use crate::support::{assert_only_overtakers_lost, tunnel, wait_until_clean};
 use proto_tests::lab::{self, Engine, Exchange, Gateway, Lab, Options, PATIENCE, Signal};
 
 fn rotate(gateway: &mut Gateway) {
@@ -34,11 +34,8 @@ fn tunnel_is_replaced_once_both_ends_have_the_new_key(lab: &Lab, peer: Engine) {
         "PSK rotation against {}: {loss}",
         peer.engine.name()
     ));
-    if switches_early(peer.engine) {
-        assert!(loss.outbound.lost.is_empty(), "{loss}");
-    } else {
-        loss.assert_none_lost();
-    }
+    // Every other daemon sends on the child of an IKE_AUTH ahead of its answer.
+    assert_only_overtakers_lost(&loss, usize::from(peer.engine != Engine::Ikeep));
     capture.seen().assert_no_cleartext();
 }
 

@@ -1,6 +1,8 @@
 //! What the topics share.
 
-use proto_tests::lab::{self, Cable, Capture, Engine, Exchange, Gateway, Lab, PATIENCE, Starter};
+use proto_tests::lab::{
+    self, Cable, Capture, Engine, Exchange, Gateway, Lab, Loss, PATIENCE, Starter,
+};
 use std::collections::BTreeSet;
 
 /// Declares a module named after a scenario function, with one test for each list of arguments.
@@ -38,6 +40,13 @@ pub fn one_sided() -> Cable {
 /// Libreswan sends on a new SA before its answer is out, so it can lose a packet by itself.
 pub fn switches_early(peer: Engine) -> bool {
     matches!(peer, Engine::Libreswan4 | Engine::Libreswan5)
+}
+
+/// Allows only what the peer sent on a new SA ahead of its answer: one inbound gap for each answer.
+#[track_caller]
+pub fn assert_only_overtakers_lost(loss: &Loss, answers: usize) {
+    let gaps = loss.inbound.gaps().count();
+    assert!(loss.outbound.lost.is_empty() && gaps <= answers, "{loss}");
 }
 
 /// ikeep as gateway 1 and `peer` as gateway 2, with exactly one child for each pair of subnets.
