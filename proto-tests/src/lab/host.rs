@@ -14,7 +14,8 @@ fn path_from(variable: &str, default: PathBuf) -> PathBuf {
     std::path::absolute(env::var_os(variable).map_or(default, PathBuf::from)).unwrap()
 }
 
-fn target() -> PathBuf {
+/// Cargo's target directory.
+pub fn target() -> PathBuf {
     checkout().join(env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into()))
 }
 

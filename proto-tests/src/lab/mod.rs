@@ -35,7 +35,7 @@ mod wait;
 pub use cable::{Cable, Connection, Mode, Starter};
 pub use capture::{Capture, Seen};
 pub use gateway::{Gateway, PSK, Traffic};
-pub use host::{checkout, ikeep_binary};
+pub use host::{checkout, ikeep_binary, target};
 pub use intercept::Intercept;
 pub use kernel::{Policy, Sa};
 pub use nat::Nat;
@@ -44,7 +44,7 @@ pub use node::{Family, Node};
 pub use packet::{Exchange, Ike};
 pub use pings::{Flow, Loss, Pings};
 pub use pod::{Engine, Pod};
-pub use process::{Output, Process, Run};
+pub use process::{Output, Process, Run, logs};
 pub use runner::{Options, run};
 pub use wait::{PATIENCE, sleep, wait_for, wait_until};
 

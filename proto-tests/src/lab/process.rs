@@ -9,8 +9,13 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus, Stdio};
 
+/// A scenario's directory for files that are kept with its results.
+pub fn logs() -> PathBuf {
+    host::scratch().join("logs")
+}
+
 fn log_path(name: &str) -> PathBuf {
-    host::scratch().join("logs").join(name)
+    logs().join(name)
 }
 
 /// Opens for appending a file that is kept with the scenario's results.

@@ -22,6 +22,7 @@ pub fn run(scenario: impl FnOnce(&Lab)) {
 pub struct Options {
     seats: u32,
     exclusive: bool,
+    native: bool,
     seconds: u32,
 }
 
@@ -30,6 +31,7 @@ impl Default for Options {
         Self {
             seats: 2,
             exclusive: false,
+            native: false,
             seconds: scale(300, 3600),
         }
     }
@@ -60,6 +62,14 @@ impl Options {
         }
     }
 
+    /// For a scenario that needs no ESP: it runs on this machine's own kernel, and takes no seat.
+    pub fn native() -> Self {
+        Self {
+            native: true,
+            ..Self::default()
+        }
+    }
+
     /// Changes the time after which the scenario is killed and fails.
     pub fn limit(self, seconds: u32) -> Self {
         Self { seconds, ..self }
@@ -80,11 +90,14 @@ impl Options {
     fn launch(self) {
         let (name, command) = invocation();
         let results = host::results().join(&name);
-        let seen_inside = match host::needs_guest() {
+        let seen_inside = match host::needs_guest() && !self.native {
             true => Path::new(guest::RESULTS).join(&name),
             false => results.clone(),
         };
-        let seat = Seat::take(self.seats, self.exclusive);
+        let seat = match self.native {
+            true => Seat::on_host(),
+            false => Seat::take(self.seats, self.exclusive),
+        };
         let _ = fs::remove_dir_all(&results);
         fs::create_dir_all(&results).unwrap();
         fs::write(results.join("run"), self.script(&seen_inside, &command)).unwrap();

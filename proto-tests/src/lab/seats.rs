@@ -67,6 +67,16 @@ impl Seat {
         }
     }
 
+    pub fn on_host() -> Self {
+        let (guest, opened, taken) = (None, Instant::now(), Mutex::new(None));
+        let bench = Arc::new(Bench {
+            guest,
+            opened,
+            taken,
+        });
+        Self { bench, weight: 0 }
+    }
+
     fn try_take(weight: u32, exclusive: bool) -> Option<Self> {
         static BENCHES: Mutex<Vec<Arc<Bench>>> = Mutex::new(Vec::new());
         let mut benches = lock(&BENCHES);

@@ -1,0 +1,129 @@
+//! What a daemon uses, as the kernel accounts for it.
+
+use super::setting;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use std::fs;
+use std::process::{Child, Command};
+use std::time::{Duration, Instant};
+
+/// The unit of times in /proc.
+const TICK: Duration = Duration::from_millis(10);
+
+#[derive(Clone, Copy)]
+pub struct Meter(u32);
+
+impl Meter {
+    pub fn new(process: u32) -> Self {
+        Self(process)
+    }
+
+    fn read(self, file: &str) -> String {
+        fs::read_to_string(format!("/proc/{}/{file}", self.0)).unwrap()
+    }
+
+    fn status(self, key: &str) -> f64 {
+        let status = self.read("status");
+        let line = status.lines().find_map(|line| line.strip_prefix(key));
+        let number = line.unwrap().split_whitespace().next();
+        number.unwrap().parse().unwrap()
+    }
+
+    /// User and system time of all its threads, and of the helper processes that have ended.
+    pub fn cpu(self) -> Duration {
+        let clock = nix::time::clock_getcpuclockid(Pid::from_raw(self.0 as i32)).unwrap();
+        let stat = self.read("stat");
+        let fields = stat.rsplit_once(") ").unwrap().1.split(' ');
+        let helpers = fields.skip(13).take(2).map(|it| it.parse::<u32>().unwrap());
+        Duration::from(clock.now().unwrap()) + TICK * helpers.sum::<u32>()
+    }
+
+    /// The CPU time that it uses during `work`.
+    pub fn during<T>(self, what: &str, work: impl FnOnce() -> T) -> (Duration, T) {
+        let wanted = setting("PROFILE").is_some_and(|it| it.split('|').any(|it| what.contains(it)));
+        let _profile = wanted.then(|| Profile::start(what, self.0));
+        let before = self.cpu();
+        let result = work();
+        (self.cpu() - before, result)
+    }
+
+    pub fn resident_kb(self) -> f64 {
+        self.status("VmRSS:")
+    }
+
+    /// The part of that which is not pages of files, and so cannot be shared or reclaimed.
+    pub fn anonymous_kb(self) -> f64 {
+        self.status("RssAnon:")
+    }
+
+    /// How often its main thread has gone to sleep.
+    pub fn sleeps(self) -> f64 {
+        self.status("voluntary_ctxt_switches:")
+    }
+
+    pub fn descriptors(self) -> usize {
+        let entries = fs::read_dir(format!("/proc/{}/fd", self.0));
+        entries.unwrap().count()
+    }
+}
+
+/// Samples a process with perf until it is dropped.
+struct Profile(Child);
+
+impl Profile {
+    fn start(what: &str, process: u32) -> Self {
+        let logs = crate::lab::logs();
+        let symbols = logs.join("kallsyms");
+        if !symbols.exists() {
+            fs::write(symbols, fs::read("/proc/kallsyms").unwrap()).unwrap();
+        }
+        let data = logs.join(format!("{}.perf", what.replace([' ', ',', '.'], "-")));
+        let mut perf = Command::new("perf");
+        perf.args("record -N -B --no-bpf-event -e cpu-clock -F 500 -p".split(' '));
+        perf.arg(process.to_string()).arg("-o").arg(&data);
+        let perf = perf.spawn().expect("starting perf");
+        crate::lab::wait_until("perf records", 600, || {
+            data.metadata().is_ok_and(|it| it.len() > 0)
+        });
+        crate::lab::sleep(1.0);
+        Self(perf)
+    }
+}
+
+impl Drop for Profile {
+    fn drop(&mut self) {
+        kill(Pid::from_raw(self.0.id() as i32), Signal::SIGINT).unwrap();
+        self.0.wait().unwrap();
+    }
+}
+
+/// Whether `check` holds before the deadline. It gets a tenth of the processor at most.
+pub fn poll(deadline: Instant, mut check: impl FnMut() -> bool) -> bool {
+    let own = || Duration::from(nix::time::ClockId::CLOCK_THREAD_CPUTIME_ID.now().unwrap());
+    loop {
+        let before = own();
+        if check() {
+            return true;
+        }
+        if Instant::now() >= deadline {
+            return false;
+        }
+        std::thread::sleep(((own() - before) * 9).max(Duration::from_millis(100)));
+    }
+}
+
+pub fn timed<T>(work: impl FnOnce() -> T) -> (Duration, T) {
+    let start = Instant::now();
+    let result = work();
+    (start.elapsed(), result)
+}
+
+pub fn ms(time: Duration) -> f64 {
+    time.as_secs_f64() * 1e3
+}
+
+pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
+    let mut values: Vec<_> = values.into_iter().collect();
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}

@@ -1,0 +1,74 @@
+//! What each step in a tunnel's life costs ikeep, from 10 tunnels to 10,000. The far end is ikeep too.
+
+use super::fleet::{Fleet, Shape};
+use super::meter::{ms, timed};
+use super::report::{grouped, record};
+use super::restart::{restart, start_standby};
+use super::site::Site;
+use super::tunnels;
+use crate::lab::{Engine, Lab, Pod};
+use ikeep::control::Request;
+
+/// The first is run once more beforehand, unrecorded, for the emulator to translate the code.
+const SIZES: [usize; 4] = [10, 100, 1000, 10_000];
+
+pub fn run(lab: &Lab) {
+    life(lab, Shape::Peers, SIZES[0], &|_, _| ());
+    for count in SIZES.into_iter().filter(|count| tunnels(*count) == *count) {
+        for (shape, table) in [(Shape::Peers, "peers"), (Shape::Subnets, "subnets")] {
+            let column = grouped(count as f64);
+            life(lab, shape, count, &|row, value| {
+                record(table, row, &column, value);
+            });
+        }
+    }
+}
+
+fn life(lab: &Lab, shape: Shape, count: usize, note: &dyn Fn(&str, f64)) {
+    let fleet = Fleet::new(lab, shape, count);
+    let (_far, mut near) = (fleet.far(Engine::Ikeep), fleet.near(Engine::Ikeep));
+    let each = |row: &str, cpu| note(&format!("{row}, µs"), ms(cpu) * 1e3 / count as f64);
+    let step = |row: &str, site: &mut Site, work: &mut dyn FnMut(&Site)| {
+        let what = format!("{row} {count}.");
+        each(row, site.meter().during(&what, || work(site)).0);
+    };
+    near.gateway.start();
+    near.gateway.listen();
+    let empty = near.meter().resident_kb();
+
+    step("Add", &mut near, &mut |site| site.add(site.all()));
+    step("Negotiate", &mut near, &mut Site::connect);
+    let old = near.spis();
+    step("Rekey", &mut near, &mut |site| {
+        site.rekey_children(site.all());
+        site.wait_for_spis("all are rekeyed", |spis| {
+            spis.len() == old.len() && spis.is_disjoint(&old)
+        });
+    });
+    let resident = near.meter().resident_kb();
+    let saved: u64 = near.state_files().iter().sum();
+    let mut listing = Default::default();
+    step("Status", &mut near, &mut |site| {
+        listing = timed(|| site.gateway.whack("--trafficstatus"));
+    });
+    assert_eq!(listing.1.lines().count(), count);
+    step("Metrics", &mut near, &mut |site| {
+        site.ask(&Request::Metrics);
+    });
+    let restarted = restart(&mut near);
+    each("Resume and first status", near.meter().cpu());
+    let (pod, mut standby) = (Pod::new(&near.gateway.node, Engine::Ikeep), None);
+    step("Save all", &mut near, &mut |site| {
+        standby = Some(start_standby(site, &pod));
+    });
+    step("Delete", &mut near, &mut |site| {
+        site.delete(site.all());
+        site.wait_for_children(0);
+    });
+
+    note("Memory, kB", (resident - empty) / count as f64);
+    note("Saved state, kB", saved as f64 / 1024.0 / count as f64);
+    note("All tunnels: memory, MB", resident / 1024.0);
+    note("All tunnels: `--trafficstatus`, ms", ms(listing.0));
+    note("All tunnels: restart, ms", ms(restarted));
+}

@@ -1,0 +1,153 @@
+//! One end of many tunnels, driven in bulk by whatever costs its engine least.
+
+use super::meter::{Meter, poll};
+use super::vici;
+use crate::lab::{Connection, Engine, Gateway, Node, PATIENCE};
+use ikeep::control::{PLUTO_SOCKET, Request, client, whack};
+use ikeep::xfrm::Kernel;
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+/// Not by way of Libreswan's `ipsec`, which is a shell script.
+pub const WHACK: &str = "/usr/libexec/ipsec/whack";
+/// For what has to finish, however many tunnels there are.
+const LONG: Duration = Duration::from_secs(10 * PATIENCE);
+
+pub struct Site {
+    pub gateway: Gateway,
+}
+
+/// Runs whack, from a thread that has entered a pod.
+pub fn whack_process(arguments: &str) -> String {
+    let mut whack = Command::new(WHACK);
+    whack.args(arguments.split_whitespace()).env_clear();
+    let output = whack.stderr(Stdio::null()).output().unwrap();
+    assert!(output.status.success(), "whack {arguments}: {output:?}");
+    String::from_utf8(output.stdout).unwrap()
+}
+
+fn ask(request: &Request) -> String {
+    let reply = client::call(&[PLUTO_SOCKET.as_ref()], request);
+    reply.unwrap_or_else(|error| panic!("{request:?}: {error}"))
+}
+
+impl Site {
+    pub fn new(node: &Node, engine: Engine, connections: Vec<Connection>) -> Self {
+        let mut gateway = Gateway::new(node, engine);
+        gateway.connections = connections;
+        // The other two ask for no cookie at these rates either.
+        gateway.charon_settings = "dos_protection = no".into();
+        Self { gateway }
+    }
+
+    /// Starts the daemon and defines every tunnel.
+    pub fn ready(mut self) -> Self {
+        self.gateway.start();
+        self.gateway.listen();
+        self.add(self.all());
+        self
+    }
+
+    pub fn all(&self) -> Range<usize> {
+        0..self.gateway.connections.len()
+    }
+
+    pub fn meter(&mut self) -> Meter {
+        Meter::new(self.gateway.daemon().id())
+    }
+
+    /// Asks ikeep.
+    pub fn ask(&self, request: &Request) -> String {
+        self.gateway.pod.enter(|| ask(request))
+    }
+
+    /// One whack call for each tunnel. ikeep's are made without starting a process.
+    fn whack(&self, which: Range<usize>, call: impl Fn(&Connection) -> String + Sync) {
+        let (engine, connections) = (self.gateway.engine, &self.gateway.connections[which]);
+        self.gateway.pod.enter(|| {
+            for call in connections.iter().map(&call) {
+                if engine == Engine::Ikeep {
+                    let words: Vec<_> = call.split_whitespace().collect();
+                    let requests = whack::parse(&words).unwrap().requests;
+                    requests.iter().for_each(|request| drop(ask(request)));
+                } else {
+                    whack_process(&call);
+                }
+            }
+        });
+    }
+
+    fn act(&self, which: Range<usize>, flags: &str, command: &str, key: &str) {
+        if self.gateway.engine != Engine::Strongswan {
+            return self.whack(which, |it| format!("{flags} --name {}", it.name));
+        }
+        let mut charon = vici::Client::connect(&self.gateway.pod.path("/run/charon.vici"));
+        for connection in &self.gateway.connections[which] {
+            charon.call(command, &[(key, &connection.name), ("timeout", "-1")]);
+        }
+    }
+
+    /// strongSwan has all of its definitions from `Gateway::listen`.
+    pub fn add(&self, which: Range<usize>) {
+        let engine = self.gateway.engine;
+        if engine != Engine::Strongswan {
+            self.whack(which, |it| it.add_call(engine));
+        }
+    }
+
+    pub fn initiate(&self, which: Range<usize>) {
+        self.act(which, "--initiate --asynchronous", "initiate", "child");
+    }
+
+    pub fn rekey_children(&self, which: Range<usize>) {
+        self.act(which, "--rekey-child --asynchronous", "rekey", "child");
+    }
+
+    pub fn rekey_ike_sas(&self, which: Range<usize>) {
+        self.act(which, "--rekey-ike --asynchronous", "rekey", "ike");
+    }
+
+    pub fn delete(&self, which: Range<usize>) {
+        self.whack(which, |it| format!("--delete --name {}", it.name));
+    }
+
+    /// Brings up every tunnel.
+    pub fn connect(&self) {
+        self.initiate(self.all());
+        self.wait_for_children(self.all().len());
+    }
+
+    pub fn kernel(&self) -> Kernel {
+        self.gateway.node.enter(|| Kernel::open().unwrap())
+    }
+
+    pub fn spis(&self) -> BTreeSet<u32> {
+        let sas = self.kernel().sas().unwrap();
+        sas.iter().map(|sa| sa.id.spi.0).collect()
+    }
+
+    /// Whether the kernel's SPIs come to satisfy `wanted` before the deadline.
+    pub fn spis_become(&self, deadline: Instant, wanted: impl Fn(BTreeSet<u32>) -> bool) -> bool {
+        poll(deadline, || wanted(self.spis()))
+    }
+
+    #[track_caller]
+    pub fn wait_for_spis(&self, what: &str, wanted: impl Fn(BTreeSet<u32>) -> bool) {
+        let reached = self.spis_become(Instant::now() + LONG, wanted);
+        assert!(reached, "not within {LONG:?}: {what}");
+    }
+
+    #[track_caller]
+    pub fn wait_for_children(&self, count: usize) {
+        self.wait_for_spis("one child for each tunnel", |spis| spis.len() == 2 * count);
+    }
+
+    /// The sizes of the files in ikeep's state directory.
+    pub fn state_files(&self) -> Vec<u64> {
+        let files = self.gateway.pod.path("/etc/ipsec.d/ikeep").read_dir();
+        let len = |file: std::fs::DirEntry| file.metadata().unwrap().len();
+        files.unwrap().map(Result::unwrap).map(len).collect()
+    }
+}

@@ -1,0 +1,36 @@
+//! The gateway's calls, a process each, at native speed. strongSwan has no whack.
+
+use super::fleet::{Fleet, Shape};
+use super::meter::{median, ms, timed};
+use super::report::{Value, compare};
+use super::site::whack_process;
+use super::{engines, tunnels};
+use crate::lab::{Engine, Lab, Signal};
+
+const ROUNDS: usize = 5;
+const POLLS: usize = 100;
+
+pub fn run(lab: &Lab) {
+    for engine in engines(&[Engine::Ikeep, Engine::Libreswan5]) {
+        let (adds, polls): (Vec<_>, Vec<_>) = (0..ROUNDS).map(|_| round(lab, engine)).unzip();
+        let (adds, polls) = (Value::exact(median(adds)), Value::exact(median(polls)));
+        compare("1,000 whack adds, ms", engine, adds);
+        compare("One `--trafficstatus`, ms", engine, polls);
+    }
+}
+
+fn round(lab: &Lab, engine: Engine) -> (f64, f64) {
+    let mut site = Fleet::new(lab, Shape::Peers, tunnels(1000)).near(engine);
+    let gateway = &mut site.gateway;
+    gateway.start();
+    gateway.listen();
+    let calls = gateway.connections.iter().map(|it| it.add_call(engine));
+    let calls: Vec<_> = calls.collect();
+    let times = gateway.pod.enter(|| {
+        let (adds, ()) = timed(|| calls.iter().for_each(|call| drop(whack_process(call))));
+        let poll = |_| ms(timed(|| whack_process("--trafficstatus")).0);
+        (ms(adds), median((0..POLLS).map(poll)))
+    });
+    gateway.stop(Signal::SIGKILL);
+    times
+}
