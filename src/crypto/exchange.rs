@@ -1,6 +1,8 @@
 //! Diffie-Hellman over the seven groups. A private key is plain bytes, so that an exchange in
 //! flight can be saved; that is why the NIST curves come from aws-lc-rs and not from ring.
 
+use std::sync::{Arc, OnceLock};
+
 use aws_lc_rs::agreement as ecdh;
 use serde::{Deserialize, Serialize};
 use x25519_dalek as x25519;
@@ -14,6 +16,9 @@ const UNCOMPRESSED_POINT: u8 = 4;
 pub struct PrivateKey {
     group: Group,
     scalar: Secret,
+    /// A NIST curve's key is loaded once, since that costs two multiplications.
+    #[serde(skip)]
+    ecp: OnceLock<Option<Arc<ecdh::PrivateKey>>>,
 }
 
 /// A responder's whole key exchange, as a job that any thread can run.
@@ -70,6 +75,7 @@ impl PrivateKey {
                 return Self {
                     group,
                     scalar: scalar.as_slice().into(),
+                    ecp: OnceLock::new(),
                 };
             }
         }
@@ -91,9 +97,9 @@ impl PrivateKey {
     fn load(&self) -> Option<Loaded<'_>> {
         let scalar = self.scalar.expose();
         let curve = |curve| {
-            ecdh::PrivateKey::from_private_key(curve, scalar)
-                .ok()
-                .map(Loaded::Ecp)
+            let load = || ecdh::PrivateKey::from_private_key(curve, scalar).ok();
+            let key = self.ecp.get_or_init(|| load().map(Arc::new));
+            key.as_deref().map(Loaded::Ecp)
         };
         match self.group {
             Group::Ecp256 => curve(&ecdh::ECDH_P256),
@@ -108,7 +114,7 @@ impl PrivateKey {
 }
 
 enum Loaded<'a> {
-    Ecp(ecdh::PrivateKey),
+    Ecp(&'a ecdh::PrivateKey),
     X25519(x25519::StaticSecret),
     Modp(modp::Power, &'a [u8]),
 }
