@@ -14,7 +14,8 @@ use super::saver::Saver;
 use super::workers::{Done, Workers};
 use crate::control::{Frontend, Host, Node};
 use crate::ike::{
-    self, Action, Command, CommandError, Engine, Input, KernelEvent, KernelOp, Listener, Role, Time,
+    self, Action, Command, CommandError, Engine, Input, KernelEvent, KernelOp, Listener, Role,
+    SaId, Time,
 };
 use crate::net::{self, Change, Received, Sockets, Watch};
 use crate::store::Directory;
@@ -53,6 +54,23 @@ pub enum Happening {
     Kernel(io::Result<Vec<KernelEvent>>),
     Network(io::Result<Change>),
     Done(Done),
+}
+
+/// Requests to the kernel that came in a row, and can share system calls. Readings go first.
+#[derive(Default)]
+struct Batch {
+    measures: Vec<SaId>,
+    ops: Vec<KernelOp>,
+}
+
+impl Batch {
+    fn takes(&self, action: &Action) -> bool {
+        match action {
+            Action::Measure(_) => self.ops.is_empty(),
+            Action::Kernel(_) => true,
+            _ => false,
+        }
+    }
 }
 
 impl Owner {
@@ -218,18 +236,18 @@ impl Owner {
     }
 
     fn drive(&mut self) -> Result<(), Error> {
-        let mut ops = Vec::new();
+        let mut batch = Batch::default();
         // For the engine, once its queue is empty.
         let mut answers = VecDeque::new();
         loop {
             while let Some(action) = self.engine.poll_action() {
                 self.churn.0 += 1;
-                if !matches!(action, Action::Kernel(_)) {
-                    self.apply(&mut ops, &mut answers)?;
+                if !batch.takes(&action) {
+                    self.flush(&mut batch, &mut answers)?;
                 }
-                self.perform(action, &mut ops, &mut answers)?;
+                self.perform(action, &mut batch, &mut answers)?;
             }
-            self.apply(&mut ops, &mut answers)?;
+            self.flush(&mut batch, &mut answers)?;
             let Some(input) = answers.pop_front() else {
                 break;
             };
@@ -247,13 +265,13 @@ impl Owner {
     fn perform(
         &mut self,
         action: Action,
-        ops: &mut Vec<KernelOp>,
+        batch: &mut Batch,
         answers: &mut VecDeque<Input<'static>>,
     ) -> Result<(), Error> {
         let mut answer = |input| answers.push_back(input);
         match action {
             Action::Save(commit) => self.saver.commit(&mut self.kernel, &commit)?,
-            Action::Kernel(op) => ops.push(op),
+            Action::Kernel(op) => batch.ops.push(op),
             Action::Send { path, bytes } => self.sockets.send(path, &bytes),
             Action::Listen(listener) => {
                 self.sockets.listen(listener);
@@ -263,7 +281,7 @@ impl Owner {
                 self.sockets.unlisten(listener);
                 self.relistened = true;
             }
-            Action::Measure(sas) => answer(Input::Usage(self.kernel.measure(&sas)?)),
+            Action::Measure(sas) => batch.measures.extend(sas),
             Action::Dump => {
                 let dump = self.kernel.dump()?;
                 self.engine.handle(clock::now(), Input::Dump(dump));
@@ -292,13 +310,16 @@ impl Owner {
         Ok(())
     }
 
-    /// Sends the kernel the operations that came in a row.
-    fn apply(
+    fn flush(
         &mut self,
-        ops: &mut Vec<KernelOp>,
+        batch: &mut Batch,
         answers: &mut VecDeque<Input<'static>>,
     ) -> Result<(), Error> {
-        for Refused { op, error } in self.kernel.apply(ops)? {
+        let Batch { ops, measures } = std::mem::take(batch);
+        if !measures.is_empty() {
+            answers.push_back(Input::Usage(self.kernel.measure(&measures)?));
+        }
+        for Refused { op, error } in self.kernel.apply(&ops)? {
             match op {
                 KernelOp::AddSa(new) => answers.push_back(Input::InstallFailed {
                     sa: new.0.id,
@@ -308,7 +329,6 @@ impl Owner {
                 _ => tracing::error!("the kernel refused {op:?}: {error}"),
             }
         }
-        ops.clear();
         Ok(())
     }
 }
