@@ -98,11 +98,13 @@ cases! { wrong_first_group_is_corrected, Options::default();
 }
 
 fn large_messages_go_in_fragments_both_ways(lab: &Lab, peer: Engine) {
-    let cable = one_sided().proposals("aes256-sha512-modp4096", "aes256-sha512-modp4096");
+    let cable = one_sided()
+        .reversed()
+        .proposals("aes256-sha512-modp4096", "aes256-sha512-modp4096");
     let (mut ours, mut peer) = (lab.gateway(1, Ikeep), Gateway::new(&lab.node(2, 1), peer));
     peer.charon_settings = "fragment_size = 300".into();
     peer.start();
-    // Long IDs make IKE_AUTH large.
+    // Long IDs make the peer's IKE_AUTH request large. Our rekey request is large anyway.
     let id = |end: &str| format!("@{}", [end; 4].map(|label| label.repeat(60)).join("."));
     let mut our_end = cable.connections(&ours.node, &peer.node);
     let mut their_end = cable.reversed().connections(&peer.node, &ours.node);
@@ -110,8 +112,8 @@ fn large_messages_go_in_fragments_both_ways(lab: &Lab, peer: Engine) {
     (their_end[0].local_id, their_end[0].remote_id) = (id("b"), id("a"));
 
     let capture = lab.capture();
-    peer.add(&their_end);
     ours.add(&our_end);
+    peer.add(&their_end);
     wait_until_clean(&ours, &peer, &cable);
     for starter in [&ours, &peer] {
         rekey(starter, Kind::Child, &capture);
