@@ -271,9 +271,10 @@ impl Peer {
         }
         lineage.work = Default::default();
         lineage.watch.challenge = None;
+        let remote = lineage.path.remote;
         self.unsettle_all();
         if established {
-            self.report(EventKind::IkeClosed { why }, cx);
+            self.report(EventKind::IkeClosed { remote, why }, cx);
         }
     }
 

@@ -21,7 +21,7 @@ pub const AUTH_HOLD: Duration = seconds(60);
 pub const COOKIE_PERIOD: Duration = seconds(60);
 /// How long our handshake waits for a crossing one from the peer to finish instead.
 pub const CROSSING: Duration = Duration::from_millis(1500);
-/// How long after the peer made a child we leave the next one to it too.
+/// How long after the peer's CREATE_CHILD_SA we leave the next one to it too.
 pub const COURTESY: Duration = Duration::from_millis(500);
 
 /// An IKE SA with a request unanswered for this long is silent.

@@ -198,3 +198,13 @@ fn a_rekey_that_the_kernel_refuses_is_made_up_for_later() {
         prove_alive(&mut world, secs(70));
     }
 }
+
+#[test]
+fn sas_that_lost_both_their_state_and_their_policies_go_within_seconds() {
+    let mut world = pair();
+    world.traffic.lossy = true;
+    world.nodes[A].store = Store::default();
+    world.nodes[A].kernel.policies.clear();
+    world.start(A, Role::Primary);
+    world.settle(secs(25));
+}

@@ -26,6 +26,7 @@ pub enum EventKind {
         suite: IkeSuite,
     },
     IkeClosed {
+        remote: SocketAddr,
         why: &'static str,
     },
     ChildEstablished {
@@ -229,7 +230,7 @@ impl fmt::Display for EventKind {
                 write!(f, "IKE SA established with {remote}: {suite}, {esp}")
             }
             Self::IkeRekeyed { suite } => write!(f, "IKE SA rekeyed: {suite}"),
-            Self::IkeClosed { why } => write!(f, "IKE SA closed: {why}"),
+            Self::IkeClosed { remote, why } => write!(f, "IKE SA closed with {remote}: {why}"),
             Self::ChildEstablished {
                 inbound,
                 outbound,

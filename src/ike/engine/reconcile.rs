@@ -116,6 +116,8 @@ impl Engine {
         }
         let mut reqids: Vec<_> = self.cx.leftovers.reqids().collect();
         self.cx.leftovers.replace(sas, policies, self.cx.now);
+        let claimed = |reqid| self.cx.policies.subnets(reqid).is_some();
+        self.cx.leftovers.expire_unused(claimed, self.cx.now);
         reqids.extend(self.cx.leftovers.reqids());
         self.touch_reqids(reqids);
     }

@@ -122,6 +122,10 @@ impl Peer {
         let live = &mut self.tunnels.live(made.tunnel)?.live;
         (live.demanded, live.group) = (false, None);
         live.trouble.clear();
+        // Its first child can make a lineage the best one, which concerns every tunnel.
+        if self.lineages.len() > 1 && self.lineages.get(made.lineage)?.work.live_children == 0 {
+            self.unsettle_all();
+        }
         self.children.insert(Box::new(child));
         self.index_child(inbound_spi, cx)
     }

@@ -70,6 +70,16 @@ impl Peer {
         }
     }
 
+    /// Libreswan does not ask again for a rekey that was put off, so we do it instead.
+    pub(super) fn take_on_rekey(&mut self, id: LineageId, contents: &Contents) -> Option<()> {
+        let spi = self.rekeyed_child(id, contents).ok()??;
+        (!self.lineages.get(id)?.traits.ikeep).then_some(())?;
+        let child = self.children.edit(spi)?;
+        child.rekey_now = true;
+        self.unsettled.insert(child.tunnel);
+        Some(())
+    }
+
     /// `auth_nonces` are those of IKE_SA_INIT, for the first child.
     pub(super) fn answer_child(
         &mut self,
@@ -93,14 +103,7 @@ impl Peer {
         let lineage = self.lineages.get(id).ok_or(Refusal::LATER)?;
         let (path, courteous) = (lineage.path, !(lineage.initiator && lineage.traits.ikeep));
         if matches!(lineage.purpose(), Some(Purpose::RekeyIke(_))) {
-            // Section 2.25.2 leaves no choice. Libreswan does not ask twice, so we take it on.
-            if let Some(old) = replaced
-                .filter(|_| !lineage.traits.ikeep)
-                .and_then(|spi| self.children.edit(spi))
-            {
-                old.rekey_now = true;
-                self.unsettled.insert(old.tunnel);
-            }
+            // Section 2.25.2 leaves no choice.
             return Err(Refusal::LATER);
         }
 

@@ -146,17 +146,12 @@ impl Peer {
         });
         if rival.is_some_and(|rival| rival.beats(&nonces)) {
             self.children.edit(request.inbound_spi)?.redundant = true;
-            // Libreswan does not compare nonces and may be sending on ours. With any peer but
-            // ikeep, the loser is therefore left to be cleared away like any other duplicate.
-            if lineage.traits.ikeep {
-                self.close_child(
-                    request.inbound_spi,
-                    ChildState::Closing,
-                    Some("the peer's rekey won"),
-                    cx,
-                );
-            }
-            return Some(());
+            return self.close_child(
+                request.inbound_spi,
+                ChildState::Closing,
+                Some("the peer's rekey won"),
+                cx,
+            );
         }
         if let Some(rival) = rival {
             self.children.edit(rival.spi)?.redundant = true;

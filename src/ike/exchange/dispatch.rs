@@ -4,7 +4,7 @@ use super::{Contents, Refusal};
 use crate::ike::context::Context;
 use crate::ike::peer::Peer;
 use crate::ike::sa::{Lineage, LineageId, Phase, Purpose, Received};
-use crate::ike::{Cause, Dropped, Path};
+use crate::ike::{Cause, Dropped, Path, timing};
 use crate::wire::{Exchange, Header, NotifyKind, ParseError, Protocol};
 
 /// An authentic request that is next in the window.
@@ -155,7 +155,10 @@ impl Peer {
         let current = lineage.sa_mut(spi)?.phase == Phase::Current;
         let answer = contents.and_then(|contents| match header.exchange {
             Exchange::INFORMATIONAL => Ok(self.answer_informational(id, spi, &contents, cx)),
-            Exchange::CREATE_CHILD_SA if !current => Err(Refusal::LATER),
+            Exchange::CREATE_CHILD_SA if !current => {
+                self.take_on_rekey(id, &contents);
+                Err(Refusal::LATER)
+            }
             Exchange::CREATE_CHILD_SA if contents.rekeys_ike() => {
                 self.answer_ike_rekey(id, &contents, cx)
             }
@@ -166,6 +169,10 @@ impl Peer {
             self.on_ike_deleted(id, spi, "the peer sent a malformed request", cx);
         }
         let payloads = answer.unwrap_or_else(|refusal| refusal.payloads());
+        let lineage = self.lineages.live(id)?;
+        if header.exchange == Exchange::CREATE_CHILD_SA && !lineage.traits.ikeep {
+            lineage.work.creates_from = cx.now + timing::COURTESY;
+        }
         self.lineages
             .edit(id)?
             .sa_mut(spi)?
@@ -181,7 +188,8 @@ impl Peer {
         let on_current = lineage
             .current()
             .is_some_and(|sa| sa.local_spi() == header.receiver_spi());
-        let rekeys_ike = header.exchange == Exchange::CREATE_CHILD_SA && contents.rekeys_ike();
+        let creates = on_current && header.exchange == Exchange::CREATE_CHILD_SA;
+        let rekeys_ike = creates && contents.rekeys_ike();
         let informs = header.exchange == Exchange::INFORMATIONAL;
         // The same holds while we ask on another IKE SA. The peer's retransmission ends that wait.
         let others = self
@@ -196,15 +204,19 @@ impl Peer {
             .filter_map(|spi| self.child_named(lineage.id, spi));
         match lineage.purpose() {
             _ if informs && deleted.any(|child| asked.contains(&child.tunnel)) => true,
+            // Pluto 4.10 aborts if it has a request and a response of this kind in hand at once,
+            // and no Libreswan compares nonces. Only ikeep defers, so these peers do answer.
+            Some(Purpose::Child(_) | Purpose::RekeyIke(_)) if creates && !lineage.traits.ikeep => {
+                true
+            }
             Some(Purpose::Child(ours)) => {
                 let concerns_ours = |spi| {
                     self.child_named(lineage.id, spi)
                         .is_none_or(|child| child.tunnel == ours.tunnel)
                 };
-                (on_current && rekeys_ike)
-                    || (informs && contents.deleted_children().any(concerns_ours))
+                rekeys_ike || (informs && contents.deleted_children().any(concerns_ours))
             }
-            Some(Purpose::DeleteChildren(_)) => on_current && rekeys_ike,
+            Some(Purpose::DeleteChildren(_)) => rekeys_ike,
             Some(Purpose::RekeyIke(_)) => {
                 on_current && informs && contents.deletes_ike() && lineage.rival().is_none()
             }

@@ -83,6 +83,27 @@ impl Leftovers {
         self.find_next_expiry();
     }
 
+    /// Hastens the end of our SAs that no policy leads to, since they carry nothing.
+    pub fn expire_unused(&mut self, claimed: impl Fn(Reqid) -> bool, now: Time) {
+        let reqid = |(policy, _): &Leftover<Policy>| match policy.rule {
+            Rule::Protect { reqid, .. } => Some(reqid),
+            _ => None,
+        };
+        let named: BTreeSet<_> = self.policies.values().filter_map(reqid).collect();
+        let unused = |(reqid, _): &&(Reqid, SaId)| {
+            reqid.is_ours() && !named.contains(reqid) && !claimed(*reqid)
+        };
+        for (_, id) in self
+            .by_reqid
+            .iter()
+            .filter(unused)
+            .copied()
+            .collect::<Vec<_>>()
+        {
+            self.expire_by(id, now + timing::LEFTOVER_LINGER);
+        }
+    }
+
     pub fn reqids(&self) -> impl Iterator<Item = Reqid> {
         self.by_reqid.iter().map(|(reqid, _)| *reqid)
     }

@@ -128,6 +128,10 @@ impl Peer {
         if !lineage.work.deletes.is_empty() || !lineage.abandoned.is_empty() {
             return self.ask_child_deletes(id, cx);
         }
+        // A peer that is not ikeep may be about to ask again, and must not be crossed.
+        if !lineage.traits.ikeep && !wake.due(lineage.work.creates_from) {
+            return probe.then(|| self.ask_probe(id, cx))?;
+        }
         if wake.due(
             lineage
                 .rekey_time(&self.settings)?

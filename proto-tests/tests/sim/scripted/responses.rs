@@ -199,3 +199,29 @@ fn a_late_answer_to_ike_auth_is_still_taken() {
         assert_eq!(asked(&world, Purpose::Init), 0);
     }
 }
+
+#[test]
+fn a_crossing_rekey_from_another_daemon_waits_for_ours_and_makes_no_second_successor() {
+    for (ours_ike, theirs_ike) in [(false, false), (false, true), (true, false), (true, true)] {
+        let (mut world, mut peer, request) = rekeying(ours_ike);
+        let crossing = match theirs_ike {
+            true => peer.ike_rekey_request().1,
+            false => peer.rekey_request(peer.children[0].0),
+        };
+        assert_eq!(peer.request(&mut world, CREATE, &crossing), None);
+        peer.requests.clear();
+        let (repeat, (answer, key)) = (peer.last.clone(), peer.response(&request));
+        peer.respond(&mut world, &request, &answer);
+        let late = peer.send(&mut world, &repeat).unwrap().payloads;
+        let expected = (ours_ike || !theirs_ike).then_some(NotifyKind::TEMPORARY_FAILURE);
+        assert_eq!(error(&late), expected);
+
+        // The child that the peer wanted rekeyed is rekeyed by us, after a pause.
+        if let (Some(key), false) = (key, theirs_ike) {
+            expect(&mut world, &mut peer, Purpose::DeleteIke);
+            assert_eq!(asked(&world, Purpose::RekeyChild), 0);
+            peer.session = peer.successor(&key, &answer, &request.payloads, false);
+            expect(&mut world, &mut peer, Purpose::RekeyChild);
+        }
+    }
+}
