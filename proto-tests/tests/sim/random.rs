@@ -1,8 +1,6 @@
 //! Random runs. `IKEEP_SOAK=1` makes them 100,000, and `IKEEP_SEED` picks one (`7`) or some (`7-99`).
 
-use std::collections::BTreeMap;
 use std::num::NonZero;
-use std::sync::Mutex;
 use std::thread;
 
 use ikeep::crypto::Random;
@@ -210,20 +208,24 @@ fn random_runs_break_no_invariant_and_end_in_agreement() {
         Err(_) => 0..if soaking() { RUNS_IN_SOAK } else { RUNS_IN_CI },
     };
     let threads = thread::available_parallelism().map_or(1, NonZero::get);
-    let failures = Mutex::new(BTreeMap::new());
-    let work = |first| {
-        for seed in seeds.clone().skip(first).step_by(threads) {
-            if let Err(why) = quietly(|| Run::new(seed).play()) {
-                failures.lock().unwrap().insert(seed, why);
-            }
-        }
+    let fails = |seed: &u64| {
+        let result = quietly(|| Run::new(*seed).play());
+        result
+            .map_err(|why| eprintln!("IKEEP_SEED={seed}: {why}"))
+            .is_err()
     };
-    thread::scope(|scope| (0..threads).for_each(|first| drop(scope.spawn(move || work(first)))));
-    let failures = failures.into_inner().unwrap();
-    for (seed, why) in &failures {
-        eprintln!("IKEEP_SEED={seed}: {why}");
-    }
-    if let Some(&seed) = failures.keys().next() {
+    let failed: Vec<u64> = thread::scope(|scope| {
+        let work = |first| {
+            let share = seeds.clone().skip(first).step_by(threads);
+            scope.spawn(move || Vec::from_iter(share.filter(fails)))
+        };
+        let workers: Vec<_> = (0..threads).map(work).collect();
+        workers
+            .into_iter()
+            .flat_map(|it| it.join().unwrap())
+            .collect()
+    });
+    if let Some(&seed) = failed.iter().min() {
         Run::new(seed).play();
         panic!("seed {seed} failed only once");
     }
