@@ -47,6 +47,8 @@ const OLDER: &[c_long] = &[38];
 
 /// Before anything is opened or any key is read.
 pub fn prepare() -> io::Result<()> {
+    // The first reading of the clock looks up the vDSO, by means that are about to be closed.
+    super::clock::now();
     let limit = |to| Rlimit {
         current: to,
         maximum: to,
