@@ -82,6 +82,10 @@ pub enum Kind {
 pub fn start_rekey(gateway: &Gateway, kind: Kind) {
     match kind {
         Kind::Child => gateway.rekey_child(gateway.name()),
+        // It acts only under the name of the one connection that holds the IKE SA.
+        Kind::Ike if gateway.engine == Engine::Libreswan4 => {
+            (gateway.connections.iter()).for_each(|it| gateway.rekey_ike(&it.name));
+        }
         Kind::Ike => gateway.rekey_ike(gateway.name()),
     }
 }

@@ -14,9 +14,10 @@ fn tables(node: &Node) -> Vec<String> {
     lines
 }
 
-fn takes_over_from_pluto(lab: &Lab, peer: Engine) {
+/// Both ends start out with one version, since 4.10 and 5.2 cannot agree on a child.
+fn takes_over_from_pluto(lab: &Lab, version: Engine) {
     let cable = cable(false);
-    let (mut pluto, peer) = lab.pair(Libreswan4, peer, &cable);
+    let (mut pluto, peer) = lab.pair(version, version, &cable);
     let (old, capture) = (pluto.node.spis(), lab.capture());
     let pings = pluto.node.ping(&peer.node, 20);
     pluto.stop(SIGKILL);
