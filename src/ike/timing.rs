@@ -54,7 +54,7 @@ pub const EVICTION: Duration = seconds(60 * 60);
 pub const LINGER: Duration = seconds(5);
 /// How long the Delete of an IKE SA is repeated, or answered again.
 pub const FAREWELL: Duration = seconds(10);
-/// How long duplicates are watched, and how long the peer gets to take up a child that it made.
+/// How long duplicates are left alone, and how long the peer gets to take up a child that it made.
 pub const OBSERVE: Duration = seconds(3);
 /// Of two children made this far apart, both ends take the same one for the newer.
 pub const CLEARLY_NEWER: Duration = seconds(1);

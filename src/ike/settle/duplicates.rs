@@ -1,8 +1,7 @@
 //! Clearing away children that duplicate each other, as after both ends initiated at once.
 //!
-//! Libreswan sends only on its newest child, and loses its policy when that one is deleted. So a
-//! child is kept that the peer is seen to send on, or that is surely the newest at its end too.
-//! Failing both, the tunnel is idle, and a rekey makes one the newest at no cost.
+//! Libreswan loses its policy when its newest child is deleted, whichever one its kernel sends on.
+//! So the child that is kept must surely be the newest at its end too, or is rekeyed to become so.
 
 use crate::ike::context::Context;
 use crate::ike::peer::Peer;
@@ -11,7 +10,6 @@ use crate::ike::timers::Wake;
 use crate::ike::{Subnets, timing};
 
 impl Peer {
-    /// `Some` if there are duplicates for us to clear away, now or later.
     pub(super) fn clear_duplicates(
         &mut self,
         subnets: Subnets,
@@ -49,18 +47,11 @@ impl Peer {
         if !wake.due(newest.created.max(cx.started) + timing::OBSERVE) || unfinished || doubted {
             return Some(());
         }
-        let in_use = |child: &ChildSa| {
-            child
-                .meter
-                .heard_after
-                .filter(|after| !ikeep && *after > newest.created)
-        };
         let merit = |(child, lineage): &&(&ChildSa, &Lineage)| {
             let gathered = ikeep.then_some(lineage.born);
             (
                 !lineage.is_outdated(),
                 !child.is_broken(),
-                in_use(child),
                 !child.redundant,
                 gathered,
                 child.created,
@@ -71,12 +62,12 @@ impl Peer {
             .iter()
             .map(|(child, _)| child)
             .filter(|child| child.inbound_spi != kept.inbound_spi);
-        let surely_newest = others
-            .clone()
-            .all(|other| other.created + timing::CLEARLY_NEWER <= kept.created);
-        let safe = kept.confirmed
-            && !kept.is_broken()
-            && (ikeep || surely_newest || in_use(kept).is_some());
+        // On one IKE SA such exchanges take turns, so both ends see them in the same order.
+        let is_older = |other: &&ChildSa| match other.lineage == kept.lineage {
+            true => other.created < kept.created,
+            false => other.created + timing::CLEARLY_NEWER <= kept.created,
+        };
+        let safe = kept.confirmed && !kept.is_broken() && (ikeep || others.clone().all(is_older));
         if safe {
             for spi in others.map(|other| other.inbound_spi).collect::<Vec<_>>() {
                 self.close_child(spi, ChildState::Closing, Some("it was a duplicate"), cx);

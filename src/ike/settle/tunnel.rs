@@ -64,7 +64,7 @@ impl Peer {
             return self.remove_tunnel(subnets, cx);
         }
         self.close_unwanted(subnets, &mut wake, cx);
-        let observing = self.clear_duplicates(subnets, &mut wake, cx).is_some();
+        self.clear_duplicates(subnets, &mut wake, cx);
         for spi in self
             .tunnels
             .get(subnets)?
@@ -80,7 +80,7 @@ impl Peer {
             self.stop_replaced(subnets, spi, cx);
         }
         self.guard(subnets, cx);
-        self.observe(subnets, observing, &mut wake, cx);
+        self.observe(subnets, &mut wake, cx);
 
         self.stranded.remove(&subnets);
         match self.plan(self.tunnels.get(subnets)?, &mut wake, cx) {
@@ -171,7 +171,8 @@ impl Peer {
                     let leftovers = self.leftovers(tunnel, cx);
                     let older = others().any(|(other, _)| other.is_sending())
                         || leftovers.iter().any(|sa| tunnel.is_outbound(sa));
-                    !older || wake.due(child.created + timing::OBSERVE)
+                    let answering = self.lineages.get(child.lineage)?.is_answering();
+                    !older || (answering && wake.due(child.created + timing::OBSERVE))
                 }
             };
         if child.redundant != redundant {
@@ -237,19 +238,12 @@ impl Peer {
         Some(())
     }
 
-    /// Reads the counters closely while a decision waits on which child the peer sends on.
-    fn observe(
-        &mut self,
-        subnets: Subnets,
-        duplicates: bool,
-        wake: &mut Wake,
-        cx: &mut Context,
-    ) -> Option<()> {
+    /// Reads the counters closely while a child waits for the peer's first packet on it.
+    fn observe(&mut self, subnets: Subnets, wake: &mut Wake, cx: &mut Context) -> Option<()> {
         let children = self.children_of(self.tunnels.get(subnets)?);
-        let waiting = duplicates
-            || children
-                .clone()
-                .any(|(child, _)| child.is_held() && !child.confirmed);
+        let waiting = children
+            .clone()
+            .any(|(child, _)| child.is_held() && !child.confirmed);
         let ids: Vec<_> = children
             .take_while(|_| waiting)
             .flat_map(|(child, _)| child.kernel_ids())

@@ -221,7 +221,7 @@ impl Peer {
     pub fn serve(&mut self, world: &mut World, span: Duration) {
         let end = world.now + span;
         while world.now < end {
-            if let Some(request) = self.next_request(world, secs(1)) {
+            if let Some(request) = self.next_request(world, span.min(secs(1))) {
                 self.answer(world, &request);
             }
         }

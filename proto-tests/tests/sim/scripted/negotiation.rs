@@ -257,16 +257,33 @@ fn the_answer_to_a_crossed_delete_names_the_sa_as_libreswan_needs() {
 }
 
 #[test]
-fn a_duplicate_is_deleted_only_after_the_survivor_is_rekeyed() {
-    let (mut world, mut peer) = Peer::connected();
-    let request = peer.child_request(peer.subnets);
-    peer.request(&mut world, CREATE, &request);
-    let mut purposes = Vec::new();
-    while let Some(request) = peer.next_request(&mut world, secs(20)) {
-        purposes.push(Purpose::of(request.header.exchange, &request.payloads));
-        peer.answer(&mut world, &request);
+fn the_newest_duplicate_stays_and_is_rekeyed_first_if_the_peer_may_see_another_order() {
+    for same_ike_sa in [true, false] {
+        let (mut world, mut peer) = Peer::connected();
+        let mut second = Peer::new(B);
+        (second.rng, second.path.local) = (Rng::new(9), (address(B), 4501).into());
+        if same_ike_sa {
+            let request = peer.child_request(peer.subnets);
+            peer.request(&mut world, CREATE, &request);
+            assert!(answers_probe(&mut world, &mut peer));
+        } else {
+            second.connect(&mut world);
+            assert!(answers_probe(&mut world, &mut second));
+        }
+        // Traffic on the older child says nothing about which one owns the peer's policy.
+        let older = peer.children[0].1;
+        for _ in 0..50 {
+            let sas = world.nodes[A].kernel.sas.values_mut();
+            sas.filter(|it| it.sa.id.spi == older)
+                .for_each(|it| it.usage.packets += 1);
+            peer.serve(&mut world, millis(100));
+            second.serve(&mut world, millis(100));
+        }
+        assert_eq!(asked(&world, Purpose::RekeyChild) == 0, same_ike_sa);
+        let children = [peer.children, second.children].concat();
+        assert!(
+            matches!(children[..], [(_, kept)] if kept != older),
+            "{children:?}"
+        );
     }
-    purposes.retain(|it| *it != Purpose::Probe);
-    assert_eq!(purposes[..2], [Purpose::RekeyChild, Purpose::DeleteChild]);
-    assert_eq!((peer.children.len(), sas(&world)), (1, 2));
 }
