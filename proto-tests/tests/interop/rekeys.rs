@@ -114,3 +114,29 @@ fn rekeys_that_fell_due_while_down_run_on_resume() {
         capture.seen().assert_no_new_ike_sa();
     });
 }
+
+#[test]
+fn packet_count_starts_a_rekey() {
+    Options::light().run(|lab| {
+        let mut peer = lab.gateway(2, Engine::Strongswan);
+        let mut ours = lab::Gateway::new(&lab.node(1, 1), Engine::Ikeep);
+        peer.connect(&ours.node, &one_sided().reversed());
+        let config = r#"[tunnels.counted]
+            peer = "192.0.2.2"
+            local_subnets = ["10.1.0.0/24"]
+            remote_subnets = ["10.2.0.0/24"]
+            psk_file = "counted.psk"
+            rekey_packets = 1000"#;
+        ours.pod.write("/etc/ikeep/counted.psk", lab::PSK);
+        ours.pod.write("/etc/ikeep/ikeep.toml", config);
+        ours.command = "ikeep run".into();
+        ours.start();
+        let spis = wait_until_clean(&ours, &peer, &one_sided());
+
+        let pings = ours.node.ping(&peer.node, 10);
+        lab::wait_until("new SPIs", PATIENCE, || ours.node.spis().is_disjoint(&spis));
+        let loss = pings.finish();
+        loss.assert_none_lost();
+        assert!(loss.outbound.sent > 500, "too early: {loss}");
+    });
+}
