@@ -198,6 +198,14 @@ impl Run {
     }
 }
 
+/// Rare coincidences that the soak has turned up. They mean the same only while `Run` is unchanged.
+#[test]
+fn runs_in_which_a_working_ike_sa_looks_lost_lose_nothing() {
+    for seed in [8529, 46_159, 57_228, 65_131, 80_027] {
+        Run::new(seed).play();
+    }
+}
+
 #[test]
 fn random_runs_break_no_invariant_and_end_in_agreement() {
     let seeds = match std::env::var("IKEEP_SEED") {

@@ -3,7 +3,7 @@
 use super::{Contents, Refusal};
 use crate::ike::context::Context;
 use crate::ike::peer::Peer;
-use crate::ike::sa::{Lineage, LineageId, Phase, Purpose, Received};
+use crate::ike::sa::{ChildSa, Lineage, LineageId, Phase, Purpose, Received};
 use crate::ike::{Cause, Dropped, Path, timing};
 use crate::wire::{Exchange, Header, NotifyKind, ParseError, Protocol};
 
@@ -180,6 +180,22 @@ impl Peer {
         Some(())
     }
 
+    /// Whether the peer may take this child for a duplicate of one that we have stopped sending
+    /// on. Within seconds that one is rekeyed, or goes with its IKE SA.
+    fn has_only_broken_twins(&self, child: &ChildSa) -> bool {
+        let all = self
+            .tunnels
+            .get(child.tunnel)
+            .into_iter()
+            .flat_map(|it| self.children_of(it));
+        let mut twins = all
+            .filter(|(other, _)| other.inbound_spi != child.inbound_spi)
+            .peekable();
+        child.is_sending()
+            && twins.peek().is_some()
+            && twins.all(|(other, on)| other.is_broken() && on.id != child.lineage)
+    }
+
     /// Whether a request has to wait for the response to ours. To the peer that is only a slow
     /// network, where TEMPORARY_FAILURE would make Libreswan drop a rekey, and obeying a Delete
     /// that overtook a response would leave us nothing to send on. It cannot deadlock: in each
@@ -202,8 +218,12 @@ impl Peer {
         let mut deleted = contents
             .deleted_children()
             .filter_map(|spi| self.child_named(lineage.id, spi));
+        let awaits_successor = |child: &ChildSa| {
+            asked.contains(&child.tunnel)
+                || (lineage.traits.ikeep && self.has_only_broken_twins(child))
+        };
         match lineage.purpose() {
-            _ if informs && deleted.any(|child| asked.contains(&child.tunnel)) => true,
+            _ if informs && deleted.any(awaits_successor) => true,
             // Pluto 4.10 aborts if it has a request and a response of this kind in hand at once,
             // and no Libreswan compares nonces. Only ikeep defers, so these peers do answer.
             Some(Purpose::Child(_) | Purpose::RekeyIke(_)) if creates && !lineage.traits.ikeep => {

@@ -128,18 +128,15 @@ impl Peer {
         match watch.health {
             _ if watch.challenge.is_some_and(|by| wake.due(by)) => {
                 (watch.health, watch.challenge) = (Health::Ignored { since: cx.now }, None);
+                watch.next_measure = watch.next_measure.min(cx.now + timing::MEASURE_CLOSELY);
                 // If the peer has died meanwhile, no other lineage may count as a stand-in.
-                self.lineages
-                    .iter_live()
-                    .for_each(|other| other.watch.probe_wanted = true);
+                self.probe_all();
                 self.unsettle_all();
             }
             Health::Answering if asked.is_some_and(|at| wake.due(at + patience)) => {
                 watch.health = Health::Silent;
                 // Their answers would show that the peer is up.
-                self.lineages
-                    .iter_live()
-                    .for_each(|other| other.watch.probe_wanted = true);
+                self.probe_all();
                 self.unsettle_all();
                 if !has_stand_in {
                     self.fail(Cause::NoAnswer { remote }, cx);
@@ -152,9 +149,10 @@ impl Peer {
             {
                 self.end_lineage(id, false, "the peer has lost it", cx);
             }
-            // It has only seconds left, so one lost message must not decide.
+            // It has only seconds left, so neither a lost message nor the peer's death may decide.
             Health::Ignored { .. } if has_stand_in && wake.due(watch.next_measure) => {
-                lineage.hurry()
+                lineage.hurry();
+                self.probe_all();
             }
             _ if wake.due(quiet_since + timing::HOLD) => {
                 self.end_lineage(id, false, "the peer stayed silent", cx)
@@ -162,6 +160,12 @@ impl Peer {
             _ => {}
         }
         self.measure(id, wake, cx)
+    }
+
+    fn probe_all(&mut self) {
+        self.lineages
+            .iter_live()
+            .for_each(|it| it.watch.probe_wanted = true);
     }
 
     /// Reads the counters now and then, and wants a probe if they show no life for the DPD delay.

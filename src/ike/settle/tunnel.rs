@@ -166,10 +166,14 @@ impl Peer {
             && match served {
                 true => child.confirmed && !contested,
                 false if child.confirmed => true,
-                // An SA that the peer seems to have lost, or a leftover, may still work.
+                // A leftover may still work, or an SA that the peer only seems to have lost,
+                // or one that is about to be installed.
                 false => {
                     let leftovers = self.leftovers(tunnel, cx);
-                    let older = others().any(|(other, _)| other.is_sending())
+                    let usable = |it: &ChildSa| {
+                        it.is_sending() || (it.is_held() && it.confirmed && !it.redundant)
+                    };
+                    let older = others().any(|(other, _)| usable(other))
                         || leftovers.iter().any(|sa| tunnel.is_outbound(sa));
                     let answering = self.lineages.get(child.lineage)?.is_answering();
                     !older || (answering && wake.due(child.created + timing::OBSERVE))
