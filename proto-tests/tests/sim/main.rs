@@ -5,6 +5,7 @@ mod collisions;
 mod connections;
 mod crashes;
 mod field;
+mod format;
 mod hold;
 mod kernel;
 mod keys;
