@@ -1,10 +1,27 @@
 //! SIGKILL at random instants, aimed at rekeys that either end has just started.
 
-use crate::support::{
-    Kind, against_all, one_sided, rekey, switches_early, tunnel, wait_until_clean,
+use crate::support::{Kind, against_all, one_sided, rekey, switches_early, tunnel};
+use proto_tests::lab::{
+    self, Cable, Engine, Exchange, Gateway, Lab, Options, PATIENCE, Sa, Signal,
 };
-use proto_tests::lab::{self, Engine, Exchange, Lab, Options, Signal};
 use std::hash::{BuildHasher, RandomState};
+
+/// We hold exactly the SAs in use. So does the peer, except that strongSwan forgets an old inbound
+/// SA, until it expires, if its IKE SA is rekeyed while its own rekey of that SA is unanswered.
+fn wait_until_tidy(ours: &Gateway, peer: &Gateway, cable: &Cable) {
+    let may_linger = |sa: &Sa| {
+        peer.engine == Engine::Strongswan && sa.destination == peer.node.address(cable.outer)
+    };
+    lab::wait_until("only the SAs in use are left", PATIENCE, || {
+        let (spis, theirs) = (ours.node.spis(), peer.node.sas());
+        let (shared, others): (Vec<_>, Vec<_>) =
+            theirs.iter().partition(|sa| spis.contains(&sa.spi));
+        spis.len() == 2 * cable.pairs.len()
+            && shared.len() == spis.len()
+            && others.into_iter().all(may_linger)
+    });
+    assert!(ours.node.reaches(&peer.node, cable));
+}
 
 fn crashes_among_rekeys_never_cost_the_tunnel(lab: &Lab, peer: Engine) {
     let (kills, cable) = (lab::scale(25, 200), one_sided().pairs(&[(0, 0), (1, 1)]));
@@ -39,9 +56,9 @@ fn crashes_among_rekeys_never_cost_the_tunnel(lab: &Lab, peer: Engine) {
         lab::sleep(((dice >> 16) % 1500) as f64 / 1000.0);
     }
     ours.node.wait_until_settled(&peer.node);
-    wait_until_clean(&ours, &peer, &cable);
+    wait_until_tidy(&ours, &peer, &cable);
     rekey(&peer, Kind::Child, &capture);
-    wait_until_clean(&ours, &peer, &cable);
+    wait_until_tidy(&ours, &peer, &cable);
 
     let (loss, seen) = (pings.finish(), capture.seen());
     let rekeys = seen.answered(1, Exchange::CreateChild) + seen.answered(2, Exchange::CreateChild);
