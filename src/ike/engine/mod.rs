@@ -1,6 +1,7 @@
 //! The engine: it finds the peer that an input is for, and then settles it.
 
 mod commands;
+mod define;
 mod definition;
 mod directory;
 mod inbound;

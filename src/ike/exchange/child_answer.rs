@@ -2,7 +2,7 @@
 
 use super::child::Negotiated;
 use super::{Contents, Refusal};
-use crate::crypto::{Agreement, Pair, PrivateKey};
+use crate::crypto::Pair;
 use crate::ike::context::Context;
 use crate::ike::peer::Peer;
 use crate::ike::proposals::{self, EspTerms, Pfs};
@@ -161,16 +161,7 @@ impl Peer {
         };
         let mut shared = None;
         if let Some(group) = choice.suite.group {
-            let peer = contents
-                .public(group)
-                .ok_or_else(|| Refusal::use_group(group))?
-                .to_vec();
-            let agreed = Agreement {
-                key: PrivateKey::generate(group, cx.random.as_mut()),
-                peer,
-            }
-            .run()
-            .ok_or(Refusal::SYNTAX)?;
+            let agreed = contents.agree(group, cx.random.as_mut())?;
             payloads.push(Payload::Ke(KeyShare {
                 group: group.id(),
                 public: agreed.public,

@@ -1,7 +1,7 @@
 //! The payloads of a message, by what they are for.
 
 use super::Refusal;
-use crate::crypto::Group;
+use crate::crypto::{Agreed, Agreement, Group, PrivateKey, Random};
 use crate::ike::selectors::Selectors;
 use crate::wire::{Auth, Delete, Header, Id, KeyShare, Notify, NotifyKind, Payload, Proposal};
 
@@ -34,6 +34,16 @@ impl Contents {
         self.key_share()
             .filter(|share| share.group == group.id())
             .map(|share| share.public.as_slice())
+    }
+
+    /// Our side of a request's key exchange, which has to be in this group.
+    pub(super) fn agree(&self, group: Group, random: &mut dyn Random) -> Result<Agreed, Refusal> {
+        let peer = self
+            .public(group)
+            .ok_or_else(|| Refusal::use_group(group))?
+            .to_vec();
+        let key = PrivateKey::generate(group, random);
+        Agreement { key, peer }.run().ok_or(Refusal::SYNTAX)
     }
 
     pub fn nonce(&self) -> Option<&[u8]> {

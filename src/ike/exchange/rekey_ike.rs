@@ -1,7 +1,7 @@
 //! Rekeying the IKE SA, in both roles (RFC 7296 sections 1.3.2, 2.8.2 and 2.18).
 
 use super::{Contents, Refusal};
-use crate::crypto::{Agreement, IkeSuite, Pair, PrivateKey, Secret};
+use crate::crypto::{IkeSuite, Pair, PrivateKey, Secret};
 use crate::ike::context::Context;
 use crate::ike::peer::Peer;
 use crate::ike::proposals::{self, IkeTerms};
@@ -92,16 +92,7 @@ impl Peer {
             .ok_or(Refusal::LATER)?;
         let old = lineage.current_mut().ok_or(Refusal::LATER)?;
         let group = choice.suite.group;
-        let peer = contents
-            .public(group)
-            .ok_or_else(|| Refusal::use_group(group))?
-            .to_vec();
-        let agreed = Agreement {
-            key: PrivateKey::generate(group, cx.random.as_mut()),
-            peer,
-        }
-        .run()
-        .ok_or(Refusal::SYNTAX)?;
+        let agreed = contents.agree(group, cx.random.as_mut())?;
 
         let (spi, nonce) = (cx.new_ike_spi(), cx.nonce());
         let nonces = Pair {

@@ -1,0 +1,204 @@
+//! Defining connections: one from whack, or all of ikeep.toml's at once.
+
+use std::collections::BTreeSet;
+
+use super::Engine;
+use super::definition::Definition;
+use crate::ike::kernel::Site;
+use crate::ike::peer::Peer;
+use crate::ike::tunnel::{Gateways, Live, Name, Tunnel};
+use crate::ike::{CommandError, Connection, EventKind, JournalId, Origin, Subnets, limits};
+
+impl Engine {
+    pub(super) fn add(&mut self, connection: Connection) -> Result<(), CommandError> {
+        let definition = self.check(connection, None, self.directory.names.len())?;
+        self.define(definition);
+        Ok(())
+    }
+
+    pub(super) fn configure(
+        &mut self,
+        connections: Vec<(Connection, bool)>,
+    ) -> Result<(), CommandError> {
+        let old = self.names_where(|name| name.origin == Origin::Config);
+        let others = self.directory.names.len() - old.len();
+        let mut names = BTreeSet::new();
+        let mut definitions = Vec::with_capacity(connections.len());
+        for (connection, start) in connections {
+            if !names.insert(connection.name.clone()) {
+                return Err(connection.invalid("the name is used twice"));
+            }
+            let connection = Connection {
+                origin: Origin::Config,
+                ..connection
+            };
+            definitions.push(self.check(connection, Some(start), others + definitions.len())?);
+        }
+        for name in old.iter().filter(|name| !names.contains(&***name)) {
+            self.unname(name, Some("it is no longer configured"));
+        }
+        definitions
+            .into_iter()
+            .for_each(|definition| _ = self.define(definition));
+        Ok(())
+    }
+
+    /// `count` is the number of connections besides this one.
+    fn check(
+        &mut self,
+        connection: Connection,
+        start: Option<bool>,
+        count: usize,
+    ) -> Result<Definition, CommandError> {
+        let definition = Definition::new(connection, start)?;
+        let Connection {
+            name,
+            peer,
+            subnets,
+            ..
+        } = &definition.connection;
+        if count >= limits::CONNECTIONS && !self.directory.names.contains_key(name.as_str()) {
+            return Err(definition
+                .connection
+                .invalid("the limit of 65,536 connections is reached"));
+        }
+        if matches!(self.cx.leftovers.site(*subnets, peer), Site::Taken) {
+            self.dump_wanted = true;
+            return Err(CommandError::PolicyTaken {
+                name: name.clone(),
+                subnets: *subnets,
+            });
+        }
+        Ok(definition)
+    }
+
+    /// A tunnel is its peer and subnets. So a definition that keeps both changes it in place,
+    /// whatever it is called, and one that was just deleted comes back untouched.
+    fn define(
+        &mut self,
+        Definition {
+            connection,
+            start,
+            digest,
+        }: Definition,
+    ) -> Option<()> {
+        if let Ok((peer, subnets)) = self.find(&connection.name)
+            && let Some(name) = peer
+                .tunnels
+                .live(subnets)?
+                .names
+                .iter_mut()
+                .find(|name| name.digest == digest)
+        {
+            name.added = true;
+            return Some(());
+        }
+        // What the name was routed or initiated as carries over, so nothing leaves in the clear.
+        let (guarded, keep_up) = self.unname(&connection.name, None).unwrap_or_default();
+        let id = self.peer_for(&connection);
+        let Connection {
+            name,
+            origin,
+            subnets,
+            child,
+            ..
+        } = connection;
+        if self.peers.get(id)?.tunnels.get(subnets).is_none() {
+            self.new_tunnel(id, subnets, &name);
+        }
+        let peer = self.peers.touch_tunnel(id, subnets)?;
+        peer.refusal.clear();
+        let tunnel = peer.tunnels.edit(subnets)?;
+        if tunnel.tombstone.take().is_some() {
+            tunnel.names.clear();
+        }
+        tunnel.names.reserve_exact(1);
+        tunnel.names.push(Name {
+            text: name.as_str().into(),
+            origin,
+            digest,
+            added: true,
+        });
+        tunnel.settings = child;
+        tunnel.guarded |= guarded || start.is_some();
+        tunnel.keep_up = start.unwrap_or(tunnel.keep_up || keep_up);
+        (tunnel.live.create_retry, tunnel.live.rekey_retry) = Default::default();
+        self.directory.names.insert(name.into(), (id, subnets));
+        Some(())
+    }
+
+    /// Finds or makes the connection's peer, and gives it the connection's settings.
+    fn peer_for(&mut self, connection: &Connection) -> JournalId {
+        let cx = &mut self.cx;
+        if let Some(peer) = self
+            .directory
+            .keys
+            .get(&connection.peer)
+            .and_then(|id| self.peers.touch(*id))
+        {
+            if peer.settings != connection.ike {
+                self.directory
+                    .change_settings(peer, connection.ike.clone(), cx);
+                peer.hang_up(cx);
+                peer.attempt_retry = Default::default();
+                peer.review_lineages(cx);
+            }
+            return peer.id;
+        }
+        let mut peer = Peer::new(
+            JournalId(cx.random.u64()),
+            connection.peer.clone(),
+            connection.ike.clone(),
+        );
+        peer.unsaved = true;
+        self.directory.enter(&peer, cx);
+        self.peers.all.entry(peer.id).or_insert(Box::new(peer)).id
+    }
+
+    /// If policies for its subnets are in the kernel already, the tunnel takes them over with
+    /// their reqid, so that their SAs forward on until it has its own.
+    fn new_tunnel(&mut self, id: JournalId, subnets: Subnets, name: &str) -> Option<()> {
+        let (cx, peer) = (&mut self.cx, self.peers.touch(id)?);
+        let site = cx.leftovers.site(subnets, &peer.key);
+        let inherited = match site {
+            Site::Inherited(inherited) => {
+                inherited.filter(|(reqid, _)| cx.policies.subnets(*reqid).is_none())
+            }
+            Site::Free | Site::Taken => None,
+        };
+        let reqid = cx
+            .policies
+            .reqid(subnets)
+            .or(inherited.map(|(reqid, _)| reqid))
+            .unwrap_or_else(|| {
+                cx.policies.unused_reqid(cx.random.as_mut(), |reqid| {
+                    cx.leftovers.with_reqid(reqid).next().is_some()
+                })
+            });
+        cx.leftovers.forget_policies(subnets);
+        cx.policies.open(subnets, reqid, false);
+        if inherited.is_some() {
+            cx.out.report(Some(name), EventKind::TookOver);
+        }
+        let configured = peer
+            .key
+            .local
+            .zip(peer.key.remote.address())
+            .map(|(local, remote)| Gateways { local, remote });
+        let tunnel = Tunnel {
+            subnets,
+            reqid,
+            names: Vec::new(),
+            settings: Default::default(),
+            gateways: inherited.map(|(_, gateways)| gateways).or(configured),
+            guarded: matches!(site, Site::Inherited(_)),
+            keep_up: false,
+            down: false,
+            tombstone: None,
+            live: Live::default(),
+        };
+        cx.policies.claim(subnets, peer.claim(&tunnel));
+        peer.tunnels.insert(Box::new(tunnel));
+        Some(())
+    }
+}
