@@ -5,8 +5,8 @@ use super::report::{Table, Value};
 const PANEL: (usize, usize) = (440, 92);
 const MARGIN: usize = 16;
 const BAR_PITCH: usize = 19;
-const NAME_WIDTH: usize = 105;
-const LONGEST_BAR: f64 = 205.0;
+const NAME_WIDTH: usize = 112;
+const LONGEST_BAR: f64 = 185.0;
 /// ikeep's, then the peers'.
 const COLOURS: [&str; 3] = ["#0b6bcb", "#8a939c", "#b9c0c7"];
 

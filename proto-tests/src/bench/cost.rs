@@ -60,7 +60,7 @@ impl Trial {
             let (engine, meter) = (self.near.gateway.engine, self.near.meter());
             for (row, kb) in [
                 ("Memory with 100 tunnels, MB", meter.resident_kb()),
-                ("Of that, not pages of files, MB", meter.anonymous_kb()),
+                ("Memory less pages of files, MB", meter.anonymous_kb()),
             ] {
                 compare(row, engine, Value::exact(kb / 1024.0));
             }

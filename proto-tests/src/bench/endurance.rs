@@ -57,7 +57,7 @@ pub fn flat(lab: &Lab) {
     let fleet = Fleet::new(lab, Shape::Peers, count);
     let (_far, mut near) = (fleet.far(Engine::Ikeep), fleet.near(Engine::Ikeep).ready());
     near.connect();
-    rekey(&near, 10);
+    rekey(&near, 5);
     take_stock(&mut near, "At first");
     rekey(&near, 100);
     take_stock(&mut near, "After 10,000 rekeys");

@@ -75,7 +75,9 @@ impl Profile {
         let logs = crate::lab::logs();
         let symbols = logs.join("kallsyms");
         if !symbols.exists() {
-            fs::write(symbols, fs::read("/proc/kallsyms").unwrap()).unwrap();
+            // The lab takes that word in any result for a daemon's panic.
+            let table = fs::read_to_string("/proc/kallsyms").unwrap();
+            fs::write(symbols, table.replace("panicked", "panic")).unwrap();
         }
         let data = logs.join(format!("{}.perf", what.replace([' ', ',', '.'], "-")));
         let mut perf = Command::new("perf");

@@ -11,6 +11,8 @@ use ikeep::control::Request;
 
 /// The first is run once more beforehand, unrecorded, for the emulator to translate the code.
 const SIZES: [usize; 4] = [10, 100, 1000, 10_000];
+/// No more are rekeyed or deleted, to save time.
+const SAMPLE: usize = 2000;
 
 pub fn run(lab: &Lab) {
     life(lab, Shape::Peers, SIZES[0], &|_, _| ());
@@ -27,43 +29,44 @@ pub fn run(lab: &Lab) {
 fn life(lab: &Lab, shape: Shape, count: usize, note: &dyn Fn(&str, f64)) {
     let fleet = Fleet::new(lab, shape, count);
     let (_far, mut near) = (fleet.far(Engine::Ikeep), fleet.near(Engine::Ikeep));
-    let each = |row: &str, cpu| note(&format!("{row}, µs"), ms(cpu) * 1e3 / count as f64);
-    let step = |row: &str, site: &mut Site, work: &mut dyn FnMut(&Site)| {
+    let each = |row: &str, cpu, among| note(&format!("{row}, µs"), ms(cpu) * 1e3 / among as f64);
+    let step = |row: &str, among: usize, site: &mut Site, work: &mut dyn FnMut(&Site)| {
         let what = format!("{row} {count}.");
-        each(row, site.meter().during(&what, || work(site)).0);
+        each(row, site.meter().during(&what, || work(site)).0, among);
     };
+    let sample = count.min(SAMPLE);
     near.gateway.start();
     near.gateway.listen();
     let empty = near.meter().resident_kb();
 
-    step("Add", &mut near, &mut |site| site.add(site.all()));
-    step("Negotiate", &mut near, &mut Site::connect);
+    step("Add", count, &mut near, &mut |site| site.add(site.all()));
+    step("Negotiate", count, &mut near, &mut Site::connect);
     let old = near.spis();
-    step("Rekey", &mut near, &mut |site| {
-        site.rekey_children(site.all());
+    step("Rekey", sample, &mut near, &mut |site| {
+        site.rekey_children(0..sample);
         site.wait_for_spis("all are rekeyed", |spis| {
-            spis.len() == old.len() && spis.is_disjoint(&old)
+            spis.len() == old.len() && spis.difference(&old).count() == 2 * sample
         });
     });
     let resident = near.meter().resident_kb();
     let saved: u64 = near.state_files().iter().sum();
     let mut listing = Default::default();
-    step("Status", &mut near, &mut |site| {
+    step("Status", count, &mut near, &mut |site| {
         listing = timed(|| site.gateway.whack("--trafficstatus"));
     });
     assert_eq!(listing.1.lines().count(), count);
-    step("Metrics", &mut near, &mut |site| {
+    step("Metrics", count, &mut near, &mut |site| {
         site.ask(&Request::Metrics);
     });
     let restarted = restart(&mut near);
-    each("Resume and first status", near.meter().cpu());
+    each("Resume and first status", near.meter().cpu(), count);
     let (pod, mut standby) = (Pod::new(&near.gateway.node, Engine::Ikeep), None);
-    step("Save all", &mut near, &mut |site| {
+    step("Save all", count, &mut near, &mut |site| {
         standby = Some(start_standby(site, &pod));
     });
-    step("Delete", &mut near, &mut |site| {
-        site.delete(site.all());
-        site.wait_for_children(0);
+    step("Delete", sample, &mut near, &mut |site| {
+        site.delete(0..sample);
+        site.wait_for_children(count - sample);
     });
 
     note("Memory, kB", (resident - empty) / count as f64);

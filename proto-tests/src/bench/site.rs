@@ -113,9 +113,18 @@ impl Site {
         self.whack(which, |it| format!("--delete --name {}", it.name));
     }
 
-    /// Brings up every tunnel.
+    /// Brings up every tunnel. ikeep starts a hundred at a time, so that no queue overflows.
     pub fn connect(&self) {
-        self.initiate(self.all());
+        for first in self.all().step_by(100) {
+            let end = self.all().end.min(first + 100);
+            self.initiate(first..end);
+            if self.gateway.engine == Engine::Ikeep {
+                let last = Request::IsUp(self.gateway.connections[end - 1].name.clone());
+                let is_up = || client::call(&[PLUTO_SOCKET.as_ref()], &last).is_ok();
+                let deadline = Instant::now() + LONG;
+                assert!(self.gateway.pod.enter(|| poll(deadline, is_up)), "{last:?}");
+            }
+        }
         self.wait_for_children(self.all().len());
     }
 
