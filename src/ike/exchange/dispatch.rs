@@ -3,8 +3,8 @@
 use super::{Contents, Refusal};
 use crate::ike::context::Context;
 use crate::ike::peer::Peer;
-use crate::ike::sa::{ChildSa, Lineage, LineageId, Phase, Purpose, Received};
-use crate::ike::{Cause, Dropped, Path, timing};
+use crate::ike::sa::{ChildSa, Health, Lineage, LineageId, Phase, Purpose, Received};
+use crate::ike::{Cause, Dropped, Path, Time, timing};
 use crate::wire::{Exchange, Header, NotifyKind, ParseError, Protocol};
 
 /// An authentic request that is next in the window.
@@ -126,7 +126,7 @@ impl Peer {
         if incoming
             .contents
             .as_ref()
-            .is_ok_and(|contents| self.must_wait(lineage, incoming.header, contents))
+            .is_ok_and(|contents| self.must_wait(lineage, incoming.header, contents, cx.now))
         {
             let lineage = self.lineages.live(id)?;
             if lineage.work.deferred.replace(Box::new(incoming)).is_none() {
@@ -181,8 +181,8 @@ impl Peer {
     }
 
     /// Whether the peer may take this child for a duplicate of one that we have stopped sending
-    /// on. Within seconds that one is rekeyed, or goes with its IKE SA.
-    fn has_only_broken_twins(&self, child: &ChildSa) -> bool {
+    /// on, because its IKE SA has looked lost for a few seconds.
+    fn has_only_broken_twins(&self, child: &ChildSa, now: Time) -> bool {
         let all = self
             .tunnels
             .get(child.tunnel)
@@ -191,16 +191,17 @@ impl Peer {
         let mut twins = all
             .filter(|(other, _)| other.inbound_spi != child.inbound_spi)
             .peekable();
+        let doubted = |on: &Lineage| matches!(on.watch.health, Health::Ignored { since } if now.since(since) < timing::IGNORED);
         child.is_sending()
             && twins.peek().is_some()
-            && twins.all(|(other, on)| other.is_broken() && on.id != child.lineage)
+            && twins.all(|(other, on)| other.is_broken() && on.id != child.lineage && doubted(on))
     }
 
     /// Whether a request has to wait for the response to ours. To the peer that is only a slow
     /// network, where TEMPORARY_FAILURE would make Libreswan drop a rekey, and obeying a Delete
     /// that overtook a response would leave us nothing to send on. It cannot deadlock: in each
     /// case our own request is of a kind that the peer answers at once.
-    fn must_wait(&self, lineage: &Lineage, header: Header, contents: &Contents) -> bool {
+    fn must_wait(&self, lineage: &Lineage, header: Header, contents: &Contents, now: Time) -> bool {
         let on_current = lineage
             .current()
             .is_some_and(|sa| sa.local_spi() == header.receiver_spi());
@@ -220,7 +221,7 @@ impl Peer {
             .filter_map(|spi| self.child_named(lineage.id, spi));
         let awaits_successor = |child: &ChildSa| {
             asked.contains(&child.tunnel)
-                || (lineage.traits.ikeep && self.has_only_broken_twins(child))
+                || (lineage.traits.ikeep && self.has_only_broken_twins(child, now))
         };
         match lineage.purpose() {
             _ if informs && deleted.any(awaits_successor) => true,

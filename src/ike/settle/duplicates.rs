@@ -44,8 +44,12 @@ impl Peer {
         let doubted = group
             .iter()
             .any(|(_, lineage)| lineage.watch.challenge.is_some() || lineage.watch.unproven);
-        if !wake.due(newest.created.max(cx.started) + timing::OBSERVE) || unfinished || doubted {
-            return Some(());
+        wake.due(newest.created.max(cx.started) + timing::OBSERVE)
+            .then_some(())?;
+        if unfinished || doubted {
+            // The end of a doubt does not unsettle the tunnel.
+            wake.due((cx.now + timing::MEASURE_CLOSELY).coarse());
+            return None;
         }
         let merit = |(child, lineage): &&(&ChildSa, &Lineage)| {
             let gathered = ikeep.then_some(lineage.born);
