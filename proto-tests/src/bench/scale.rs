@@ -12,21 +12,33 @@ use ikeep::control::Request;
 /// The first is run once more beforehand, unrecorded, for the emulator to translate the code.
 const SIZES: [usize; 4] = [10, 100, 1000, 10_000];
 /// No more are rekeyed or deleted, to save time.
-const SAMPLE: usize = 2000;
+const SAMPLE: usize = 1000;
 
 pub fn run(lab: &Lab) {
-    life(lab, Shape::Peers, SIZES[0], &|_, _| ());
+    life(lab, Shape::Peers, SIZES[0], None, &|_, _| ());
+    let mut series = [
+        (Shape::Peers, "peers", None),
+        (Shape::Subnets, "subnets", None),
+    ];
     for count in SIZES.into_iter().filter(|count| tunnels(*count) == *count) {
-        for (shape, table) in [(Shape::Peers, "peers"), (Shape::Subnets, "subnets")] {
-            let column = grouped(count as f64);
-            life(lab, shape, count, &|row, value| {
-                record(table, row, &column, value);
-            });
+        let column = grouped(count as f64);
+        for (shape, table, last) in &mut series {
+            let note = |row: &str, value| record(table, row, &column, value);
+            *last = Some(life(lab, *shape, count, *last, &note));
         }
     }
 }
 
-fn life(lab: &Lab, shape: Shape, count: usize, note: &dyn Fn(&str, f64)) {
+/// A number of tunnels, and the daemon's memory with them in kB.
+type Size = (usize, f64);
+
+fn life(
+    lab: &Lab,
+    shape: Shape,
+    count: usize,
+    smaller: Option<Size>,
+    note: &dyn Fn(&str, f64),
+) -> Size {
     let fleet = Fleet::new(lab, shape, count);
     let (_far, mut near) = (fleet.far(Engine::Ikeep), fleet.near(Engine::Ikeep));
     let each = |row: &str, cpu, among| note(&format!("{row}, µs"), ms(cpu) * 1e3 / among as f64);
@@ -37,7 +49,6 @@ fn life(lab: &Lab, shape: Shape, count: usize, note: &dyn Fn(&str, f64)) {
     let sample = count.min(SAMPLE);
     near.gateway.start();
     near.gateway.listen();
-    let empty = near.meter().resident_kb();
 
     step("Add", count, &mut near, &mut |site| site.add(site.all()));
     step("Negotiate", count, &mut near, &mut Site::connect);
@@ -69,9 +80,13 @@ fn life(lab: &Lab, shape: Shape, count: usize, note: &dyn Fn(&str, f64)) {
         site.wait_for_children(count - sample);
     });
 
-    note("Memory, kB", (resident - empty) / count as f64);
+    if let Some((fewer, less)) = smaller {
+        let further = (resident - less) / (count - fewer) as f64;
+        note("Memory for each further one, kB", further);
+    }
     note("Saved state, kB", saved as f64 / 1024.0 / count as f64);
     note("All tunnels: memory, MB", resident / 1024.0);
     note("All tunnels: `--trafficstatus`, ms", ms(listing.0));
     note("All tunnels: restart, ms", ms(restarted));
+    (count, resident)
 }
