@@ -72,7 +72,13 @@ impl Fleet {
             remote_subnet: it.local_subnet,
             ..it
         };
-        Site::new(&self.far, engine, self.connections().map(reverse).collect()).ready()
+        let mut site = Site::new(&self.far, engine, self.connections().map(reverse).collect());
+        if engine == Engine::Ikeep {
+            // It opens a socket for each address.
+            let limit = format!("prlimit --nofile={} ", self.count + 1024);
+            site.gateway.command.insert_str(0, &limit);
+        }
+        site.ready()
     }
 
     fn connections(&self) -> impl Iterator<Item = Connection> {
