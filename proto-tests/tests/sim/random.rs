@@ -201,7 +201,7 @@ impl Run {
 /// Rare coincidences that the soak has turned up. They mean the same only while `Run` is unchanged.
 #[test]
 fn runs_in_which_a_working_ike_sa_looks_lost_end_well() {
-    for seed in [4754, 8529, 23_028, 46_159, 57_228, 65_131, 80_027] {
+    for seed in [1876, 4754, 8529, 23_028, 46_159, 57_228, 65_131, 80_027] {
         Run::new(seed).play();
     }
 }

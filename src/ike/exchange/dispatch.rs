@@ -181,7 +181,7 @@ impl Peer {
     }
 
     /// Whether the peer may take this child for a duplicate of one that we have stopped sending
-    /// on, because its IKE SA has looked lost for a few seconds.
+    /// on. That one's IKE SA has looked lost for a few seconds, or is about to rekey it.
     fn has_only_broken_twins(&self, child: &ChildSa, now: Time) -> bool {
         let all = self
             .tunnels
@@ -191,10 +191,14 @@ impl Peer {
         let mut twins = all
             .filter(|(other, _)| other.inbound_spi != child.inbound_spi)
             .peekable();
-        let doubted = |on: &Lineage| matches!(on.watch.health, Health::Ignored { since } if now.since(since) < timing::IGNORED);
+        let may_mend = |on: &Lineage| match on.watch.health {
+            Health::Ignored { since } => now.since(since) < timing::IGNORED,
+            Health::Answering => on.work.rekeys.contains(&child.tunnel),
+            Health::Silent => false,
+        };
         child.is_sending()
             && twins.peek().is_some()
-            && twins.all(|(other, on)| other.is_broken() && on.id != child.lineage && doubted(on))
+            && twins.all(|(other, on)| other.is_broken() && on.id != child.lineage && may_mend(on))
     }
 
     /// Whether a request has to wait for the response to ours. To the peer that is only a slow
