@@ -272,3 +272,21 @@ fn a_bad_call_is_refused_and_changes_nothing() {
     }
     assert_eq!(activity(&world), before);
 }
+
+#[test]
+fn two_peers_that_go_in_one_step_leave_no_policy_of_the_subnets_that_they_shared() {
+    for seed in 0..8 {
+        let mut world = Setup {
+            seed,
+            ..Setup::with(Mode::OneWay, 1)
+        }
+        .established();
+        let mut twin = connection(A, 2, 0);
+        twin.subnets = connection(A, B, 0).subnets;
+        world.add(A, twin, true);
+        world.nodes[A].wanted.clear();
+        world.command(A, Command::Cleanup).unwrap();
+        world.run(secs(10));
+        world.assert_nothing_left(A);
+    }
+}

@@ -40,6 +40,8 @@ struct Route {
     /// The first decides where traffic goes.
     claims: Vec<Claim>,
     slots: [Slot; 3],
+    /// It has had more than one claim.
+    shared: bool,
 }
 
 #[derive(Default)]
@@ -138,6 +140,7 @@ impl Policies {
                 reqid,
                 claims: Vec::with_capacity(1),
                 slots: [Slot::NotYet; 3],
+                shared: false,
             })
         };
         let route = self.routes.entry(subnets).or_insert_with(route);
@@ -155,6 +158,7 @@ impl Policies {
             Some(old) => *old = claim,
             None => route.claims.push(claim),
         }
+        route.shared |= route.claims.len() > 1;
     }
 
     /// Brings the kernel in line with the claims. Returns whether that was a repair.
@@ -215,6 +219,10 @@ impl Policies {
         for (slot, id) in route.slots.iter().zip(PolicyId::all(subnets)).rev() {
             if matches!(slot, Slot::Ours(_)) {
                 out.kernel(Stage::Guard, KernelOp::RemovePolicy(id));
+                // Another claim's end in this same input may have switched it, at a later stage.
+                if route.shared {
+                    out.kernel(Stage::Break, KernelOp::RemovePolicy(id));
+                }
             }
         }
         self.reqids.remove(&route.reqid);
