@@ -46,7 +46,9 @@ fn sa(line: &str) -> Option<Sa> {
         spi: u32::from_str_radix(after(line, "spi")?.strip_prefix("0x")?, 16).ok()?,
         reqid: after(line, "reqid")?.parse().ok()?,
         encapsulation: after(line, "encap").and(port("sport").zip(port("dport"))),
-        esn: line.contains(" esn"),
+        esn: line
+            .split('\\')
+            .any(|row| row.contains(" flag ") && row.contains(" esn")),
         text: line.into(),
     })
 }

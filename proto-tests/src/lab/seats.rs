@@ -133,7 +133,13 @@ impl Seat {
     /// Starts a shell script, named by its path under the results directory.
     pub fn start(&self, script: &str) {
         match &self.bench.guest {
-            Some(guest) => lock(guest).send(&format!("sh {}/{script}", super::guest::RESULTS)),
+            Some(guest) => {
+                // A guest that has just booted has been seen to miss a new file at its first look.
+                let path = format!("{}/{script}", super::guest::RESULTS);
+                lock(guest).send(&format!(
+                    "for _ in 1 2 3 4 5; do [ -r {path} ] && break; sleep 1; done; sh {path}"
+                ));
+            }
             None => {
                 let mut shell = Command::new("sh");
                 shell.arg(host::results().join(script));

@@ -111,9 +111,12 @@ fn ike_rekey_crosses_a_request_for_a_new_child(lab: &Lab, peer: Engine) {
 
         let intercept = lab.intercept();
         start_rekey(rekeyer, Kind::Ike);
-        asker.connect(&rekeyer.node, &new_child);
-        let requests = [request_of(&intercept, 1), request_of(&intercept, 2)];
-        intercept.release(&requests.each_ref());
+        std::thread::scope(|scope| {
+            // Libreswan 4.10's whack waits for such a child, even with --asynchronous.
+            scope.spawn(|| asker.connect(&rekeyer.node, &new_child));
+            let requests = [request_of(&intercept, 1), request_of(&intercept, 2)];
+            intercept.release(&requests.each_ref());
+        });
         // Probing the new pair before both ends have its policies would send cleartext.
         scene
             .ours
@@ -167,7 +170,8 @@ fn delete_overtakes_the_response_to_our_rekey(lab: &Lab, peer: Engine, delete: &
     start_rekey(&scene.ours, Kind::Child);
     intercept.deliver(&request_of(&intercept, 1));
     let response = response_of(&intercept, 2);
-    scene.peer.run(delete);
+    // Whack does not return until the Delete is answered.
+    let _command = scene.peer.pod.command(delete).spawn("delete");
     let delete = delete_of_peer(&intercept);
     intercept.release(&[&delete, &response]);
     scene.wait_until_calm();
@@ -185,6 +189,10 @@ cases! { delete_overtakes_the_response_to_our_rekey, Options::light();
 fn one_of_four_is_lost(lab: &Lab, peer: Engine, kind: Kind) {
     let scene = Scene::new(lab, peer);
     for lost in 0..4 {
+        // Once our rekey has replaced its child, Libreswan 4.10 never resends its own lost request.
+        if (peer, kind, lost) == (Engine::Libreswan4, Kind::Child, 1) {
+            continue;
+        }
         let (spis, intercept) = (scene.ours.node.spis(), lab.intercept());
         let [ours, theirs] = scene.collide(&intercept, kind);
         match lost {

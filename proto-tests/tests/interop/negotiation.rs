@@ -35,7 +35,7 @@ fn peer_returns_our_cookie(lab: &Lab, peer: Engine) {
     ours.connect(&peer.node, &cable);
 
     // The peer's own first request, sent again under other SPIs, leaves half-open SAs behind.
-    peer.node.unplug();
+    ours.node.nft("table ip deaf { chain to { type filter hook input priority 0; ip saddr 192.0.2.2 drop; }; }");
     peer.connect(&ours.node, &cable.reversed());
     let request = capture.wait_for("its request", PATIENCE, |ike| {
         ike.is_request(Exchange::Init)
@@ -57,7 +57,7 @@ fn peer_returns_our_cookie(lab: &Lab, peer: Engine) {
     });
     assert!(busy, "no cookie was ever asked for");
 
-    peer.node.plug();
+    ours.node.nft("delete table ip deaf");
     wait_until_clean(&ours, &peer, &cable);
     assert!(notified(&capture, 1, 2, COOKIE));
 }

@@ -59,22 +59,23 @@ fn removed_policies_return_only_while_the_gateway_polls() {
 }
 
 #[test]
-fn policies_flushed_while_down_return_with_the_gateway() {
+fn tunnel_is_made_anew_after_a_policy_flush_while_down() {
     lab::run(|lab| {
         let (mut ours, peer) = tunnel(lab, Ikeep, &one_sided());
-        let (spis, policies) = (ours.node.spis(), ours.node.policies());
+        let selectors = |node: &lab::Node| -> Vec<_> {
+            let policies = node.policies().into_iter();
+            policies
+                .map(|policy| (policy.source, policy.destination, policy.direction))
+                .collect()
+        };
+        let (spis, policies) = (ours.node.spis(), selectors(&ours.node));
         ours.stop(Signal::SIGKILL);
+        // This takes the stamp too, without which the saved state may be stale.
         ours.node.ip("xfrm policy flush");
         ours.start();
         ours.reconnect();
-        ours.traffic();
-        wait_until_clean(&ours, &peer, &one_sided());
-        assert_eq!(ours.node.policies(), policies);
-        // The flush takes the stamp that vouches for the saved state too, so the SAs may be new.
-        lab::figure(format!(
-            "same SAs after a policy flush: {}",
-            ours.node.spis() == spis
-        ));
+        assert!(wait_until_clean(&ours, &peer, &one_sided()).is_disjoint(&spis));
+        assert_eq!(selectors(&ours.node), policies);
     });
 }
 

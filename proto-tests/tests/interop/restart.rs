@@ -39,8 +39,8 @@ fn plain_esp_loses_nothing(lab: &Lab, peer: Engine, signal: Signal) {
     });
     let another = one_sided().pairs(&[(1, 1)]);
     ours.connect_both(&mut peer, &another);
-    near.wait_for_cable(&far, &another, PATIENCE);
     assert!(near.wait_for_children(&far, 2).is_superset(&spis));
+    near.wait_for_cable(&far, &another, PATIENCE);
     capture.seen().assert_no_new_ike_sa();
     capture.seen().assert_no_cleartext();
     assert_eq!(ike_sas(&capture), 1);

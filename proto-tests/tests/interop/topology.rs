@@ -6,16 +6,11 @@ use proto_tests::lab::{
     self, Cable, Engine, Family, Gateway, Lab, Options, PATIENCE, Pings, Signal,
 };
 
-fn ten_gateways_start_at_once(lab: &Lab, libreswans: u8) {
+/// Only one is Libreswan: two that start at once can each drop their own IKE SA for the other's.
+fn ten_gateways_start_at_once(lab: &Lab, first: Engine) {
     let cable = Cable::default();
     let nodes: Vec<_> = (1..=10).map(|number| lab.node(number, 1)).collect();
-    let engine = |number| {
-        if number <= libreswans {
-            Libreswan5
-        } else {
-            Ikeep
-        }
-    };
+    let engine = |number| if number == 1 { first } else { Ikeep };
     let mut gateways: Vec<_> = nodes
         .iter()
         .map(|node| Gateway::new(node, engine(node.number)))
@@ -47,12 +42,10 @@ fn ten_gateways_start_at_once(lab: &Lab, libreswans: u8) {
         assert_eq!(gateway.traffic().len(), 9);
     }
     assert!(all_reach());
-    lab::figure(format!(
-        "mesh of ten with {libreswans} Libreswans: up in {took:.1?}"
-    ));
+    lab::figure(format!("mesh of ten: up in {took:.1?}"));
 }
 
-cases! { ten_gateways_start_at_once, Options::alone(); with_two_libreswans(2) }
+cases! { ten_gateways_start_at_once, Options::alone(); with_a_libreswan(Libreswan5) }
 
 fn own_address_may_lie_in_a_tunnelled_subnet(lab: &Lab, peer: Engine, udp: bool) {
     let cable = one_sided().encapsulated(udp);
