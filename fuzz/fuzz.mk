@@ -12,4 +12,4 @@ fuzz-build: build
 
 fuzz-run-%: fuzz-build
 	target/release/$* -max_total_time=$(FUZZ_SECONDS) -max_len=8192 -timeout=20 -verbosity=0 \
-		-print_final_stats=1 -artifact_prefix=target/fuzz/$*- target/fuzz/corpus/$*
+		$(if $(CI),-seed=1) -print_final_stats=1 -artifact_prefix=target/fuzz/$*- target/fuzz/corpus/$*

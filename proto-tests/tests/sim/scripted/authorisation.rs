@@ -188,3 +188,39 @@ fn a_responder_with_a_wrong_key_or_identity_gets_no_sa() {
         );
     }
 }
+
+#[test]
+fn a_suite_that_only_another_peer_may_use_is_refused() {
+    let mut world = Peer::waiting_engine(1, |it| {
+        it.ike.proposals = vec![IkeProposal {
+            ciphers: vec![gcm().cipher()],
+            integrities: vec![],
+            prfs: vec![ikeep::crypto::Prf::Sha512],
+            groups: vec![ikeep::crypto::Group::Ecp256],
+        }];
+    });
+    let mut lax = connection(A, C, 0);
+    lax.peer.remote = Host::Any;
+    world.add(A, lax, false);
+    assert!(error(&Peer::new(B).connect(&mut world).unwrap()).is_some());
+    assert!(matches!(
+        cause(&world, A),
+        Some(Cause::NoProposal { esp: false, .. })
+    ));
+    assert_eq!(sas(&world), 0);
+}
+
+#[test]
+fn an_initiator_that_does_not_believe_our_proof_ends_the_ike_sa() {
+    let (mut world, mut peer) = Peer::connected();
+    peer.request(
+        &mut world,
+        INFORM,
+        &[Payload::notify(NotifyKind::AUTHENTICATION_FAILED, &[])],
+    );
+    assert_eq!(
+        cause(&world, A),
+        Some(Cause::AuthenticationFailed { by_peer: true })
+    );
+    assert_eq!(sas(&world), 0);
+}

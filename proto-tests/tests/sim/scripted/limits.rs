@@ -297,3 +297,21 @@ fn a_connection_has_a_bounded_number_of_proposals() {
         assert_eq!(result.is_ok(), count == CONFIGURED_PROPOSALS);
     }
 }
+
+#[test]
+fn an_oversized_answer_to_ike_sa_init_is_dropped() {
+    let (mut world, mut peer) = calling();
+    let request = expect(&mut world, &mut peer, Purpose::Init);
+    let (_, mut response) = peer.init_response(&request).unwrap();
+    response
+        .payloads
+        .push(Payload::Vendor(vec![0; INIT_MESSAGE_BYTES]));
+    peer.forge(&mut world, &response.encode());
+    assert_eq!(
+        (
+            dropped(&world, Dropped::OverLimit),
+            asked(&world, Purpose::Auth)
+        ),
+        (1, 0)
+    );
+}

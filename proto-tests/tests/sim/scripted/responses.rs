@@ -225,3 +225,18 @@ fn a_crossing_rekey_from_another_daemon_waits_for_ours_and_makes_no_second_succe
         }
     }
 }
+
+#[test]
+fn a_peer_that_keeps_asking_for_another_group_is_not_asked_in_a_tight_loop() {
+    let (mut world, mut peer, mut request) = rekeying(true);
+    let start = world.now;
+    for group in [31, 19, 31, 19] {
+        peer.respond(
+            &mut world,
+            &request,
+            &[Payload::notify(NotifyKind::INVALID_KE_PAYLOAD, &[0, group])],
+        );
+        request = expect(&mut world, &mut peer, Purpose::RekeyIke);
+    }
+    assert!(world.now.since(start) > secs(1));
+}
