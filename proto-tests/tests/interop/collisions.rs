@@ -60,6 +60,7 @@ impl Scene {
         // Its answer is held back here while it sends on the new SA already.
         if switches_early(self.peer.engine) {
             lab::figure(format!("{}: {loss}", self.peer.engine.name()));
+            assert!(loss.outbound.lost.is_empty(), "{loss}");
         } else {
             loss.assert_none_lost();
         }
@@ -117,6 +118,13 @@ fn ike_rekey_crosses_a_request_for_a_new_child(lab: &Lab, peer: Engine) {
             let requests = [request_of(&intercept, 1), request_of(&intercept, 2)];
             intercept.release(&requests.each_ref());
         });
+        if asker.engine == Engine::Libreswan4 {
+            // It does not ask again after TEMPORARY_FAILURE, so it takes traffic to make the child.
+            rekeyer.whack(&format!("--route --name {}", rekeyer.connections[2].name));
+            asker
+                .node
+                .wait_for_cable(&rekeyer.node, &new_child, lab::PATIENCE);
+        }
         // Probing the new pair before both ends have its policies would send cleartext.
         scene
             .ours
@@ -189,8 +197,9 @@ cases! { delete_overtakes_the_response_to_our_rekey, Options::light();
 fn one_of_four_is_lost(lab: &Lab, peer: Engine, kind: Kind) {
     let scene = Scene::new(lab, peer);
     for lost in 0..4 {
-        // Once our rekey has replaced its child, Libreswan 4.10 never resends its own lost request.
-        if (peer, kind, lost) == (Engine::Libreswan4, Kind::Child, 1) {
+        // Once our rekey has replaced its child, Libreswan 4.10 never resends its own request,
+        // and sends no other on that IKE SA. So neither that request nor its answer may be lost.
+        if matches!((peer, kind, lost), (Engine::Libreswan4, Kind::Child, 1 | 2)) {
             continue;
         }
         let (spis, intercept) = (scene.ours.node.spis(), lab.intercept());
