@@ -1,7 +1,7 @@
 //! Exchanges that cross, with messages held back, reordered and lost on the bridge.
 
 use crate::support::{Kind, against_all, cases, one_sided, rekey, start_rekey, switches_early};
-use crate::support::{tunnel, wait_until_clean};
+use crate::support::{no_request_is_open, tunnel, wait_until_clean};
 use proto_tests::lab::Exchange::{Auth, CreateChild, Informational, Init};
 use proto_tests::lab::{
     self, Cable, Capture, Engine, Gateway, Ike, Intercept, Lab, Options, Pings,
@@ -42,10 +42,7 @@ impl Scene {
             let before = self.capture.seen().ike.len();
             lab::sleep(1.5);
             let seen = self.capture.seen().ike;
-            let mut requests = seen
-                .iter()
-                .filter(|ike| !ike.response && ike.exchange != Init);
-            seen.len() == before && requests.all(|request| is_closed(request, &seen))
+            seen.len() == before && no_request_is_open(&seen)
         });
         wait_until_clean(&self.ours, &self.peer, &self.cable);
     }
@@ -65,17 +62,6 @@ impl Scene {
             loss.assert_none_lost();
         }
     }
-}
-
-/// Whether a request was answered, or its IKE SA deleted.
-fn is_closed(request: &Ike, seen: &[Ike]) -> bool {
-    // Under AES-GCM. A probe is shorter, and the Delete of a child longer.
-    const IKE_DELETE_LENGTH: usize = 65;
-    let mut same_sa = seen.iter().filter(|ike| ike.spis == request.spis);
-    same_sa.any(|ike| {
-        (ike.response && ike.id == request.id && ike.node != request.node)
-            || (ike.is_request(Informational) && ike.bytes.len() == IKE_DELETE_LENGTH)
-    })
 }
 
 fn request_of(intercept: &Intercept, node: u8) -> Ike {

@@ -1,6 +1,8 @@
 //! SIGKILL at random instants, aimed at rekeys that either end has just started.
 
-use crate::support::{Kind, against_all, one_sided, rekey, switches_early, tunnel};
+use crate::support::{
+    Kind, against_all, no_request_is_open, one_sided, rekey, switches_early, tunnel,
+};
 use proto_tests::lab::{
     self, Cable, Engine, Exchange, Gateway, Lab, Options, PATIENCE, Sa, Signal,
 };
@@ -38,6 +40,15 @@ fn crashes_among_rekeys_never_cost_the_tunnel(lab: &Lab, peer: Engine) {
             Kind::Ike
         };
         let starter = if dice & 2 == 0 { &ours } else { &peer };
+        if peer.engine == Engine::Strongswan
+            && starter.engine == Engine::Ikeep
+            && kind == Kind::Child
+        {
+            // Two rekeys of a child while its own waits to be resent leave it with no outbound SA.
+            lab::wait_until("its requests are answered", PATIENCE, || {
+                no_request_is_open(&capture.seen().ike)
+            });
+        }
         // It may be refused while an earlier one is under way.
         let rekey = starter.rekey_command(starter.name(), kind == Kind::Ike);
         let command = starter.pod.command(&rekey).spawn("rekey-commands");

@@ -1,7 +1,7 @@
 //! What the topics share.
 
 use proto_tests::lab::{
-    self, Cable, Capture, Engine, Exchange, Gateway, Lab, Loss, PATIENCE, Starter,
+    self, Cable, Capture, Engine, Exchange, Gateway, Ike, Lab, Loss, PATIENCE, Starter,
 };
 use std::collections::BTreeSet;
 
@@ -103,6 +103,25 @@ pub fn rekey(starter: &Gateway, kind: Kind, capture: &Capture) {
     });
     let renewed = starter.node.spis().difference(&spis).count();
     assert_eq!(renewed, if kind == Kind::Child { 2 } else { 0 }, "new SPIs");
+}
+
+/// Whether each request on an IKE SA was answered, or that IKE SA deleted.
+pub fn no_request_is_open(seen: &[Ike]) -> bool {
+    // Under AES-GCM. A probe is shorter, and the Delete of a child longer.
+    const IKE_DELETE_LENGTH: usize = 65;
+    let is_closed = |request: &Ike| {
+        seen.iter()
+            .filter(|ike| ike.spis == request.spis)
+            .any(|ike| {
+                (ike.response && ike.id == request.id && ike.node != request.node)
+                    || (ike.is_request(Exchange::Informational)
+                        && ike.bytes.len() == IKE_DELETE_LENGTH)
+            })
+    };
+    let mut requests = seen
+        .iter()
+        .filter(|ike| !ike.response && ike.exchange != Exchange::Init);
+    requests.all(is_closed)
 }
 
 /// How many IKE SAs a capture has seen in use.
