@@ -14,7 +14,7 @@ build:
 
 demo:
 	cargo build $(CARGO_FLAGS) --bin ikeep --bin demo
-	cargo run $(CARGO_FLAGS) --quiet --bin demo
+	$(or $(CARGO_TARGET_DIR),target)/release/demo
 
 test: test-host test-interop
 
