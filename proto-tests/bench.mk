@@ -2,18 +2,18 @@
 
 .PHONY: bench bench-build bench-docs lint-bench
 BENCH_FLAGS := $(CARGO_FLAGS) --features proto-tests/criterion
-BENCH := cargo run $(BENCH_FLAGS) --quiet --bin bench --
+BENCH_TARGET := $(or $(CARGO_TARGET_DIR),target)
 
 bench-build: dist
 	cargo build $(BENCH_FLAGS) --bin bench --bench core
 
 # PARTS selects parts by name. The tables and the chart are left in target/bench.
 bench: bench-build
-	IKEEP_BIN=$(or $(CARGO_TARGET_DIR),target)/dist/ikeep $(BENCH) $(PARTS)
+	IKEEP_BIN=$(BENCH_TARGET)/dist/ikeep $(BENCH_TARGET)/release/bench $(PARTS)
 
 # Copies the last results into docs/.
 bench-docs:
-	$(BENCH) --publish
+	$(BENCH_TARGET)/release/bench --publish
 
 lint: lint-bench
 lint-bench:
