@@ -12,8 +12,6 @@ use std::time::{Duration, Instant};
 /// Tunnels that go through each step first, unmeasured: an emulator is slow to run new code, and
 /// every engine sets something up on first use.
 const WARM_UP: usize = 4;
-/// For each step.
-const CAP: Duration = Duration::from_secs(100);
 
 pub fn run(lab: &Lab) {
     for role in [Role::Responder, Role::Initiator] {
@@ -71,17 +69,18 @@ impl Trial {
 
     fn measure(&mut self, unit: &str, step: Step) -> bool {
         let (engine, meter) = (self.near.gateway.engine, self.near.meter());
-        let role = match self.role {
-            Role::Responder => "responder",
-            Role::Initiator => "initiator",
+        // Libreswan needs a minute for its tunnels, and gets it in one role only.
+        let (role, cap) = match self.role {
+            Role::Responder => ("responder", Duration::from_secs(100)),
+            Role::Initiator => ("initiator", Duration::from_secs(15)),
         };
         let row = format!("CPU per {unit} as {role}, ms");
-        let warm = step(self, 0..WARM_UP, Instant::now() + CAP);
+        let warm = step(self, 0..WARM_UP, Instant::now() + cap);
         assert!(warm, "{row}: {} fails the warm-up", title(engine));
         let which = WARM_UP..self.near.all().end;
         let count = which.len() as f64;
         let (cpu, finished) = meter.during(&format!("{} {row}", engine.name()), || {
-            step(self, which, Instant::now() + CAP)
+            step(self, which, Instant::now() + cap)
         });
         compare(&row, engine, Value::capped(ms(cpu) / count, !finished));
         finished
