@@ -69,7 +69,7 @@ impl Trial {
 
     fn measure(&mut self, unit: &str, step: Step) -> bool {
         let (engine, meter) = (self.near.gateway.engine, self.near.meter());
-        // Libreswan needs a minute for its tunnels, and gets it in one role only.
+        // Libreswan can need a minute for its tunnels, and gets it in one role only.
         let (role, cap) = match self.role {
             Role::Responder => ("responder", Duration::from_secs(100)),
             Role::Initiator => ("initiator", Duration::from_secs(15)),
