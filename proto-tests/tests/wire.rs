@@ -97,7 +97,10 @@ fn only_the_major_version_matters() {
     bytes[17] = 0x2f;
     assert!(Message::parse(&bytes).is_ok());
     bytes[17] = 0x10;
-    assert_eq!(Message::parse(&bytes), Err(ParseError::Version(1)));
+    assert!(matches!(
+        Message::parse(&bytes),
+        Err(ParseError::Version(1, _))
+    ));
 }
 
 #[test]

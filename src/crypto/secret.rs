@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use rustix::io::retry_on_intr;
+use rustix::rand::{GetRandomFlags, getrandom};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use subtle::ConstantTimeEq;
 use zeroize::Zeroizing;
@@ -84,7 +86,11 @@ pub trait Random {
 pub struct OsRandom;
 
 impl Random for OsRandom {
-    fn fill(&mut self, bytes: &mut [u8]) {
-        getrandom::fill(bytes).expect("getrandom(2) does not fail once the kernel has booted");
+    /// Not by the getrandom crate, which in a static binary needs /dev/urandom.
+    fn fill(&mut self, mut bytes: &mut [u8]) {
+        while !bytes.is_empty() {
+            let filled = retry_on_intr(|| getrandom(&mut *bytes, GetRandomFlags::empty()));
+            bytes.split_off_mut(..filled.expect("getrandom(2) only ever waits"));
+        }
     }
 }

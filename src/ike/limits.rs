@@ -6,6 +6,8 @@ pub const COOKIE_THRESHOLD: usize = 128;
 pub const HALF_OPEN_PER_SOURCE: usize = 256;
 /// Beyond it the oldest gives way.
 pub const HALF_OPEN: usize = 1024;
+/// Half-open SAs that hold some fragments of IKE_AUTH. Beyond it the oldest has to be sent anew.
+pub const HALF_OPEN_REASSEMBLIES: usize = 64;
 /// Slow key exchanges in the queue from which on a cookie is needed too.
 pub const SLOW_AGREEMENTS_COOKIE: usize = 8;
 /// Slow key exchanges in the queue beyond which only configured addresses are served.

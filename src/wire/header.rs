@@ -84,9 +84,6 @@ impl Header {
         let responder_spi = IkeSpi(u64::from_be_bytes(reader.array()?));
         let [first, version, exchange, flags] = reader.array()?;
         let id = MessageId(reader.u32()?);
-        if version >> 4 != VERSION >> 4 {
-            return Err(ParseError::Version(version >> 4));
-        }
         if reader.u32()? as usize != message.len() {
             return Err(ParseError::Malformed("message length"));
         }
@@ -98,6 +95,9 @@ impl Header {
             response: flags & FLAG_RESPONSE != 0,
             id,
         };
+        if version >> 4 != VERSION >> 4 {
+            return Err(ParseError::Version(version >> 4, header));
+        }
         Ok((header, first, reader.rest()))
     }
 

@@ -25,7 +25,7 @@ pub enum ParseError {
     #[error("it is cut short")]
     Truncated,
     #[error("it is IKE version {0}, not 2")]
-    Version(u8),
+    Version(u8, Header),
     #[error("its {0} is malformed")]
     Malformed(&'static str),
     #[error("it has too many {0}")]

@@ -23,6 +23,11 @@ fn is_send(action: &Action) -> bool {
     matches!(action, Action::Send { .. })
 }
 
+fn inbound_sa(world: &World) -> SaId {
+    let mut sas = world.nodes[A].kernel.sas.values();
+    sas.find(|it| it.sa.inbound).unwrap().sa.id
+}
+
 #[test]
 fn an_untouched_run_passes() {
     rekey_with(pair(), |_| {});
@@ -81,14 +86,7 @@ fn break_before_make_is_noticed() {
 #[should_panic = "invariant 4"]
 fn an_inbound_sa_that_goes_before_the_last_packet_is_noticed() {
     let mut world = pair();
-    let old = world.nodes[A]
-        .kernel
-        .sas
-        .values()
-        .find(|it| it.sa.inbound)
-        .unwrap()
-        .sa
-        .id;
+    let old = inbound_sa(&world);
     world.rekey(A, AT_A, false);
     world.run(millis(100));
     assert_eq!(
@@ -135,14 +133,7 @@ fn a_change_on_a_forged_packet_is_noticed() {
 #[should_panic = "no agreement"]
 fn a_leftover_sa_is_noticed() {
     let world = pair();
-    let old = world.nodes[A]
-        .kernel
-        .sas
-        .values()
-        .find(|it| it.sa.inbound)
-        .unwrap()
-        .sa
-        .id;
+    let old = inbound_sa(&world);
     let removes_old =
         move |it: &Action| matches!(it, Action::Kernel(KernelOp::RemoveSa(id)) if *id == old);
     rekey_with(world, move |actions| actions.retain(|it| !removes_old(it)));

@@ -4,7 +4,7 @@ use super::{Engine, Role};
 use crate::ike::exchange::Caller;
 use crate::ike::peer::Peer;
 use crate::ike::{Cause, Dropped, EventKind, JournalId, Path};
-use crate::wire::{Datagram, Exchange, Header};
+use crate::wire::{Datagram, Exchange, Header, ParseError};
 
 impl Engine {
     pub(super) fn on_datagram(&mut self, path: Path, bytes: &[u8]) -> Result<(), Dropped> {
@@ -13,7 +13,16 @@ impl Engine {
             Datagram::Keepalive => return Ok(()),
             Datagram::Esp => return Err(Dropped::NotIke),
         };
-        let header = Header::parse(bytes).map_err(|_| Dropped::NotIke)?;
+        let header = match Header::parse(bytes) {
+            Ok(header) => header,
+            Err(ParseError::Version(3.., header)) if !header.response => {
+                return self
+                    .directory
+                    .doors
+                    .refuse_version(path, header, &mut self.cx);
+            }
+            Err(_) => return Err(Dropped::NotIke),
+        };
         let init = header.exchange == Exchange::IKE_SA_INIT;
         if init && !header.response {
             // A standby has no PSK. An answer would only make the peer doubt the SA that it has.

@@ -29,13 +29,7 @@ impl Context {
         bytes: &[u8],
     ) -> Result<Option<Caller>, Dropped> {
         let spi = header.receiver_spi();
-        let Some(HalfOpen {
-            progress: Progress::Answered(handshake),
-            ..
-        }) = self.half_open.get_mut(spi)
-        else {
-            return Err(Dropped::UnknownSa);
-        };
+        let handshake = self.half_open.answered(spi).ok_or(Dropped::UnknownSa)?;
         if header.exchange != Exchange::IKE_AUTH || header.id != MessageId(1) {
             return Err(Dropped::OutOfWindow);
         }
@@ -43,7 +37,10 @@ impl Context {
             Received::New(contents) => contents
                 .map_err(|_| Refusal::SYNTAX)
                 .and_then(Contents::understood),
-            Received::Partial => return Ok(None),
+            Received::Partial => {
+                self.half_open.note_fragment(spi);
+                return Ok(None);
+            }
             Received::Repeat => {
                 self.out.send_all(path, &handshake.sa.response);
                 return Ok(None);

@@ -1,7 +1,7 @@
 //! A responder's state for initiators that have not proved who they are, and the defences that
 //! keep it small: cookies (RFC 7296 section 2.6), caps, and a budget for replies. None is saved.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::net::IpAddr;
 use std::time::Duration;
 
@@ -43,6 +43,8 @@ pub struct HalfOpens {
     entries: BTreeMap<IkeSpi, HalfOpen>,
     by_origin: BTreeMap<Origin, IkeSpi>,
     by_age: BTreeSet<(Time, IkeSpi)>,
+    /// The last to have sent a fragment, oldest first. No other holds any.
+    reassembling: VecDeque<IkeSpi>,
     /// Slow key exchanges that are not back yet, even if their entries have gone.
     pub slow: BTreeSet<IkeSpi>,
     cookie_key: Secret,
@@ -56,14 +58,18 @@ impl HalfOpens {
             entries: BTreeMap::new(),
             by_origin: BTreeMap::new(),
             by_age: BTreeSet::new(),
+            reassembling: VecDeque::new(),
             slow: BTreeSet::new(),
             cookie_key: Secret::random(random, 32),
             replies: Default::default(),
         }
     }
 
-    pub fn get_mut(&mut self, spi: IkeSpi) -> Option<&mut HalfOpen> {
-        self.entries.get_mut(&spi)
+    pub fn answered(&mut self, spi: IkeSpi) -> Option<&mut Handshake> {
+        match &mut self.entries.get_mut(&spi)?.progress {
+            Progress::Answered(handshake) => Some(handshake),
+            Progress::Agreeing(_) => None,
+        }
     }
 
     pub fn find(&self, origin: Origin) -> Option<&HalfOpen> {
@@ -116,6 +122,18 @@ impl HalfOpens {
         self.by_origin.remove(&entry.origin);
         self.by_age.remove(&(entry.since, spi));
         Some(entry)
+    }
+
+    pub fn note_fragment(&mut self, spi: IkeSpi) {
+        if !self.reassembling.contains(&spi) {
+            self.reassembling.push_back(spi);
+        }
+        if self.reassembling.len() > limits::HALF_OPEN_REASSEMBLIES
+            && let Some(oldest) = self.reassembling.pop_front()
+            && let Some(handshake) = self.answered(oldest)
+        {
+            handshake.sa.drop_fragments();
+        }
     }
 
     pub fn next_expiry(&self) -> Option<Time> {

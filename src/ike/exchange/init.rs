@@ -25,6 +25,13 @@ pub struct Door {
 #[derive(Default)]
 pub struct Doors(BTreeMap<Option<IpAddr>, BTreeMap<Door, BTreeSet<JournalId>>>);
 
+impl Refusal {
+    fn send_in_clear(&self, path: Path, request: Header, cx: &mut Context) {
+        let (header, payloads) = (request.reply(), self.payloads());
+        cx.out.send(path, &Message { header, payloads }.encode());
+    }
+}
+
 impl Door {
     pub fn admits(&self, path: Path) -> bool {
         let fits = |it: &Listener| {
@@ -82,6 +89,26 @@ impl Doors {
         }
     }
 
+    /// Takes one reply on this path from the budget. Tells whether a peer has that very address.
+    fn spend_reply(&self, path: Path, cx: &mut Context) -> Result<bool, Dropped> {
+        self.on(path).next().ok_or(Dropped::UnknownPeer)?;
+        let configured = self.0.contains_key(&Some(path.remote.ip()));
+        let allowed = cx.half_open.may_reply(configured, cx.now);
+        allowed.then_some(configured).ok_or(Dropped::OverLimit)
+    }
+
+    /// Tells a caller of a later version of IKE to use this one (section 2.5).
+    pub fn refuse_version(
+        &self,
+        path: Path,
+        header: Header,
+        cx: &mut Context,
+    ) -> Result<(), Dropped> {
+        self.spend_reply(path, cx)?;
+        Refusal::of(NotifyKind::INVALID_MAJOR_VERSION).send_in_clear(path, header, cx);
+        Err(Dropped::NotIke)
+    }
+
     /// Handles a request. Returns the cause if it was refused for want of a common proposal.
     pub fn knock(
         &self,
@@ -99,11 +126,7 @@ impl Doors {
         if bytes.len() > limits::INIT_MESSAGE_BYTES {
             return Err(Dropped::OverLimit);
         }
-        self.on(path).next().ok_or(Dropped::UnknownPeer)?;
-        let configured = self.0.contains_key(&Some(path.remote.ip()));
-        if !cx.half_open.may_reply(configured, cx.now) {
-            return Err(Dropped::OverLimit);
-        }
+        let configured = self.spend_reply(path, cx)?;
         let origin = (
             path.remote.ip(),
             header.initiator_spi,
@@ -115,29 +138,12 @@ impl Doors {
             }
             return Ok(None);
         }
-        let refuse = |refusal: Refusal, cx: &mut Context| {
-            cx.out.send(
-                path,
-                &Message {
-                    header: header.reply(),
-                    payloads: refusal.payloads(),
-                }
-                .encode(),
-            );
-        };
-        let contents = match Contents(
-            Message::parse(bytes)
-                .map_err(|_| Dropped::Malformed)?
-                .payloads,
-        )
-        .understood()
-        {
-            Ok(contents) => contents,
-            Err(refusal) => {
-                refuse(refusal, cx);
-                return Err(Dropped::Malformed);
-            }
-        };
+        let refuse = |refusal: Refusal, cx: &mut Context| refusal.send_in_clear(path, header, cx);
+        let message = Message::parse(bytes).map_err(|_| Dropped::Malformed)?;
+        let contents = Contents(message.payloads).understood().map_err(|refusal| {
+            refuse(refusal, cx);
+            Dropped::Malformed
+        })?;
         let (Some(offers), Some(share), Some(nonce)) =
             (contents.proposals(), contents.key_share(), contents.nonce())
         else {

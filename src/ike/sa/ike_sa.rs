@@ -210,8 +210,13 @@ impl IkeSa {
     ) {
         self.response = self.seal(request.reply(), payloads, path, cx);
         self.expected_id = MessageId(request.id.0.saturating_add(1));
-        self.request_pieces = Reassembly::default();
+        self.drop_fragments();
         cx.out.send_all(path, &self.response);
+    }
+
+    /// Forgets what has come of the peer's next request.
+    pub fn drop_fragments(&mut self) {
+        self.request_pieces = Reassembly::default();
     }
 
     fn seal(

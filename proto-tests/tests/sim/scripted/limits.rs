@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 
 use ikeep::crypto::Group;
 use ikeep::ike::limits::*;
+use proto_tests::bench::pure::Core;
 
 use super::*;
 
@@ -145,6 +146,95 @@ fn strangers_can_queue_only_a_few_slow_key_exchanges() {
     peer.suite.group = Group::Ecp384;
     let counts = served(&mut world, requests(&mut peer, 100, 100));
     assert_eq!(counts, (SLOW_AGREEMENTS_COOKIE, SLOW_AGREEMENTS_STRANGERS));
+}
+
+#[test]
+fn a_configured_address_can_queue_more_slow_key_exchanges() {
+    let (mut world, mut peer) = open_port();
+    peer.suite.group = Group::Ecp384;
+    let asked = requests(&mut peer, SLOW_AGREEMENTS + 50, 2);
+    for (index, (source, _)) in asked.iter().enumerate().take(2) {
+        let mut connection = connection(A, B, 1 + index);
+        connection.peer.remote = Host::Address(source.ip());
+        world.add(A, connection, false);
+    }
+
+    let counts = served(&mut world, asked);
+    assert_eq!(counts, (SLOW_AGREEMENTS_COOKIE, SLOW_AGREEMENTS));
+}
+
+#[test]
+fn only_the_latest_half_open_sas_keep_their_fragments() {
+    for (others, kept) in [
+        (HALF_OPEN_REASSEMBLIES - 1, true),
+        (HALF_OPEN_REASSEMBLIES, false),
+    ] {
+        let (mut world, _) = open_port();
+        let mut begin = |node| {
+            let mut peer = Peer::new(B);
+            peer.rng = Rng::new(node as u64);
+            peer.init(&mut world).unwrap();
+            let (header, request) = (peer.header(Exchange::IKE_AUTH), peer.auth_request());
+            let pieces = peer.fragments(header, &request, 2);
+            assert_eq!(peer.send(&mut world, &pieces[0]), None);
+            (peer, pieces)
+        };
+        let (mut peer, pieces) = begin(0);
+        (1..=others).for_each(|node| drop(begin(node)));
+        assert_eq!(peer.send(&mut world, &pieces[1]).is_some(), kept);
+        assert!(
+            peer.send(&mut world, &pieces[0]).is_some(),
+            "its retransmission completes it"
+        );
+    }
+}
+
+/// A peer that may call from anywhere, and differs from the others in the ID that A shows it.
+fn namesake(index: usize) -> Connection {
+    let mut connection = connection(A, B, index);
+    connection.peer.remote = Host::Any;
+    connection.peer.local_id = Some(Identity::Name(format!("a{index:03}").into()));
+    connection
+}
+
+#[test]
+fn a_stranger_s_failure_is_not_pinned_on_a_crowd() {
+    for (peers, blamed) in [(PEERS_BLAMED, PEERS_BLAMED), (PEERS_BLAMED + 1, 0)] {
+        let (mut world, mut peer) = (Peer::waiting_engine(0, |_| {}), Peer::new(B));
+        (0..peers).for_each(|index| world.add(A, namesake(index), false));
+        peer.id = "@stranger".parse().unwrap();
+        let answer = peer.connect(&mut world).unwrap();
+        assert_eq!(error(&answer), Some(NotifyKind::AUTHENTICATION_FAILED));
+        let tunnels = world.nodes[A].engine().status(world.now);
+        assert_eq!(tunnels.filter(|it| it.cause.is_some()).count(), blamed);
+    }
+}
+
+#[test]
+fn only_so_many_peers_are_tried_for_one_identity() {
+    for (index, found) in [(PEERS_PER_IDENTITY - 1, true), (PEERS_PER_IDENTITY, false)] {
+        let (mut world, mut peer) = (Peer::waiting_engine(0, |_| {}), Peer::new(B));
+        (0..=PEERS_PER_IDENTITY).for_each(|index| world.add(A, namesake(index), false));
+        peer.subnets = connection(B, A, index).subnets;
+        let refusal = error(&peer.connect(&mut world).unwrap());
+        assert_eq!(refusal, (!found).then_some(NotifyKind::TS_UNACCEPTABLE));
+    }
+}
+
+#[test]
+fn at_the_limit_of_connections_one_can_be_changed_but_none_added() {
+    let setup = Setup {
+        ipv6: true,
+        ..Setup::default()
+    };
+    let nth = |index| setup.connection(A, B, index);
+    let mut core = Core::new("key", (0..CONNECTIONS).map(nth));
+    let mut add = |it: Connection| core.engine.command(Time(1), Command::Add(it.into()));
+    let refusal = add(nth(CONNECTIONS)).unwrap_err().to_string();
+    assert!(refusal.contains("limit of 65,536"), "{refusal}");
+    let mut changed = nth(0);
+    changed.child.lifetime = secs(60);
+    assert_eq!(add(changed), Ok(()));
 }
 
 #[test]

@@ -125,11 +125,25 @@ fn what_is_not_ikev2_is_dropped() {
         world.deliver(peer.reverse(), junk, true);
     }
     let mut init = peer.init_request().1.encode();
-    for version in [0x10, 0x30] {
-        init[17] = version;
-        assert_eq!(peer.forge(&mut world, &init), None);
+    init[17] = 0x10;
+    assert_eq!(peer.forge(&mut world, &init), None);
+    assert_eq!(dropped(&world, Dropped::NotIke), 4);
+}
+
+#[test]
+fn only_a_known_address_s_request_in_a_later_version_is_told_to_use_this_one() {
+    for (node, response, told) in [(B, false, true), (B, true, false), (9, false, false)] {
+        let (mut world, mut peer) = (waiting().0, Peer::new(node));
+        let (_, mut request) = peer.init_request();
+        request.header.response = response;
+        let mut bytes = request.encode();
+        bytes[17] = 0x30;
+        let expected = told.then(|| Message {
+            header: request.header.reply(),
+            payloads: vec![Payload::notify(NotifyKind::INVALID_MAJOR_VERSION, &[])],
+        });
+        assert_eq!(peer.forge(&mut world, &bytes), expected);
     }
-    assert_eq!(dropped(&world, Dropped::NotIke), 5);
 }
 
 #[test]

@@ -9,21 +9,21 @@ fn unprotected(request: &Message, kind: NotifyKind, data: &[u8]) -> Vec<u8> {
     Message { header, payloads }.encode()
 }
 
+fn rekey_of(ike: bool) -> Purpose {
+    if ike {
+        Purpose::RekeyIke
+    } else {
+        Purpose::RekeyChild
+    }
+}
+
 /// The peer, with a tunnel that A made and has just asked to rekey.
 fn rekeying(ike: bool) -> (World, Peer, Message) {
     let (mut world, mut peer) = calling();
     let request = peer.accept_init(&mut world).unwrap();
     peer.answer(&mut world, &request);
     world.rekey(A, AT_A, ike);
-    let request = expect(
-        &mut world,
-        &mut peer,
-        if ike {
-            Purpose::RekeyIke
-        } else {
-            Purpose::RekeyChild
-        },
-    );
+    let request = expect(&mut world, &mut peer, rekey_of(ike));
     (world, peer, request)
 }
 
@@ -103,15 +103,7 @@ fn a_refused_rekey_keeps_the_old_sa_and_is_tried_again_with_a_back_off() {
         let (before, start) = ((child_spi(&world), ike_spis(&world)), world.now);
         for _ in 0..4 {
             peer.respond(&mut world, &request, &[Payload::notify(kind, &[])]);
-            request = expect(
-                &mut world,
-                &mut peer,
-                if ike {
-                    Purpose::RekeyIke
-                } else {
-                    Purpose::RekeyChild
-                },
-            );
+            request = expect(&mut world, &mut peer, rekey_of(ike));
         }
         assert!(world.now.since(start) > secs(5));
         assert_eq!((child_spi(&world), ike_spis(&world)), before);
