@@ -41,7 +41,9 @@ lint:
 	shellcheck $(SCRIPTS)
 
 # One static binary, target/dist/ikeep.
+STATIC := -C target-feature=+crt-static -C link-arg=-Wl,-z,pack-relative-relocs,-T,$(CURDIR)/deploy/layout.ld
 dist:
-	cargo rustc --locked --profile dist --bin ikeep -- -C target-feature=+crt-static
+	cargo rustc --locked --profile dist --bin ikeep -- $(STATIC)
+	$(or $(CARGO_TARGET_DIR),target)/dist/ikeep --version
 
 include $(wildcard *.mk */*.mk)

@@ -36,7 +36,7 @@ image-binary-$(NATIVE_ARCH): $(if $(IKEEP_BIN),,dist)
 image-binary-%: TRIPLE = $(or $(CPU_$*),$(error ARCHES may hold amd64 and arm64, not $*))-unknown-linux-gnu
 image-binary-%:
 	cargo rustc --locked --profile dist --bin ikeep --target $(TRIPLE) \
-	  --config 'target.$(TRIPLE).linker="$(CPU_$*)-linux-gnu-gcc"' -- -C target-feature=+crt-static
+	  --config 'target.$(TRIPLE).linker="$(CPU_$*)-linux-gnu-gcc"' -- $(STATIC)
 	install -D target/$(TRIPLE)/dist/ikeep $(CONTEXT)/$*/ikeep
 
 DEPLOY_TESTS := cargo test $(CARGO_FLAGS) --test deploy --

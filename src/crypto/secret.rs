@@ -90,7 +90,7 @@ impl Random for OsRandom {
     fn fill(&mut self, mut bytes: &mut [u8]) {
         while !bytes.is_empty() {
             let filled = retry_on_intr(|| getrandom(&mut *bytes, GetRandomFlags::empty()));
-            bytes.split_off_mut(..filled.expect("getrandom(2) only ever waits"));
+            let _ = bytes.split_off_mut(..filled.expect("getrandom(2) only ever waits"));
         }
     }
 }

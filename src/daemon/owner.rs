@@ -193,6 +193,7 @@ impl Owner {
 
     /// For when `Command::Cleanup` has emptied the engine.
     pub fn erase(&mut self) -> Result<(), Error> {
+        self.kernel.tune(&[]);
         self.saver.erase(&mut self.kernel)
     }
 
@@ -284,6 +285,7 @@ impl Owner {
             Action::Measure(sas) => batch.measures.extend(sas),
             Action::Dump => {
                 let dump = self.kernel.dump()?;
+                self.kernel.tune(&dump.policies);
                 self.engine.handle(clock::now(), Input::Dump(dump));
             }
             Action::Locate { peer, host, local } => {

@@ -95,7 +95,9 @@ impl Saved {
 
         let count = journals.len();
         let generation = saver.manifest.generation;
-        let Ok((engine, undecodable)) = start(role, generation, journals, kernel.dump()?) else {
+        let dump = kernel.dump()?;
+        kernel.tune(&dump.policies);
+        let Ok((engine, undecodable)) = start(role, generation, journals, dump) else {
             blame(kernel, &mut saver, role)?;
             return Err(Error::bug());
         };

@@ -242,8 +242,7 @@ impl Peer {
                 // Children that were being deleted anyway keep taking what is on its way.
                 None | Some((ChildState::Closed { .. }, _)) => {}
                 Some((ChildState::Closing, true)) => {
-                    let until = cx.now + timing::LINGER;
-                    self.close_child(spi, ChildState::Closed { until }, None, cx);
+                    self.close_child(spi, ChildState::lingering(cx.now), None, cx);
                 }
                 Some(_) => self.cut_child(spi, ChildState::Closed { until: cx.now }, None, cx),
             }

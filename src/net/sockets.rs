@@ -5,18 +5,20 @@ use std::future::poll_fn;
 use std::io;
 use std::mem::MaybeUninit;
 use std::net::{IpAddr, SocketAddr};
+use std::os::fd::OwnedFd;
 use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, ready};
 
-use rustix::net::sockopt;
+use rustix::io::Errno;
+use rustix::net::{RecvFlags, recvfrom, sockopt};
 use socket2::SockRef;
-use tokio::io::ReadBuf;
-use tokio::net::UdpSocket;
+use tokio::io::unix::AsyncFd;
 use tokio::sync::mpsc;
 use tokio::task::AbortHandle;
 
 use super::udp;
 use crate::ike::{Listener, Path};
+use crate::sys;
 use crate::wire::IKE_PORT;
 
 /// Room in the kernel for a burst from a few thousand peers.
@@ -43,7 +45,7 @@ pub struct Sockets {
 
 /// Holds the only strong reference, so the port is free as soon as this is dropped.
 struct Open {
-    socket: Arc<UdpSocket>,
+    socket: Arc<AsyncFd<OwnedFd>>,
     reader: AbortHandle,
 }
 
@@ -186,13 +188,12 @@ fn open(local: SocketAddr, sender: mpsc::Sender<Received>) -> io::Result<Open> {
     // In a user namespace the default sizes have to do.
     let _ = sockopt::set_socket_recv_buffer_size_force(&socket, BUFFER);
     let _ = sockopt::set_socket_send_buffer_size_force(&socket, BUFFER);
-    let socket = Arc::new(UdpSocket::from_std(socket.into())?);
+    // Not as tokio's UdpSocket, which wakes after each send too.
+    let socket = Arc::new(sys::watch(socket.into())?);
     let weak = Arc::downgrade(&socket);
     let reader = tokio::spawn(async move {
         while let Some(received) = poll_fn(|cx| poll_receive(&weak, local, cx)).await {
-            if let Ok(received) = received {
-                let _ = sender.send(received).await;
-            }
+            let _ = sender.send(received).await;
         }
     });
     Ok(Open {
@@ -202,18 +203,25 @@ fn open(local: SocketAddr, sender: mpsc::Sender<Received>) -> io::Result<Open> {
 }
 
 fn poll_receive(
-    socket: &Weak<UdpSocket>,
+    socket: &Weak<AsyncFd<OwnedFd>>,
     local: SocketAddr,
     cx: &mut Context<'_>,
-) -> Poll<Option<io::Result<Received>>> {
+) -> Poll<Option<Received>> {
     let Some(socket) = socket.upgrade() else {
         return Poll::Ready(None);
     };
     let mut space = [MaybeUninit::uninit(); u16::MAX as usize];
-    let mut buffer = ReadBuf::uninit(&mut space);
-    let remote = ready!(socket.poll_recv_from(cx, &mut buffer));
-    Poll::Ready(Some(remote.map(|remote| Received {
-        path: Path { local, remote },
-        bytes: buffer.filled().to_vec(),
-    })))
+    loop {
+        let Ok(mut ready) = ready!(socket.poll_read_ready(cx)) else {
+            return Poll::Ready(None);
+        };
+        match recvfrom(&*socket, &mut space, RecvFlags::DONTWAIT) {
+            Ok(((bytes, _), _, Some(from))) if let Ok(remote) = from.clone().try_into() => {
+                let (path, bytes) = (Path { local, remote }, bytes.to_vec());
+                return Poll::Ready(Some(Received { path, bytes }));
+            }
+            Err(Errno::AGAIN) => ready.clear_ready(),
+            _ => {}
+        }
+    }
 }

@@ -111,6 +111,14 @@ impl Header {
             .chain((message_len as u32).to_be_bytes())
     }
 
+    /// Whether this is the first message of a new IKE SA.
+    pub fn opens(&self) -> bool {
+        self.exchange == Exchange::IKE_SA_INIT
+            && (self.from_initiator, self.response, self.id) == (true, false, MessageId(0))
+            && self.initiator_spi != IkeSpi::UNSET
+            && self.responder_spi == IkeSpi::UNSET
+    }
+
     /// The SPI that the receiver of this message chose.
     pub fn receiver_spi(&self) -> IkeSpi {
         if self.from_initiator {

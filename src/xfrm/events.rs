@@ -49,7 +49,8 @@ impl Events {
         Ok(events)
     }
 
-    fn read(&self) -> (Vec<KernelEvent>, bool) {
+    /// What has come, without waiting, and whether that is all.
+    pub fn read(&self) -> (Vec<KernelEvent>, bool) {
         let mut buffer = [0; EVENT_LEN];
         let mut events = Vec::new();
         let (mut changed, mut drained) = (false, false);

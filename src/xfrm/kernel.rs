@@ -1,6 +1,6 @@
 //! Changing and reading the kernel's tables.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::time::Duration;
 
@@ -8,6 +8,7 @@ use netlink_packet_xfrm::XfrmMessage;
 use netlink_packet_xfrm::constants::{XFRM_MSG_GETPOLICY, XFRM_MSG_GETSA};
 use rustix::io::Errno;
 
+use super::hashing::Thresholds;
 use super::socket::{BATCH, Error, Requests};
 use super::{decode, encode};
 use crate::crypto::{EspSuite, OsRandom, Protection, Random};
@@ -21,6 +22,8 @@ pub struct Kernel {
     pub(super) requests: Requests,
     /// Roughly how many SAs a dump would have.
     population: usize,
+    /// Those that suited the last policies seen, for IPv6 and for IPv4.
+    pub(super) thresholds: [Option<Thresholds>; 2],
 }
 
 /// An operation that the kernel did not carry out.
@@ -34,6 +37,7 @@ impl Kernel {
         let mut kernel = Self {
             requests: Requests::open()?,
             population: 0,
+            thresholds: [None; 2],
         };
         // Anyone can open the socket. Only a request shows whether it is of use.
         kernel.stamp()?;
@@ -66,7 +70,7 @@ impl Kernel {
 
     /// The counters of each SA, or `None` if it is gone.
     pub fn measure(&mut self, ids: &[SaId]) -> Result<Vec<(SaId, Option<Usage>)>, Error> {
-        let mut found = BTreeMap::new();
+        let mut found = HashMap::new();
         if ids.len() * LOOKUP_COST > self.population {
             found.extend(self.sas()?.iter().map(|sa| (sa.id, sa.usage)));
         } else {

@@ -5,6 +5,7 @@
 mod decode;
 mod encode;
 mod events;
+mod hashing;
 mod kernel;
 mod socket;
 mod stamp;

@@ -186,6 +186,8 @@ impl Requests {
             let mut header = NetlinkHeader::default();
             header.flags = flags;
             header.sequence_number = position;
+            // The kernel copies this into the events that follow, which is how ours are known.
+            header.port_number = self.port;
             let mut message = NetlinkMessage::new(header, NetlinkPayload::InnerMessage(request));
             message.finalize();
             let end = len + message.buffer_len();

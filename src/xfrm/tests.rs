@@ -7,7 +7,7 @@ use netlink_packet_core::Emitable;
 use netlink_packet_xfrm::constants::*;
 use netlink_packet_xfrm::{XfrmAttrs, XfrmMessage};
 
-use super::{decode, encode};
+use super::{decode, encode, hashing};
 use crate::crypto::{Cipher, EspSuite, Integrity, Protection};
 use crate::ike::*;
 use crate::wire::EspSpi;
@@ -109,4 +109,25 @@ fn a_message_cut_short_names_nothing() {
             assert!(len >= 64 || (event, policy) == (None, None));
         }
     }
+}
+
+#[test]
+fn thresholds_stay_if_lower_ones_would_chain_other_policies() {
+    let outbound = |source: &str, destination: String, priority| {
+        let mut policy = policy(source, &destination, Rule::Block);
+        (policy.id.direction, policy.priority) = (Direction::Out, priority);
+        policy
+    };
+    let ours = (0..1000).map(|n| {
+        outbound(
+            "fd00::/48",
+            format!("fd01:{n:x}::/64"),
+            *POLICY_PRIORITIES.end(),
+        )
+    });
+    let theirs = (0..17).map(|n| outbound("fd00::1/128", format!("fd02::{n:x}/128"), 1));
+    let policies: Vec<_> = ours.chain(theirs).collect();
+    assert_eq!(hashing::best(&policies[..1016], false), (48, 64));
+    assert_eq!(hashing::best(&policies, false), (128, 128));
+    assert_eq!(hashing::best(&policies, true), (32, 32));
 }

@@ -19,10 +19,11 @@ pub struct Site {
     pub gateway: Gateway,
 }
 
-/// Runs whack, from a thread that has entered a pod.
-pub fn whack_process(arguments: &str) -> String {
-    let mut whack = Command::new(WHACK);
-    whack.args(arguments.split_whitespace()).env_clear();
+/// Runs a program, from a thread that has entered a pod.
+pub fn process(program: &str, arguments: &str) -> String {
+    let mut words = program.split(' ').chain(arguments.split_whitespace());
+    let mut whack = Command::new(words.next().unwrap());
+    whack.args(words).env_clear().env("PATH", "/usr/bin");
     let output = whack.stderr(Stdio::null()).output().unwrap();
     assert!(output.status.success(), "whack {arguments}: {output:?}");
     String::from_utf8(output.stdout).unwrap()
@@ -73,7 +74,7 @@ impl Site {
                     let requests = whack::parse(&words).unwrap().requests;
                     requests.iter().for_each(|request| drop(ask(request)));
                 } else {
-                    whack_process(&call);
+                    process(WHACK, &call);
                 }
             }
         });

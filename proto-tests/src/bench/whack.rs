@@ -3,7 +3,7 @@
 use super::fleet::{Fleet, Shape};
 use super::meter::{median, ms, timed};
 use super::report::{Value, compare};
-use super::site::whack_process;
+use super::site::{WHACK, process};
 use super::{engines, tunnels};
 use crate::lab::{Engine, Lab, Signal};
 
@@ -11,15 +11,28 @@ const ROUNDS: usize = 5;
 const POLLS: usize = 100;
 
 pub fn run(lab: &Lab) {
-    for engine in engines(&[Engine::Ikeep, Engine::Libreswan5]) {
-        let (adds, polls): (Vec<_>, Vec<_>) = (0..ROUNDS).map(|_| round(lab, engine)).unzip();
+    let ways = [
+        ("/usr/sbin/ipsec whack", "`ipsec whack`"),
+        (WHACK, "bare `whack`"),
+    ];
+    let engines = engines(&[Engine::Ikeep, Engine::Libreswan5]);
+    for ((program, way), &engine) in ways
+        .iter()
+        .flat_map(|way| engines.iter().map(move |it| (way, it)))
+    {
+        let (adds, polls): (Vec<_>, Vec<_>) =
+            (0..ROUNDS).map(|_| round(lab, engine, program)).unzip();
         let (adds, polls) = (Value::exact(median(adds)), Value::exact(median(polls)));
-        compare("1,000 whack adds, ms", engine, adds);
-        compare("One `--trafficstatus`, ms", engine, polls);
+        compare(&format!("1,000 adds by {way}, ms"), engine, adds);
+        compare(
+            &format!("One `--trafficstatus` by {way}, ms"),
+            engine,
+            polls,
+        );
     }
 }
 
-fn round(lab: &Lab, engine: Engine) -> (f64, f64) {
+fn round(lab: &Lab, engine: Engine, program: &str) -> (f64, f64) {
     let mut site = Fleet::new(lab, Shape::Peers, tunnels(1000)).near(engine);
     let gateway = &mut site.gateway;
     gateway.start();
@@ -27,8 +40,8 @@ fn round(lab: &Lab, engine: Engine) -> (f64, f64) {
     let calls = gateway.connections.iter().map(|it| it.add_call(engine));
     let calls: Vec<_> = calls.collect();
     let times = gateway.pod.enter(|| {
-        let (adds, ()) = timed(|| calls.iter().for_each(|call| drop(whack_process(call))));
-        let poll = |_| ms(timed(|| whack_process("--trafficstatus")).0);
+        let (adds, ()) = timed(|| calls.iter().for_each(|call| drop(process(program, call))));
+        let poll = |_| ms(timed(|| process(program, "--trafficstatus")).0);
         (ms(adds), median((0..POLLS).map(poll)))
     });
     gateway.stop(Signal::SIGKILL);

@@ -9,6 +9,7 @@ mod instruments;
 mod modes;
 mod nat;
 mod negotiation;
+mod netlink;
 mod operator;
 mod outages;
 mod rekeys;

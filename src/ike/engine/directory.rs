@@ -40,7 +40,7 @@ impl Directory {
     pub fn leave(&mut self, peer: &Peer, cx: &mut Context) {
         self.keys.remove(&peer.key);
         self.doors
-            .close(peer.key.remote.address(), &peer.door(), peer.id);
+            .close(peer.key.remote.address(), peer.door(), peer.id);
         self.unlisten(peer.listeners(), cx);
     }
 
@@ -48,7 +48,7 @@ impl Directory {
     pub fn change_settings(&mut self, peer: &mut Peer, settings: IkeSettings, cx: &mut Context) {
         let before = peer.listeners();
         self.doors
-            .close(peer.key.remote.address(), &peer.door(), peer.id);
+            .close(peer.key.remote.address(), peer.door(), peer.id);
         (peer.settings, peer.unsaved) = (settings, true);
         self.enter(peer, cx);
         self.unlisten(before, cx);

@@ -15,7 +15,7 @@ impl Engine {
         };
         let header = match Header::parse(bytes) {
             Ok(header) => header,
-            Err(ParseError::Version(3.., header)) if !header.response => {
+            Err(ParseError::Version(3.., header)) if header.opens() => {
                 return self
                     .directory
                     .doors

@@ -13,11 +13,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use self::directory::Directory;
 use super::context::Context;
-use super::exchange::Attempt;
+
 use super::peer::Peer;
-use super::{
-    Action, Cause, Commit, Dump, EventKind, Input, Journal, JournalId, Subnets, Time, timing,
-};
+use super::{Action, Commit, Dump, EventKind, Input, Journal, JournalId, Subnets, Time, timing};
 use crate::crypto::Random;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -73,11 +71,13 @@ impl Peers {
         Some(peer)
     }
 
-    fn touch_all(&mut self, mut visit: impl FnMut(&mut Peer)) {
+    /// `visit` tells whether the peer has to be settled.
+    fn visit(&mut self, mut visit: impl FnMut(&mut Peer) -> bool) {
         for (id, peer) in &mut self.all {
-            self.touched.insert(*id);
             self.working_on = Some(*id);
-            visit(peer);
+            if visit(peer) {
+                self.touched.insert(*id);
+            }
         }
     }
 }
@@ -103,15 +103,7 @@ impl Engine {
             Input::Timer => self.on_timer(),
             Input::Keys(keyring) => {
                 cx.keyring = Some(keyring);
-                self.peers.touch_all(|peer| {
-                    peer.review_lineages(cx);
-                    if matches!(
-                        peer.trouble.cause(),
-                        Some(Cause::NoPsk | Cause::AuthenticationFailed { .. })
-                    ) {
-                        peer.attempt_retry = Default::default();
-                    }
-                });
+                self.peers.visit(|peer| peer.on_keys(cx));
             }
             Input::Kernel(event) => _ = self.on_kernel_event(event),
             Input::InstallFailed {
@@ -130,15 +122,7 @@ impl Engine {
                     .map(|peer| peer.on_located(found, cx))
             }
             Input::Agreed { ticket, agreed } => _ = cx.finish_init(ticket, agreed),
-            Input::NetworkChanged => self.peers.touch_all(|peer| {
-                peer.lineages
-                    .iter_live()
-                    .for_each(|lineage| lineage.hurry());
-                peer.attempt_retry.until = peer.attempt_retry.until.min(now + timing::FIRST_RETRY);
-                if let Some(Attempt::Calling(call)) = peer.attempt.as_deref_mut() {
-                    call.resend.hurry();
-                }
-            }),
+            Input::NetworkChanged => self.peers.visit(|peer| peer.hurry(now)),
         }
         self.settle();
     }

@@ -1,6 +1,6 @@
 //! What the kernel says: events, which are hints, and counters and dumps, which are the truth.
 
-use std::collections::BTreeMap;
+use std::collections::hash_map::{Entry, HashMap};
 
 use super::Engine;
 use crate::ike::context::{Context, Stage};
@@ -88,22 +88,15 @@ impl Engine {
     }
 
     pub(super) fn reconcile(&mut self, dump: Dump) {
-        let mut sas: BTreeMap<_, _> = dump.sas.into_iter().map(|sa| (sa.id, sa)).collect();
+        let mut sas: HashMap<_, _> = dump.sas.into_iter().map(|sa| (sa.id, sa)).collect();
         for (id, peer) in &mut self.peers.all {
             self.peers.working_on = Some(*id);
-            let changes = peer
-                .children
-                .ids()
-                .into_iter()
-                .flat_map(|spi| Side::BOTH.map(|side| (spi, side)));
-            if changes
-                .filter(|(spi, side)| {
-                    peer.reconcile_half(*spi, *side, &mut sas, &mut self.cx) == Some(true)
-                })
-                .count()
-                > 0
-            {
-                self.peers.touched.insert(*id);
+            for spi in peer.children.ids() {
+                for side in Side::BOTH {
+                    if peer.reconcile_half(spi, side, &mut sas, &mut self.cx) == Some(true) {
+                        self.peers.touched.insert(*id);
+                    }
+                }
             }
         }
         let mut policies = dump
@@ -146,7 +139,7 @@ impl Peer {
     /// Returns whether the peer has to be settled.
     fn read_usage(&mut self, spi: EspSpi, side: Side, usage: Usage, cx: &Context) -> Option<bool> {
         let child = self.children.live(spi)?;
-        let new = child.meter.read(side, usage, cx.now);
+        let (new, heard_after) = child.meter.read(side, usage, cx.now);
         if let Some(live) = self
             .tunnels
             .live(child.tunnel)
@@ -163,7 +156,7 @@ impl Peer {
             };
         }
         let watch = &mut self.lineages.live(child.lineage)?.watch;
-        watch.life = watch.life.max(child.meter.heard_after.unwrap_or_default());
+        watch.life = watch.life.max(heard_after.unwrap_or_default());
         let awaited = std::mem::take(&mut watch.measuring);
         if awaited {
             watch.measured = cx.now;
@@ -183,17 +176,15 @@ impl Peer {
         &mut self,
         spi: EspSpi,
         side: Side,
-        found: &mut BTreeMap<SaId, FoundSa>,
+        found: &mut HashMap<SaId, FoundSa>,
         cx: &mut Context,
     ) -> Option<bool> {
         let child = self.children.get(spi)?;
         let id = child.sa_id(side);
-        let is_it = |sa: &FoundSa| sa.reqid == child.reqid;
-        let sa = found
-            .get(&id)
-            .is_some_and(is_it)
-            .then(|| found.remove(&id))
-            .flatten();
+        let sa = match found.entry(id) {
+            Entry::Occupied(sa) if sa.get().reqid == child.reqid => Some(sa.remove()),
+            _ => None,
+        };
         match (child.half(side), sa) {
             (Half::Held(_), _) | (Half::Gone, None) => return Some(false),
             // The last process died between saving and removing it.

@@ -73,14 +73,7 @@ impl Peer {
                 .get(*spi)
                 .is_some_and(|child| child.state == ChildState::Closing)
             {
-                self.close_child(
-                    *spi,
-                    ChildState::Closed {
-                        until: cx.now + timing::LINGER,
-                    },
-                    None,
-                    cx,
-                );
+                self.close_child(*spi, ChildState::lingering(cx.now), None, cx);
             }
         }
     }
@@ -118,14 +111,7 @@ impl Peer {
             ours.push(spi);
             if !matches!(state, ChildState::Closed { .. }) {
                 let why = (!expected).then_some("the peer deleted it");
-                self.close_child(
-                    spi,
-                    ChildState::Closed {
-                        until: cx.now + timing::LINGER,
-                    },
-                    why,
-                    cx,
-                );
+                self.close_child(spi, ChildState::lingering(cx.now), why, cx);
             }
         }
         Vec::from_iter((!ours.is_empty()).then(|| delete_children(ours)))
@@ -150,7 +136,7 @@ impl Peer {
         let sa = self.lineages.edit(id)?.sa_mut(spi)?;
         (sa.phase, sa.request) = (
             Phase::Closed {
-                until: cx.now + timing::FAREWELL,
+                until: (cx.now + timing::FAREWELL).coarse(),
             },
             None,
         );

@@ -1,6 +1,7 @@
 //! IKE_SA_INIT as responder (RFC 7296 section 1.2). Who calls is not known yet, so a request is
 //! judged by the settings of all peers that could be at its address.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
@@ -14,7 +15,7 @@ use crate::ike::{Action, Cause, Dropped, IkeProposal, JournalId, Listener, Path,
 use crate::wire::{Exchange, Header, IkeSpi, KeyShare, Message, MessageId, NotifyKind, Payload};
 
 /// What of a peer's settings matters to IKE_SA_INIT. Many peers share one.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Default, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Door {
     pub listeners: [Option<Listener>; 2],
     pub proposals: Vec<IkeProposal>,
@@ -23,7 +24,7 @@ pub struct Door {
 
 /// By the peers' address, with `None` for those that may call from anywhere.
 #[derive(Default)]
-pub struct Doors(BTreeMap<Option<IpAddr>, BTreeMap<Door, BTreeSet<JournalId>>>);
+pub struct Doors(BTreeMap<(Option<IpAddr>, Door), BTreeSet<JournalId>>);
 
 impl Refusal {
     fn send_in_clear(&self, path: Path, request: Header, cx: &mut Context) {
@@ -43,35 +44,27 @@ impl Door {
 
 impl Doors {
     pub fn open(&mut self, remote: Option<IpAddr>, door: Door, peer: JournalId) {
-        self.0
-            .entry(remote)
-            .or_default()
-            .entry(door)
-            .or_default()
-            .insert(peer);
+        self.0.entry((remote, door)).or_default().insert(peer);
     }
 
-    pub fn close(&mut self, remote: Option<IpAddr>, door: &Door, peer: JournalId) {
-        let Some(doors) = self.0.get_mut(&remote) else {
-            return;
-        };
-        if doors
-            .get_mut(door)
-            .is_some_and(|peers| peers.remove(&peer) && peers.is_empty())
+    pub fn close(&mut self, remote: Option<IpAddr>, door: Door, peer: JournalId) {
+        if let Entry::Occupied(mut peers) = self.0.entry((remote, door))
+            && peers.get_mut().remove(&peer)
+            && peers.get().is_empty()
         {
-            doors.remove(door);
+            peers.remove();
         }
-        if doors.is_empty() {
-            self.0.remove(&remote);
-        }
+    }
+
+    fn at(&self, remote: Option<IpAddr>) -> impl Iterator<Item = (&Door, &BTreeSet<JournalId>)> {
+        (self.0.range((remote, Door::default())..))
+            .map_while(move |((at, door), peers)| (*at == remote).then_some((door, peers)))
     }
 
     /// Those for the caller's very address if there are any, and then those for any address.
     fn on(&self, path: Path) -> impl Iterator<Item = (&Door, &BTreeSet<JournalId>)> {
-        let doors = [Some(path.remote.ip()), None]
-            .into_iter()
-            .filter_map(|remote| self.0.get(&remote));
-        doors.flatten().filter(move |(door, _)| door.admits(path))
+        let doors = self.at(Some(path.remote.ip())).chain(self.at(None));
+        doors.filter(move |(door, _)| door.admits(path))
     }
 
     /// The peers that a failure on this path may concern, or none if they are too many to tell.
@@ -92,7 +85,7 @@ impl Doors {
     /// Takes one reply on this path from the budget. Tells whether a peer has that very address.
     fn spend_reply(&self, path: Path, cx: &mut Context) -> Result<bool, Dropped> {
         self.on(path).next().ok_or(Dropped::UnknownPeer)?;
-        let configured = self.0.contains_key(&Some(path.remote.ip()));
+        let configured = self.at(Some(path.remote.ip())).next().is_some();
         let allowed = cx.half_open.may_reply(configured, cx.now);
         allowed.then_some(configured).ok_or(Dropped::OverLimit)
     }
@@ -117,10 +110,7 @@ impl Doors {
         bytes: &[u8],
         cx: &mut Context,
     ) -> Result<Option<Cause>, Dropped> {
-        let opens = header.from_initiator
-            && header.responder_spi == IkeSpi::UNSET
-            && header.id == MessageId(0);
-        if !opens || header.initiator_spi == IkeSpi::UNSET {
+        if !header.opens() {
             return Err(Dropped::Malformed);
         }
         if bytes.len() > limits::INIT_MESSAGE_BYTES {

@@ -1,7 +1,7 @@
 //! Kernel objects that no saved state accounts for: other programs', Pluto's, or ours from state
 //! that was lost. They are left alone unless they bear our marks or a tunnel takes them over.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::{IpAddr, Ipv4Addr};
 
 use crate::ike::context::{Outbox, Stage};
@@ -47,8 +47,8 @@ impl Leftovers {
     /// Takes over from the last dump. Deadlines stay as they were.
     pub fn replace(
         &mut self,
-        sas: BTreeMap<SaId, FoundSa>,
-        policies: BTreeMap<PolicyId, Policy>,
+        sas: HashMap<SaId, FoundSa>,
+        policies: HashMap<PolicyId, Policy>,
         now: Time,
     ) {
         let old = std::mem::take(self);

@@ -2,7 +2,7 @@
 //! the same pair, as when a remote gateway fails over: they share the policies and the reqid.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::{POLICY_PRIORITIES, REQIDS};
 use crate::crypto::Random;
@@ -238,7 +238,7 @@ impl Policies {
 
     /// Takes our policies out of `found`, and returns the subnets where the kernel differs from
     /// what was believed.
-    pub fn reconcile(&mut self, found: &mut BTreeMap<PolicyId, Policy>) -> Vec<Subnets> {
+    pub fn reconcile(&mut self, found: &mut HashMap<PolicyId, Policy>) -> Vec<Subnets> {
         let mut changed = Vec::new();
         for (subnets, route) in &mut self.routes {
             let before = route.slots;

@@ -80,8 +80,6 @@ pub struct Meter {
     pub inbound: Usage,
     pub outbound: Usage,
     measured: Time,
-    /// A packet came in after this time.
-    pub heard_after: Option<Time>,
     /// When inbound packets were last noticed, and how many had gone out by then.
     noticed: (Time, u64),
 }
@@ -95,8 +93,8 @@ impl Meter {
         }
     }
 
-    /// Takes a reading, and returns what is new in it.
-    pub fn read(&mut self, side: Side, usage: Usage, now: Time) -> Usage {
+    /// Takes a reading. Returns what is new in it, and a time after which a packet came in.
+    pub fn read(&mut self, side: Side, usage: Usage, now: Time) -> (Usage, Option<Time>) {
         let counter = if side == Side::Inbound {
             &mut self.inbound
         } else {
@@ -110,10 +108,11 @@ impl Meter {
             bytes: counter.bytes + new.bytes,
             packets: counter.packets + new.packets,
         };
+        let mut heard_after = None;
         if side == Side::Inbound {
             // A reading at the meter's very start is only the baseline.
             if new.packets > 0 && now > self.measured {
-                self.heard_after = Some(self.measured);
+                heard_after = Some(self.measured);
                 self.noticed.0 = now;
             }
             self.measured = now;
@@ -121,13 +120,21 @@ impl Meter {
         if self.noticed.0 == now {
             self.noticed.1 = self.outbound.packets;
         }
-        new
+        (new, heard_after)
     }
 
     pub fn is_one_way(&self, now: Time) -> bool {
         let (since, sent) = self.noticed;
         self.outbound.packets.saturating_sub(sent) >= ONE_WAY_PACKETS
             && now.since(since) >= timing::ONE_WAY
+    }
+}
+
+impl ChildState {
+    /// Just deleted.
+    pub fn lingering(now: Time) -> Self {
+        let until = (now + timing::LINGER).coarse();
+        Self::Closed { until }
     }
 }
 

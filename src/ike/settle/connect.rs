@@ -7,7 +7,7 @@ use crate::ike::exchange::{Attempt, Door};
 use crate::ike::peer::Peer;
 use crate::ike::sa::{Health, Lineage};
 use crate::ike::timers::Wake;
-use crate::ike::{Action, Cause, Host, Listener, Path, Role, Subnets, timing};
+use crate::ike::{Action, Cause, Host, Listener, Path, Role, Subnets, Time, timing};
 use crate::wire::{IKE_PORT, NAT_T_PORT};
 
 impl Peer {
@@ -79,6 +79,32 @@ impl Peer {
             && cx.keyring.is_some()
             && in_use
             && !self.lineages.iter().any(will_do)
+    }
+
+    /// Repeats at once what is unanswered. Tells whether there was anything.
+    pub fn hurry(&mut self, now: Time) -> bool {
+        self.lineages.iter_live().for_each(Lineage::hurry);
+        if let Some(Attempt::Calling(call)) = self.attempt.as_deref_mut() {
+            call.resend.hurry();
+        }
+        self.attempt_retry.until = self.attempt_retry.until.min(now + timing::FIRST_RETRY);
+        let mut sas = self.lineages.iter().flat_map(|lineage| &lineage.sas);
+        !self.is_content() || sas.any(|sa| sa.request.is_some())
+    }
+
+    /// The keys were read. Tells whether anything may follow from that.
+    pub fn on_keys(&mut self, cx: &mut Context) -> bool {
+        self.review_lineages(cx);
+        if let Some(Cause::NoPsk | Cause::AuthenticationFailed { .. }) = self.trouble.cause() {
+            self.attempt_retry = Default::default();
+        }
+        !self.is_content() || !self.unsettled.is_empty()
+    }
+
+    /// It has one good IKE SA, and so no reason to call.
+    fn is_content(&self) -> bool {
+        let is_good = |it: &Lineage| it.is_answering() && !it.is_outdated();
+        self.lineages.len() == 1 && self.lineages.iter().all(is_good)
     }
 
     fn first_tunnel(&self) -> Option<Subnets> {

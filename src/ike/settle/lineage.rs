@@ -129,28 +129,25 @@ impl Peer {
             return self.ask_child_deletes(id, cx);
         }
         // A peer that is not ikeep may be about to ask again, and must not be crossed.
-        if !lineage.traits.ikeep && !wake.due(lineage.work.creates_from) {
-            return probe.then(|| self.ask_probe(id, cx))?;
-        }
-        if wake.due(
-            lineage
-                .rekey_time(&self.settings)?
-                .max(lineage.work.rekey_retry.until),
-        ) {
+        let rekeys_from = match lineage.traits.ikeep {
+            true => Time::default(),
+            false => lineage.work.creates_from,
+        };
+        let wanted = lineage.rekey_time(&self.settings)?;
+        if wake.due(wanted.max(lineage.work.rekey_retry.until).max(rekeys_from)) {
             return self.ask_ike_rekey(id, cx);
         }
         loop {
             let work = &mut self.lineages.live(id)?.work;
-            let creates =
-                work.rekeys.is_empty() && !work.creates.is_empty() && wake.due(work.creates_from);
-            let queue = if creates {
-                &mut work.creates
-            } else {
-                &mut work.rekeys
+            let (queue, from) = match work.rekeys.is_empty() {
+                true => (&mut work.creates, work.creates_from),
+                false => (&mut work.rekeys, rekeys_from),
             };
-            let Some(subnets) = queue.pop_first() else {
+            if queue.is_empty() || !wake.due(from) {
                 break;
-            };
+            }
+            let subnets = queue.pop_first()?;
+
             // It may have been queued a while ago.
             match self
                 .tunnels

@@ -8,11 +8,14 @@ mod liveness;
 mod plan;
 mod tunnel;
 
+use std::collections::BTreeSet;
+
 use super::context::{Context, Stage};
 use super::limits;
 use super::peer::Peer;
-use super::sa::{ChildState, Half, Side};
+use super::sa::{Half, Lineage, Side};
 use super::timers::Wake;
+use crate::wire::EspSpi;
 
 impl Peer {
     pub fn settle(&mut self, cx: &mut Context) {
@@ -35,12 +38,32 @@ impl Peer {
         self.lineages
             .iter_live()
             .for_each(|lineage| lineage.transmit(&mut wake, cx));
-        self.end_lingering(&mut wake, cx);
+        let spent = self.end_lingering(&mut wake, cx);
         cx.timers.set((self.id, None), &mut self.timer, wake);
-        self.commit(cx);
+        self.commit(spent, cx);
+        self.shed();
     }
 
-    fn end_lingering(&mut self, wake: &mut Wake, cx: &mut Context) {
+    /// A set that was emptied keeps a node of some hundred bytes until it is cleared.
+    fn shed(&mut self) {
+        fn shed<T>(set: &mut BTreeSet<T>) {
+            if set.is_empty() {
+                set.clear();
+            }
+        }
+        shed(&mut self.unsettled);
+        shed(&mut self.stranded);
+        shed(&mut self.lingering);
+        for Lineage { work, .. } in self.lineages.iter_live() {
+            shed(&mut work.deletes);
+            shed(&mut work.rekeys);
+            shed(&mut work.creates);
+        }
+    }
+
+    /// Removes the SAs of closed children whose time is up, and returns those children. That needs
+    /// no save beforehand: a resume would come to the same end.
+    fn end_lingering(&mut self, wake: &mut Wake, cx: &mut Context) -> Vec<EspSpi> {
         let excess = self
             .lingering
             .len()
@@ -50,23 +73,23 @@ impl Peer {
             .iter()
             .enumerate()
             .take_while(|(index, (until, _))| *index < excess || wake.due(*until));
-        for spi in over.map(|(_, (_, spi))| *spi).collect::<Vec<_>>() {
-            self.cut_child(spi, ChildState::Closed { until: cx.now }, None, cx);
+        let spent: Vec<_> = over.map(|(_, (_, spi))| *spi).collect();
+        for spi in &spent {
+            if let Some(child) = self.children.live(*spi) {
+                Side::BOTH
+                    .into_iter()
+                    .for_each(|side| child.remove(side, cx));
+            }
         }
+        spent
     }
 
     /// Saves twice: what is about to be done to the kernel, and then that it has been.
-    fn commit(&mut self, cx: &mut Context) {
+    fn commit(&mut self, spent: Vec<EspSpi>, cx: &mut Context) {
         let changed = self.children.changed();
         self.save(Stage::Save, cx);
+        spent.into_iter().for_each(|spi| self.forget_child(spi, cx));
         for spi in changed {
-            let Some(child) = self.children.get(spi) else {
-                continue;
-            };
-            if matches!(child.state, ChildState::Closed { until } if until <= cx.now) {
-                self.forget_child(spi, cx);
-                continue;
-            }
             for side in Side::BOTH {
                 if self
                     .children
