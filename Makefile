@@ -6,7 +6,7 @@ CARGO_FLAGS := --release --locked --workspace
 INTEROP := cargo test $(CARGO_FLAGS) --test interop -- --test-threads 32
 SCRIPTS = $(shell git grep -lIE '^\#!.*[/ ](ba)?sh$$' -- ':!*.rs' ':!*.md')
 
-.PHONY: build demo test test-host test-interop test-outside-data soak lint dist
+.PHONY: build demo test test-host test-panic test-interop test-outside-data soak lint dist
 .NOTPARALLEL:
 
 build:
@@ -16,11 +16,14 @@ demo:
 	cargo build $(CARGO_FLAGS) --bin ikeep --bin demo
 	$(or $(CARGO_TARGET_DIR),target)/release/demo
 
-test: test-host test-interop
+test: test-host test-panic test-interop
 
 # All that needs no ESP: unit, property and simulator tests.
 test-host: build
 	cargo test $(CARGO_FLAGS)
+
+test-panic: build
+	cargo test $(CARGO_FLAGS) --lib daemon::tests -- --ignored
 
 # FILTER selects tests by name.
 test-interop: build

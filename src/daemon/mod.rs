@@ -17,6 +17,8 @@ mod sandbox;
 mod saver;
 mod signals;
 mod standby;
+#[cfg(test)]
+mod tests;
 mod workers;
 
 use std::io;

@@ -182,13 +182,14 @@ impl Owner {
         (self.saver).relocate(&mut self.kernel, places, Some(&self.engine))
     }
 
-    /// Ends this ownership with the state saved, if any directory will take it.
-    pub fn hand_over(mut self, places: &mut Places) -> Result<(), Error> {
+    /// Ends this ownership with the state saved, if any directory will take it. Returns the engine,
+    /// which takes a while to wipe.
+    pub fn hand_over(mut self, places: &mut Places) -> Result<Engine, Error> {
         self.saver.verify(&mut self.kernel)?;
         if self.saver.failure().is_some() {
             self.relocate(places)?;
         }
-        self.fatal.map_or(Ok(()), Err)
+        self.fatal.map_or(Ok(self.engine), Err)
     }
 
     /// For when `Command::Cleanup` has emptied the engine.

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::future::pending;
 use std::os::fd::{AsFd, OwnedFd};
 use std::rc::Rc;
+use std::time::Duration;
 
 use super::clock::{self, Alarm};
 use super::meeting::{Meeting, Member, Message, News, Part};
@@ -13,9 +14,13 @@ use super::resume::Saved;
 use super::signals::{Signalled, Signals};
 use super::{Error, relay};
 use crate::control::{Call, Frontend, Host, Server};
-use crate::ike::{Command, Role, Time};
+use crate::ike::{Command, Engine, Role, Time};
 use crate::store::{Directory, Manifest};
+use crate::sys;
 use crate::xfrm::Kernel;
+
+/// The next owner gets the processor first.
+const WIPE_DELAY: Duration = Duration::from_secs(1);
 
 /// What sets one kind of process apart.
 pub trait Duty {
@@ -64,6 +69,8 @@ pub struct Process {
     /// The directory that they were last told of.
     shared: Option<Rc<Directory>>,
     cleaning: bool,
+    /// The engine of the last ownership, and when to wipe it.
+    spent: Option<(Time, Engine)>,
 }
 
 impl Process {
@@ -85,6 +92,7 @@ impl Process {
             ports: BTreeSet::new(),
             shared: None,
             cleaning: false,
+            spent: None,
         }
     }
 
@@ -105,7 +113,8 @@ impl Process {
                 let Next::Wait(until) = duty.settle(self, now)? else {
                     return Ok(None);
                 };
-                due = clock::earliest([until, self.tidy(now)?, self.meeting.rescan.due]);
+                let (tidy, wipe) = (self.tidy(now)?, self.wipe(now));
+                due = clock::earliest([until, tidy, wipe, self.meeting.rescan.due]);
                 if self.review(duty)? {
                     due = Some(now);
                 }
@@ -169,7 +178,8 @@ impl Process {
 
     pub fn hand_over(&mut self) -> Result<(), Error> {
         if let Some(owner) = self.owner.take() {
-            owner.hand_over(&mut self.places)?;
+            let engine = owner.hand_over(&mut self.places)?;
+            self.spent = Some((clock::now() + WIPE_DELAY, engine));
             self.abandon();
         }
         Ok(())
@@ -235,6 +245,14 @@ impl Process {
         self.meeting.broadcast(&Message::Cleaned, None);
         duty.cleaned(self);
         Ok(true)
+    }
+
+    /// Tells when to call again.
+    fn wipe(&mut self, now: Time) -> Option<Time> {
+        if self.spent.take_if(|(at, _)| *at <= now).is_some() {
+            sys::trim_heap();
+        }
+        self.spent.as_ref().map(|(at, _)| *at)
     }
 
     /// Brings the owner in line with who is there and what they lend.

@@ -11,6 +11,8 @@ use std::time::{Duration, Instant};
 
 const ROW: &str = "Restart with 1,000 tunnels, ms";
 const ROUNDS: usize = 5;
+/// Long enough for the last owner to have wiped its keys.
+const PAUSE_SECONDS: f64 = 1.5;
 const CAP: Duration = Duration::from_secs(40);
 
 pub fn run(lab: &Lab) {
@@ -79,6 +81,9 @@ fn resume(mut near: Site, far: &Site) {
     compare(ROW, Engine::Ikeep, restarted);
 
     let node = near.gateway.node.clone();
+    let pings = node.ping(&far.gateway.node, 20);
+    let unguarded = median((0..ROUNDS).map(|_| ms(restart(&mut near))));
+    drop(pings);
     let standby = Pod::new(&node, Engine::Ikeep);
     let _standby = start_standby(&near, &standby);
     let pings = node.ping(&far.gateway.node, 20);
@@ -86,13 +91,13 @@ fn resume(mut near: Site, far: &Site) {
     wait_until_listed(&standby, STANDBY_SOCKET, count);
     let round = |_| {
         let pod = &near.gateway.pod;
-        lab::sleep(0.3);
+        lab::sleep(PAUSE_SECONDS);
         let (hand_back, primary) = timed(|| {
             let primary = pod.command(&near.gateway.command).spawn("primary");
             wait_until_listed(pod, PLUTO_SOCKET, count);
             primary
         });
-        lab::sleep(0.3);
+        lab::sleep(PAUSE_SECONDS);
         let (takeover, ()) = timed(|| {
             drop(primary);
             wait_until_listed(&standby, STANDBY_SOCKET, count);
@@ -103,6 +108,7 @@ fn resume(mut near: Site, far: &Site) {
     let loss = pings.finish();
     assert_eq!(near.spis(), spis, "the SAs changed");
     for (row, value) in [
+        ("Restart with no standby, from exec, ms", unguarded),
         ("Takeover, from SIGKILL, ms", median(takeovers)),
         ("Hand-back, from exec, ms", median(hand_backs)),
         ("Pings sent", loss.sent() as f64),

@@ -161,6 +161,7 @@ impl Peer {
         if awaited {
             watch.measured = cx.now;
         }
+        let calls_for_probe = awaited && watch.is_quiet(&self.settings);
         // A peer that sends on a child has installed it.
         let confirms = !child.confirmed && child.meter.inbound.packets > 0;
         let matters = child.is_live() && (confirms || child.is_worn());
@@ -168,7 +169,7 @@ impl Peer {
             self.unsettled.insert(child.tunnel);
             self.children.edit(spi)?.confirmed |= confirms;
         }
-        Some(awaited || matters)
+        Some(calls_for_probe || matters)
     }
 
     /// Takes the SA out of `found`, and returns whether the peer has to be settled.

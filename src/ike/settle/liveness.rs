@@ -1,12 +1,26 @@
 //! Dead peer detection with hold, and following a peer that moves.
 
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use crate::ike::context::{Context, Stage};
 use crate::ike::peer::Peer;
-use crate::ike::sa::{Health, Lineage, LineageId, Side};
+use crate::ike::sa::{Health, Lineage, LineageId, Side, Watch};
 use crate::ike::timers::Wake;
-use crate::ike::{Action, Cause, EventKind, Path, Time, timing};
+use crate::ike::{Action, Cause, EventKind, IkeSettings, Path, Time, timing};
+
+fn dpd_delay(settings: &IkeSettings) -> Duration {
+    Some(settings.dpd_delay)
+        .filter(|delay| !delay.is_zero())
+        .unwrap_or(timing::PROBE_ANYWAY)
+}
+
+impl Watch {
+    /// The counters have shown no life for the DPD delay.
+    pub fn is_quiet(&self, settings: &IkeSettings) -> bool {
+        self.measured >= self.life + dpd_delay(settings)
+    }
+}
 
 impl Lineage {
     /// Whether its children count as carrying traffic.
@@ -170,9 +184,6 @@ impl Peer {
 
     /// Reads the counters now and then, and wants a probe if they show no life for the DPD delay.
     fn measure(&mut self, id: LineageId, wake: &mut Wake, cx: &mut Context) -> Option<()> {
-        let delay = Some(self.settings.dpd_delay)
-            .filter(|delay| !delay.is_zero())
-            .unwrap_or(timing::PROBE_ANYWAY);
         let lineage = self
             .lineages
             .live(id)
@@ -180,7 +191,7 @@ impl Peer {
         let interval = if lineage.is_ignored() {
             timing::OBSERVE
         } else {
-            timing::MEASURE.min(delay / 2)
+            timing::MEASURE.min(dpd_delay(&self.settings) / 2)
         };
         let due = wake.tick(
             &mut lineage.watch.next_measure,
@@ -198,7 +209,7 @@ impl Peer {
         } else if due {
             watch.measured = cx.now;
         }
-        watch.probe_wanted |= watch.measured >= watch.life + delay
+        watch.probe_wanted |= watch.is_quiet(&self.settings)
             || wake.due((watch.heard + timing::PROBE_ANYWAY).coarse());
         Some(())
     }
