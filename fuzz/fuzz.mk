@@ -2,7 +2,7 @@
 FUZZ_SECONDS ?= 900
 FUZZ_TARGETS ?= $(basename $(notdir $(wildcard fuzz/fuzz_targets/*.rs)))
 
-.PHONY: fuzz fuzz-build
+.PHONY: fuzz fuzz-build fuzz-coverage
 fuzz: $(addprefix fuzz-run-,$(FUZZ_TARGETS))
 
 fuzz-build: build
@@ -13,3 +13,14 @@ fuzz-build: build
 fuzz-run-%: fuzz-build
 	target/release/$* -max_total_time=$(FUZZ_SECONDS) -max_len=8192 -timeout=20 -verbosity=0 \
 		$(if $(CI),-seed=1) -print_final_stats=1 -artifact_prefix=target/fuzz/$*- target/fuzz/corpus/$*
+
+# The lines that the corpus reaches. Needs an llvm-profdata and llvm-cov as new as rustc's LLVM.
+COVERAGE := target/fuzz/coverage
+fuzz-coverage:
+	rm -rf $(COVERAGE)
+	RUSTC_WORKSPACE_WRAPPER=$(CURDIR)/fuzz/cover cargo build $(CARGO_FLAGS) --bin ikeep-fuzz
+	for name in $(FUZZ_TARGETS); do find target/fuzz/corpus/$$name -type f | \
+	  LLVM_PROFILE_FILE=$(COVERAGE)/%p.profraw xargs target/release/ikeep-fuzz $$name || exit; done
+	llvm-profdata merge --output $(COVERAGE)/all.profdata $(COVERAGE)/*.profraw
+	for part in wire ike; do \
+	  llvm-cov report --instr-profile $(COVERAGE)/all.profdata target/release/ikeep-fuzz src/$$part || exit; done

@@ -1,5 +1,6 @@
 //! The sockets on which the owner of the state speaks IKE.
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::future::poll_fn;
 use std::io;
@@ -25,6 +26,11 @@ use crate::wire::IKE_PORT;
 const BUFFER: usize = 1 << 20;
 /// Datagrams read ahead. Sockets take turns to add one, so a flood on one starves no other.
 const QUEUE: usize = 16;
+
+thread_local! {
+    /// Not on the stack, where each call would touch all of its pages.
+    static SPACE: RefCell<Box<[MaybeUninit<u8>]>> = Box::new_uninit_slice(u16::MAX.into()).into();
+}
 
 pub struct Received {
     pub path: Path,
@@ -210,18 +216,27 @@ fn poll_receive(
     let Some(socket) = socket.upgrade() else {
         return Poll::Ready(None);
     };
-    let mut space = [MaybeUninit::uninit(); u16::MAX as usize];
     loop {
         let Ok(mut ready) = ready!(socket.poll_read_ready(cx)) else {
             return Poll::Ready(None);
         };
-        match recvfrom(&*socket, &mut space, RecvFlags::DONTWAIT) {
-            Ok(((bytes, _), _, Some(from))) if let Ok(remote) = from.clone().try_into() => {
-                let (path, bytes) = (Path { local, remote }, bytes.to_vec());
-                return Poll::Ready(Some(Received { path, bytes }));
-            }
+        match SPACE.with_borrow_mut(|space| receive(socket.get_ref(), local, space)) {
+            Ok(received) => return Poll::Ready(Some(received)),
             Err(Errno::AGAIN) => ready.clear_ready(),
-            _ => {}
+            Err(_) => {}
         }
     }
+}
+
+fn receive(
+    socket: &OwnedFd,
+    local: SocketAddr,
+    space: &mut [MaybeUninit<u8>],
+) -> rustix::io::Result<Received> {
+    let ((bytes, _), _, from) = recvfrom(socket, space, RecvFlags::DONTWAIT)?;
+    let remote = from.ok_or(Errno::BADMSG)?.try_into()?;
+    Ok(Received {
+        path: Path { local, remote },
+        bytes: bytes.to_vec(),
+    })
 }

@@ -3,8 +3,8 @@
 use super::{Contents, Refusal};
 use crate::ike::context::Context;
 use crate::ike::peer::Peer;
-use crate::ike::sa::{ChildSa, Health, Lineage, LineageId, Phase, Purpose, Received};
-use crate::ike::{Cause, Dropped, Path, Time, timing};
+use crate::ike::sa::{LineageId, Phase, Purpose, Received};
+use crate::ike::{Cause, Dropped, Path, timing};
 use crate::wire::{Exchange, Header, NotifyKind, ParseError, Protocol};
 
 /// An authentic request that is next in the window.
@@ -16,7 +16,7 @@ pub struct Incoming {
 }
 
 impl Contents {
-    fn rekeys_ike(&self) -> bool {
+    pub(super) fn rekeys_ike(&self) -> bool {
         self.proposals()
             .and_then(<[_]>::first)
             .is_some_and(|proposal| proposal.protocol == Protocol::IKE)
@@ -178,74 +178,5 @@ impl Peer {
             .sa_mut(spi)?
             .respond(header, payloads, path, cx);
         Some(())
-    }
-
-    /// Whether the peer may take this child for a duplicate of one that we have stopped sending
-    /// on. That one's IKE SA has looked lost for a few seconds, or is about to rekey it.
-    fn has_only_broken_twins(&self, child: &ChildSa, now: Time) -> bool {
-        let all = self
-            .tunnels
-            .get(child.tunnel)
-            .into_iter()
-            .flat_map(|it| self.children_of(it));
-        let mut twins = all
-            .filter(|(other, _)| other.inbound_spi != child.inbound_spi)
-            .peekable();
-        let may_mend = |on: &Lineage| match on.watch.health {
-            Health::Ignored { since } => now.since(since) < timing::IGNORED,
-            Health::Answering => on.work.rekeys.contains(&child.tunnel),
-            Health::Silent => false,
-        };
-        child.is_sending()
-            && twins.peek().is_some()
-            && twins.all(|(other, on)| other.is_broken() && on.id != child.lineage && may_mend(on))
-    }
-
-    /// Whether a request has to wait for the response to ours. To the peer that is only a slow
-    /// network, where TEMPORARY_FAILURE would make Libreswan drop a rekey, and obeying a Delete
-    /// that overtook a response would leave us nothing to send on. It cannot deadlock: in each
-    /// case our own request is of a kind that the peer answers at once.
-    fn must_wait(&self, lineage: &Lineage, header: Header, contents: &Contents, now: Time) -> bool {
-        let on_current = lineage
-            .current()
-            .is_some_and(|sa| sa.local_spi() == header.receiver_spi());
-        let creates = on_current && header.exchange == Exchange::CREATE_CHILD_SA;
-        let rekeys_ike = creates && contents.rekeys_ike();
-        let informs = header.exchange == Exchange::INFORMATIONAL;
-        // The same holds while we ask on another IKE SA. The peer's retransmission ends that wait.
-        let others = self
-            .lineages
-            .iter()
-            .filter(|other| other.id != lineage.id && other.is_answering());
-        let asked: Vec<_> = others
-            .filter_map(|other| Some(other.purpose()?.child()?.tunnel))
-            .collect();
-        let mut deleted = contents
-            .deleted_children()
-            .filter_map(|spi| self.child_named(lineage.id, spi));
-        let awaits_successor = |child: &ChildSa| {
-            asked.contains(&child.tunnel)
-                || (lineage.traits.ikeep && self.has_only_broken_twins(child, now))
-        };
-        match lineage.purpose() {
-            _ if informs && deleted.any(awaits_successor) => true,
-            // Pluto 4.10 aborts if it has a request and a response of this kind in hand at once,
-            // and no Libreswan compares nonces. Only ikeep defers, so these peers do answer.
-            Some(Purpose::Child(_) | Purpose::RekeyIke(_)) if creates && !lineage.traits.ikeep => {
-                true
-            }
-            Some(Purpose::Child(ours)) => {
-                let concerns_ours = |spi| {
-                    self.child_named(lineage.id, spi)
-                        .is_none_or(|child| child.tunnel == ours.tunnel)
-                };
-                rekeys_ike || (informs && contents.deleted_children().any(concerns_ours))
-            }
-            Some(Purpose::DeleteChildren(_)) => rekeys_ike,
-            Some(Purpose::RekeyIke(_)) => {
-                on_current && informs && contents.deletes_ike() && lineage.rival().is_none()
-            }
-            _ => false,
-        }
     }
 }

@@ -6,6 +6,7 @@ mod child;
 mod child_answer;
 mod child_request;
 mod contents;
+mod deferral;
 mod dispatch;
 mod half_open;
 mod handshake;

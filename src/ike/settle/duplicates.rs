@@ -47,8 +47,6 @@ impl Peer {
         wake.due(newest.created.max(cx.started) + timing::OBSERVE)
             .then_some(())?;
         if unfinished || doubted {
-            // The end of a doubt does not unsettle the tunnel.
-            wake.due((cx.now + timing::MEASURE_CLOSELY).coarse());
             return None;
         }
         let merit = |(child, lineage): &&(&ChildSa, &Lineage)| {

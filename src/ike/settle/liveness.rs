@@ -41,6 +41,7 @@ impl Peer {
         let lineage = self.lineages.live(id)?;
         (lineage.watch.heard, lineage.watch.life) = (cx.now, cx.now);
         let newcomer = std::mem::take(&mut lineage.watch.unproven);
+        let ends_doubt = newcomer || (answers && lineage.watch.challenge.is_some());
         let was_silent = lineage.watch.health != Health::Answering;
         let moved = lineage.follows_peer()
             && path.local == lineage.path.local
@@ -56,6 +57,10 @@ impl Peer {
         }
         if moved && lineage.is_established() {
             self.follow(id, path.remote, cx);
+        }
+        if ends_doubt {
+            // Duplicates were left alone until now.
+            self.unsettle_all();
         }
         if answers && was_silent {
             // The time for which the peer was away says nothing about what it has lost.

@@ -1,0 +1,77 @@
+//! Which of the peer's requests wait for the response to ours.
+//!
+//! To the peer that is only a slow network, where TEMPORARY_FAILURE would make Libreswan drop a
+//! rekey, and obeying a Delete that overtook a response would leave us nothing to send on. It
+//! cannot deadlock: in each case our own request is of a kind that the peer answers at once.
+
+use super::Contents;
+use crate::ike::peer::Peer;
+use crate::ike::sa::{ChildSa, Health, Lineage, Purpose};
+use crate::ike::{Time, timing};
+use crate::wire::{Exchange, Header};
+
+impl Peer {
+    pub(super) fn must_wait(
+        &self,
+        lineage: &Lineage,
+        header: Header,
+        contents: &Contents,
+        now: Time,
+    ) -> bool {
+        let on_current =
+            (lineage.current()).is_some_and(|sa| sa.local_spi() == header.receiver_spi());
+        match (header.exchange, lineage.purpose()) {
+            (Exchange::INFORMATIONAL, ours) => {
+                let rekeying =
+                    matches!(ours, Some(Purpose::RekeyIke(_))) && lineage.rival().is_none();
+                let mut deleted = contents
+                    .deleted_children()
+                    .map(|spi| self.child_named(lineage.id, spi));
+                (on_current && rekeying && contents.deletes_ike())
+                    || deleted.any(|child| self.awaits_successor(lineage, child, now))
+            }
+            (Exchange::CREATE_CHILD_SA, Some(ours)) if on_current => match ours {
+                // Pluto 4.10 aborts if it has a request and a response of this kind in hand at
+                // once, and no Libreswan compares nonces. Only ikeep defers, so these do answer.
+                Purpose::Child(_) | Purpose::RekeyIke(_) if !lineage.traits.ikeep => true,
+                Purpose::Child(_) | Purpose::DeleteChildren(_) => contents.rekeys_ike(),
+                _ => false,
+            },
+            _ => false,
+        }
+    }
+
+    /// Whether a child that the peer deletes is about to be replaced. One that we do not know may
+    /// be that of the response on its way.
+    fn awaits_successor(&self, lineage: &Lineage, child: Option<&ChildSa>, now: Time) -> bool {
+        let Some(child) = child else {
+            return matches!(lineage.purpose(), Some(Purpose::Child(_)));
+        };
+        // While we ask on another IKE SA, the peer's retransmission ends the wait.
+        let heeded = self
+            .lineages
+            .iter()
+            .filter(|it| it.id == lineage.id || it.is_answering());
+        heeded
+            .filter_map(|it| it.purpose()?.child())
+            .any(|ours| ours.tunnel == child.tunnel)
+            || (lineage.traits.ikeep && self.has_only_broken_twins(child, now))
+    }
+
+    /// Whether the peer may take this child for a duplicate of one that we have stopped sending
+    /// on. That one's IKE SA has looked lost for a few seconds, or is about to rekey it.
+    fn has_only_broken_twins(&self, child: &ChildSa, now: Time) -> bool {
+        let all = (self.tunnels.get(child.tunnel).into_iter()).flat_map(|it| self.children_of(it));
+        let mut twins = all
+            .filter(|(other, _)| other.inbound_spi != child.inbound_spi)
+            .peekable();
+        let may_mend = |on: &Lineage| match on.watch.health {
+            Health::Ignored { since } => now.since(since) < timing::IGNORED,
+            Health::Answering => on.work.rekeys.contains(&child.tunnel),
+            Health::Silent => false,
+        };
+        child.is_sending()
+            && twins.peek().is_some()
+            && twins.all(|(other, on)| other.is_broken() && on.id != child.lineage && may_mend(on))
+    }
+}
