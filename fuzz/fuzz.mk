@@ -12,6 +12,7 @@ fuzz-build: build
 
 fuzz-run-%: fuzz-build
 	target/release/$* -max_total_time=$(FUZZ_SECONDS) -max_len=8192 -timeout=20 -verbosity=0 \
+		-entropic_scale_per_exec_time=1 \
 		$(if $(CI),-seed=1) -print_final_stats=1 -artifact_prefix=target/fuzz/$*- target/fuzz/corpus/$*
 
 # The lines that the corpus reaches. Needs an llvm-profdata and llvm-cov as new as rustc's LLVM.

@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 
-use crate::ike::Host;
+use crate::ike::{Host, limits};
 
 const DAY: u64 = 24 * 3600;
-const MAX_NAME: usize = 255;
+const MAX_DNS_NAME: usize = 254;
 
 pub fn address(text: &str) -> Result<IpAddr, String> {
     text.parse()
@@ -31,7 +31,7 @@ pub fn host(text: &str) -> Result<Host, String> {
         Ok(Host::Any)
     } else if let Ok(ip) = address(text) {
         Ok(Host::Address(ip))
-    } else if name.len() < MAX_NAME
+    } else if name.len() <= MAX_DNS_NAME
         && labels != "any"
         && labels.split('.').all(label)
         && !labels.rsplit('.').next().is_some_and(numeric)
@@ -85,7 +85,7 @@ fn duration(text: &str, seconds: RangeInclusive<u64>, range: &str) -> Result<Dur
 /// A name goes between quotes in status lines and metrics, and must not be able to leave them.
 pub fn name(text: &str) -> Result<String, String> {
     let illegal = |c: char| c.is_control() || matches!(c, '"' | '\\');
-    if (1..=MAX_NAME).contains(&text.len()) && !text.contains(illegal) {
+    if (1..=limits::NAME_BYTES).contains(&text.len()) && !text.contains(illegal) {
         Ok(text.into())
     } else {
         Err("a name has 1 to 255 bytes, and no control character, quote or backslash".into())

@@ -12,10 +12,9 @@ use crate::config::file::without_bom;
 use crate::config::{Mistake, values};
 use crate::ike::{
     ChildSettings, Connection, DEFAULT_DPD_DELAY, DEFAULT_LIFETIME, Host, Identity, IkeSettings,
-    Origin, PeerKey, Subnets,
+    Origin, PeerKey, Subnets, limits,
 };
 
-const MAX_CONNECTIONS: usize = 65_536;
 const MAX_PROPOSALS: usize = 8;
 const MAX_NAME: usize = 200;
 
@@ -164,7 +163,7 @@ fn tunnel(name: &str, section: &Section<'_>, claims: &mut Claims) -> Result<Tunn
 
     let pairs = pairs(
         section,
-        MAX_CONNECTIONS.saturating_sub(claims.subnets.len()),
+        limits::CONNECTIONS.saturating_sub(claims.subnets.len()),
     )?;
     let mut connections = Vec::with_capacity(pairs.len());
     for &(i, j, subnets) in &pairs {

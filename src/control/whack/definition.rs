@@ -81,10 +81,7 @@ impl Definition {
         if !self.psk {
             return Err("--psk is missing: ikeep has pre-shared keys only".into());
         }
-        let remote_address = match remote_host {
-            Host::Address(ip) => Some(*ip),
-            Host::Any | Host::Name(_) => None,
-        };
+        let remote_address = remote_host.address();
         if remote_address.is_some_and(|remote| remote.is_ipv4() != address.is_ipv4()) {
             return Err("the two --host addresses are of different IP versions".into());
         }

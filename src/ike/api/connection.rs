@@ -108,6 +108,15 @@ pub trait Keyring {
     fn psk(&self, local: &Identity, peer: &PeerKey) -> Option<&Secret>;
 }
 
+impl Host {
+    pub fn address(&self) -> Option<IpAddr> {
+        match self {
+            Self::Address(address) => Some(*address),
+            Self::Any | Self::Name(_) => None,
+        }
+    }
+}
+
 impl Default for IkeSettings {
     fn default() -> Self {
         Self {

@@ -1,7 +1,6 @@
 //! Finding a peer or a tunnel: by name, by identity, by address. And the ports that they need.
 
 use std::collections::BTreeMap;
-use std::net::IpAddr;
 
 use crate::ike::context::{Context, Stage};
 use crate::ike::exchange::Doors;
@@ -18,15 +17,6 @@ pub struct Directory {
     pub doors: Doors,
     /// With the number of peers that need each.
     listeners: BTreeMap<Listener, usize>,
-}
-
-impl Host {
-    pub(super) fn address(&self) -> Option<IpAddr> {
-        match self {
-            Self::Address(address) => Some(*address),
-            Self::Any | Self::Name(_) => None,
-        }
-    }
 }
 
 impl Directory {

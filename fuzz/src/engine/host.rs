@@ -1,0 +1,155 @@
+//! What happens on the engine's own side: commands, restarts, and faults of the kernel and the host.
+
+use ikeep::crypto::{Cipher, Group, Integrity, Prf};
+use ikeep::ike::*;
+use proto_tests::sim::*;
+
+use super::Script;
+
+impl Script<'_> {
+    pub fn operate(&mut self) -> Option<()> {
+        let index = usize::from(self.byte() % 3);
+        let name = || name(B, index);
+        let rekey = |ike| Command::Rekey { name: name(), ike };
+        let commands = [
+            Command::Initiate(name()),
+            rekey(false),
+            rekey(true),
+            Command::Down(name()),
+            Command::Delete(name()),
+            Command::Route(name()),
+        ];
+        let command = self.pick(&commands)?;
+        if let Command::Delete(name) = &command {
+            self.world.nodes[A].wanted.remove(name);
+        }
+        self.world.command(A, command).ok()
+    }
+
+    /// One of the usual connections, with the changes that the script lists up to a zero.
+    fn connection(&mut self) -> Option<Connection> {
+        let mut connection = connection(A, B, usize::from(self.byte() % 3));
+        let Connection {
+            name,
+            peer,
+            ike,
+            child,
+            ..
+        } = &mut connection;
+        loop {
+            match self.byte() % 10 {
+                0 => return Some(connection),
+                1 => *name = String::from_utf8_lossy(&self.bytes()).into(),
+                2 => {
+                    let name = |name: &str| Host::Name(name.into());
+                    peer.remote = self.pick(&[Host::Any, name("node-1"), name("nowhere")])?;
+                }
+                3 => peer.remote_id = self.identity()?,
+                4 => (peer.local, peer.local_id) = (None, None),
+                5 => ike.local_port = self.pick(&[None, Some(0), Some(500), Some(4501)])?,
+                6 => ike.remote_port = self.pick(&[None, Some(500), Some(4501)])?,
+                7 => ike.proposals.push(IkeProposal {
+                    ciphers: vec![self.pick(&[Cipher::Aes256Gcm, Cipher::Aes128Cbc])?],
+                    integrities: Vec::from_iter(self.flag().then_some(Integrity::Sha256)),
+                    prfs: vec![Prf::Sha256],
+                    groups: vec![self.pick(&[Group::Ecp256, Group::Curve25519])?],
+                }),
+                8 => child.proposals.push(EspProposal {
+                    ciphers: vec![Cipher::Aes256Gcm],
+                    integrities: Vec::new(),
+                    groups: vec![self.pick(&[
+                        None,
+                        Some(Group::Ecp256),
+                        Some(Group::Curve25519),
+                    ])?],
+                    esn: vec![self.flag()],
+                }),
+                _ => child.rekey_packets = Some(self.byte().into()),
+            }
+        }
+    }
+
+    /// As whack does, or as a reload of ikeep.toml.
+    pub fn define(&mut self) -> Option<()> {
+        let command = match self.byte() % 4 {
+            0 => Command::Add(self.connection()?.into()),
+            count => {
+                let entry = |_| Some((self.connection()?, self.flag()));
+                Command::Configure((1..count).filter_map(entry).collect())
+            }
+        };
+        // The gateway's own connections may now be replaced.
+        self.world.nodes[A].wanted.clear();
+        self.world.command(A, command).ok()
+    }
+
+    pub fn restart(&mut self) -> Option<()> {
+        let role = self.pick(&[Role::Primary, Role::Standby])?;
+        match self.byte() % 5 {
+            0 => {}
+            1 => self.world.nodes[A].store = Store::default(),
+            2 => self.world.nodes[A].kernel = Kernel::default(),
+            3 => self.world.command(A, Command::Shutdown).ok()?,
+            _ => {
+                self.world.nodes[A].crash = Some(Crash {
+                    after: usize::from(self.byte() % 12),
+                    down: secs(self.pick(&[0, 8])?),
+                    standby: role == Role::Standby,
+                });
+                return Some(());
+            }
+        }
+        self.world.start(A, role);
+        Some(())
+    }
+
+    pub fn disturb_kernel(&mut self) -> Option<()> {
+        let kernel = &self.world.nodes[A].kernel;
+        let (sas, policies) = (
+            Vec::from_iter(kernel.own_sas()),
+            Vec::from_iter(kernel.own_policies()),
+        );
+        let event = match self.byte() % 5 {
+            0 => KernelEvent::Worn(self.pick(&sas)?),
+            1 => KernelEvent::Moved {
+                sa: self.pick(&sas)?,
+                from: self.endpoint(),
+            },
+            2 => KernelEvent::Acquire(self.pick(&policies)?),
+            3 => {
+                let sa = self.pick(&sas)?;
+                self.world.nodes[A].kernel.sas.remove(&sa);
+                KernelEvent::Changed
+            }
+            _ => {
+                let policy = self.pick(&policies)?;
+                self.world.nodes[A].kernel.policies.remove(&policy);
+                KernelEvent::Changed
+            }
+        };
+        self.world.kernel_event(A, event);
+        Some(())
+    }
+
+    pub fn disturb_host(&mut self) -> Option<()> {
+        match self.byte() % 5 {
+            0 => {
+                let psk = self.psk().filter(|_| !self.flag());
+                self.world.set_psk(A, psk);
+            }
+            1 => {
+                self.world.nodes[A].has_address ^= true;
+                self.world.input(A, Input::NetworkChanged);
+            }
+            2 => self.world.nodes[A].kernel.refuses ^= true,
+            3 => self.world.nodes[A].polls ^= true,
+            _ => {
+                let sa = self.pick(&Vec::from_iter(self.world.nodes[A].kernel.own_sas()))?;
+                let packets = 1 << (self.byte() % 33);
+                self.world.nodes[A].kernel.sas.get_mut(&sa)?.usage.packets += packets;
+                self.world.measure(A);
+            }
+        }
+        Some(())
+    }
+}

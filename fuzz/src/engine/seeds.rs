@@ -1,0 +1,53 @@
+//! Scripts of mostly honest peers. A zero after a message's step leaves it unspoiled.
+
+use super::Step::{self, *};
+
+type Steps<'a> = &'a [(Step, &'a [u8])];
+
+const ANSWER: (Step, &[u8]) = (Answer, &[0]);
+const CALL: (Step, &[u8]) = (Call, &[0]);
+const AUTH: (Step, &[u8]) = (Ask, &[0, 0]);
+const INITIATE: (Step, &[u8]) = (Operate, &[0, 0]);
+const REKEY_CHILD: (Step, &[u8]) = (Operate, &[0, 1]);
+const REKEY_IKE: (Step, &[u8]) = (Operate, &[0, 2]);
+
+const OPENINGS: [Steps; 5] = [
+    &[CALL, AUTH],
+    &[INITIATE, ANSWER, ANSWER],
+    &[(ChangePeer, &[2, 3]), CALL, (Forge, &[21, 16]), AUTH],
+    &[(Define, &[2, 0, 2, 1, 4, 0, 1]), ANSWER, ANSWER],
+    &[(Define, &[0, 0, 8, 1, 0, 0]), CALL, AUTH],
+];
+
+const SEQUELS: [Steps; 15] = [
+    &[(Ask, &[1, 1, 0]), (Ask, &[6, 0]), (Repeat, &[])],
+    &[(Ask, &[2, 0, 1, 0]), (Ask, &[4, 0, 0])],
+    &[(Ask, &[3, 0]), (ChangePeer, &[1, 0]), (Ask, &[5, 0])],
+    &[REKEY_CHILD, (Ask, &[2, 0, 0, 0])],
+    &[REKEY_IKE, (Ask, &[3, 0]), (ChangePeer, &[1, 0])],
+    &[(Operate, &[0, 4]), (Wait, &[2])],
+    &[REKEY_CHILD, (Restart, &[1, 0]), (DisturbKernel, &[3, 0])],
+    &[REKEY_IKE, (Answer, &[6, 0, 17, 2, 0, 31, 0])],
+    &[(ChangePeer, &[0, 1, 7]), (Ask, &[6, 0]), CALL, AUTH],
+    &[(Restart, &[0, 1]), CALL, AUTH],
+    &[(Restart, &[0, 4, 1, 0]), REKEY_CHILD],
+    &[(DisturbHost, &[0, 1, 0]), (ChangePeer, &[3, 1])],
+    &[(DisturbHost, &[2]), REKEY_CHILD],
+    &[(DisturbHost, &[1]), (Wait, &[5]), (DisturbHost, &[1])],
+    &[(Crowd, &[0]), (Call, &[0, 0]), AUTH],
+];
+
+pub fn seeds() -> Vec<Vec<u8>> {
+    let scripts = OPENINGS.iter().flat_map(|opening| {
+        SEQUELS.map(|sequel| [opening, sequel, &[ANSWER, ANSWER, (Wait, &[3])]].concat())
+    });
+    let encode = |(step, arguments): (Step, &[u8])| [&[step as u8], arguments].concat();
+    (scripts.zip(0..))
+        .map(|(steps, setup)| {
+            [setup]
+                .into_iter()
+                .chain(steps.into_iter().flat_map(encode))
+                .collect()
+        })
+        .collect()
+}
