@@ -4,6 +4,7 @@
 mod host;
 mod peer;
 mod seeds;
+mod spoil;
 mod strangers;
 
 use std::net::SocketAddr;

@@ -1,4 +1,4 @@
-//! What the peer does: each step picks what an honest one would send, and how to spoil it.
+//! What the peer does: each step picks what an honest one would send.
 
 use ikeep::crypto::{Algorithm, Group, PrivateKey};
 use ikeep::wire::*;
@@ -8,47 +8,6 @@ use proto_tests::sim::*;
 use super::Script;
 
 impl Script<'_> {
-    /// A zero in the script leaves the message as it is.
-    fn spoil(&mut self, header: &mut Header, payloads: &mut Vec<Payload>) {
-        loop {
-            let how = self.byte() % 10;
-            if how == 0 {
-                return;
-            }
-            let (at, value) = (usize::from(self.byte()), self.byte());
-            let index = at.checked_rem(payloads.len());
-            let other = |kind, body| Payload::Other {
-                kind,
-                critical: at > 127,
-                body,
-            };
-            match (how, index) {
-                (1, Some(index)) => drop(payloads.remove(index)),
-                (2, Some(index)) => payloads.push(payloads[index].clone()),
-                (3, Some(index)) => payloads[index] = other(payloads[index].kind(), self.bytes()),
-                (4, Some(index)) => {
-                    let mut body = peer::plaintext(&payloads[index..=index]).bytes.split_off(4);
-                    let place = usize::from(self.byte());
-                    body.iter_mut()
-                        .skip(place)
-                        .take(1)
-                        .for_each(|byte| *byte = value);
-                    payloads[index] = other(payloads[index].kind(), body);
-                }
-                (5, _) => payloads.push(other(value, self.bytes())),
-                (6, _) => {
-                    *payloads = vec![Payload::notify(NotifyKind(value.into()), &self.bytes())]
-                }
-                (7, _) => {
-                    let kind = NotifyKind(NotifyKind::INITIAL_CONTACT.0 + u16::from(value));
-                    payloads.insert(0, Payload::notify(kind, &self.bytes()));
-                }
-                (8, _) => header.exchange = Exchange(value),
-                _ => header.id.0 = value.into(),
-            }
-        }
-    }
-
     fn request(&mut self, exchange: Exchange, mut payloads: Vec<Payload>) -> Option<Vec<Payload>> {
         let mut header = self.peer.header(exchange);
         self.spoil(&mut header, &mut payloads);

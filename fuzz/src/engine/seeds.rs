@@ -11,15 +11,24 @@ const INITIATE: (Step, &[u8]) = (Operate, &[0, 0]);
 const REKEY_CHILD: (Step, &[u8]) = (Operate, &[0, 1]);
 const REKEY_IKE: (Step, &[u8]) = (Operate, &[0, 2]);
 
-const OPENINGS: [Steps; 5] = [
+const OPENINGS: [Steps; 8] = [
     &[CALL, AUTH],
     &[INITIATE, ANSWER, ANSWER],
     &[(ChangePeer, &[2, 3]), CALL, (Forge, &[21, 16]), AUTH],
     &[(Define, &[2, 0, 2, 1, 4, 0, 1]), ANSWER, ANSWER],
     &[(Define, &[0, 0, 8, 1, 0, 0]), CALL, AUTH],
+    &[(Call, &[9, 0, 0, 0]), AUTH],
+    &[INITIATE, (Answer, &[7, 0, 6, 1, 9, 0]), ANSWER, ANSWER],
+    &[
+        INITIATE,
+        (Answer, &[6, 0, 17, 2, 0, 31, 0]),
+        (Answer, &[6, 0, 14, 0, 0]),
+        CALL,
+        AUTH,
+    ],
 ];
 
-const SEQUELS: [Steps; 15] = [
+const SEQUELS: [Steps; 22] = [
     &[(Ask, &[1, 1, 0]), (Ask, &[6, 0]), (Repeat, &[])],
     &[(Ask, &[2, 0, 1, 0]), (Ask, &[4, 0, 0])],
     &[(Ask, &[3, 0]), (ChangePeer, &[1, 0]), (Ask, &[5, 0])],
@@ -35,6 +44,19 @@ const SEQUELS: [Steps; 15] = [
     &[(DisturbHost, &[2]), REKEY_CHILD],
     &[(DisturbHost, &[1]), (Wait, &[5]), (DisturbHost, &[1])],
     &[(Crowd, &[0]), (Call, &[0, 0]), AUTH],
+    &[REKEY_IKE, (Answer, &[6, 0, 43, 0, 0]), (Wait, &[3])],
+    &[REKEY_CHILD, (Answer, &[6, 0, 44, 0, 0]), (Wait, &[3])],
+    &[REKEY_CHILD, (Answer, &[6, 0, 17, 2, 0, 31, 0])],
+    &[
+        (Ask, &[3, 10, 0, 3, 1, 1, 0]),
+        (Ask, &[1, 1, 10, 2, 6, 3, 1, 0]),
+    ],
+    &[
+        (Ask, &[1, 0, 10, 2, 0, 0, 1, 10, 3, 0, 0, 1, 0]),
+        (Wait, &[3]),
+    ],
+    &[(Ask, &[1, 0, 0]), (Wait, &[3]), ANSWER, (Wait, &[4])],
+    &[(Wait, &[5]), CALL, AUTH, (Ask, &[6, 0]), (Wait, &[5])],
 ];
 
 pub fn seeds() -> Vec<Vec<u8>> {
