@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ikeep::ike::{KernelOp, Rule};
-use ikeep::wire::{Exchange, MessageId};
+use ikeep::wire::{Exchange, MessageId, NotifyKind};
 
 use super::kernel::Inner;
 use super::traffic::hosts;
@@ -69,11 +69,14 @@ impl World {
         );
         let to_stranger = seen.answers(Exchange::IKE_AUTH) && seen.bytes.len() <= BARE_REFUSAL;
         let store = &self.nodes[seen.node].store;
-        // The answer to a Delete may be the last of an IKE SA, whose keys are then gone too.
+        // The answer to a Delete or to a malformed request may be the last of an IKE SA, whose
+        // keys are then gone too.
         let key_saved = || keys.is_some_and(|(_, keys)| store.holds(keys.cipher.expose()));
         let saved = || match key_saved() {
             true => store.holds(&seen.bytes),
-            false => seen.answers(Exchange::INFORMATIONAL),
+            false => {
+                seen.answers(Exchange::INFORMATIONAL) || seen.notifies(NotifyKind::INVALID_SYNTAX)
+            }
         };
         assert!(
             earlier.is_some() || to_stranger || saved(),

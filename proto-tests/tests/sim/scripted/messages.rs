@@ -163,6 +163,16 @@ fn an_authentic_request_that_does_not_parse_gets_invalid_syntax() {
 }
 
 #[test]
+fn a_malformed_request_on_an_ike_sa_that_is_being_deleted_ends_it() {
+    let (mut world, mut peer) = Peer::connected();
+    world.nodes[A].wanted.clear();
+    world.command(A, Command::Cleanup).unwrap();
+    let answer = peer.request(&mut world, Exchange::IKE_AUTH, &[]).unwrap();
+    assert_eq!(error(&answer), Some(NotifyKind::INVALID_SYNTAX));
+    world.assert_nothing_left(A);
+}
+
+#[test]
 fn a_second_ike_auth_makes_no_child() {
     let (mut world, mut peer) = Peer::connected();
     let request = peer.auth_request();
