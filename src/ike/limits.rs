@@ -24,6 +24,8 @@ pub const INIT_RESTARTS: u8 = 6;
 
 pub const NAME_BYTES: usize = 255;
 pub const CONNECTIONS: usize = 65_536;
+/// Under other names or to other peers. A change to one of them looks at them all.
+pub const CONNECTIONS_PER_SUBNETS: usize = 64;
 /// Proposals that a connection may configure, for IKE and for ESP each.
 pub const CONFIGURED_PROPOSALS: usize = 16;
 /// Children in use for one connection, which also bounds those of an IKE SA.

@@ -62,6 +62,13 @@ impl Engine {
                 .connection
                 .invalid("the limit of 65,536 connections is reached"));
         }
+        let has_them =
+            (self.directory.names.get(name.as_str())).is_some_and(|(_, old)| old == subnets);
+        if !has_them && self.connections_for(*subnets) >= limits::CONNECTIONS_PER_SUBNETS {
+            return Err(definition
+                .connection
+                .invalid("64 other connections have the same subnets"));
+        }
         if matches!(self.cx.leftovers.site(*subnets, peer), Site::Taken) {
             self.dump_wanted = true;
             return Err(CommandError::PolicyTaken {
@@ -70,6 +77,14 @@ impl Engine {
             });
         }
         Ok(definition)
+    }
+
+    fn connections_for(&self, subnets: Subnets) -> usize {
+        (self.cx.policies.claimants(subnets))
+            .filter_map(|id| self.peers.get(id)?.tunnels.get(subnets))
+            .filter(|tunnel| tunnel.tombstone.is_none())
+            .map(|tunnel| tunnel.names.len())
+            .sum()
     }
 
     /// A tunnel is its peer and subnets. So a definition that keeps both changes it in place,

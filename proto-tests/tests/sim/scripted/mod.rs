@@ -5,6 +5,7 @@ mod limits;
 mod messages;
 mod negotiation;
 mod responses;
+mod strangers;
 
 use ikeep::ike::*;
 use ikeep::wire::*;
