@@ -12,6 +12,8 @@ use std::time::{Duration, Instant};
 /// Tunnels that go through each step first, unmeasured: an emulator is slow to run new code, and
 /// every engine sets something up on first use.
 const WARM_UP: usize = 4;
+/// For one step. Libreswan can need a minute for its tunnels.
+const CAP: Duration = Duration::from_secs(100);
 
 pub fn run(lab: &Lab) {
     for role in [Role::Responder, Role::Initiator] {
@@ -69,18 +71,17 @@ impl Trial {
 
     fn measure(&mut self, unit: &str, step: Step) -> bool {
         let (engine, meter) = (self.near.gateway.engine, self.near.meter());
-        // Libreswan can need a minute for its tunnels, and gets it in one role only.
-        let (role, cap) = match self.role {
-            Role::Responder => ("responder", Duration::from_secs(100)),
-            Role::Initiator => ("initiator", Duration::from_secs(15)),
+        let role = match self.role {
+            Role::Responder => "responder",
+            Role::Initiator => "initiator",
         };
         let row = format!("CPU per {unit} as {role}, ms");
-        let warm = step(self, 0..WARM_UP, Instant::now() + cap);
+        let warm = step(self, 0..WARM_UP, Instant::now() + CAP);
         assert!(warm, "{row}: {} fails the warm-up", title(engine));
         let which = WARM_UP..self.near.all().end;
         let count = which.len() as f64;
         let (cpu, finished) = meter.during(&format!("{} {row}", engine.name()), || {
-            step(self, which, Instant::now() + cap)
+            step(self, which, Instant::now() + CAP)
         });
         compare(&row, engine, Value::capped(ms(cpu) / count, !finished));
         finished
