@@ -4,7 +4,7 @@ use crate::support::{Kind, against_all, cases, one_sided, rekey, start_rekey, sw
 use crate::support::{no_request_is_open, tunnel, wait_until_clean};
 use proto_tests::lab::Exchange::{Auth, CreateChild, Informational, Init};
 use proto_tests::lab::{
-    self, Cable, Capture, Engine, Gateway, Ike, Intercept, Lab, Options, Pings,
+    self, Cable, Capture, Engine, Gateway, Ike, Intercept, Lab, Options, Pings, Starter,
 };
 
 struct Scene {
@@ -224,6 +224,38 @@ fn ike_collision_survives_a_lost_message(lab: &Lab, peer: Engine) {
 }
 
 against_all!(ike_collision_survives_a_lost_message, Options::light());
+
+/// Pluto 4.10 can also come to this by itself, when the two requests reach it in one instant.
+fn child_that_the_peer_lost_in_a_crossing_is_replaced(lab: &Lab, peer: Engine) {
+    let (mut ours, mut peer) = tunnel(lab, peer, &one_sided());
+    let (lost, refused) = (one_sided().pairs(&[(1, 1)]), one_sided().pairs(&[(0, 1)]));
+    let waiting = lost.clone().starter(Starter::Remote);
+    ours.connect(&peer.node, &waiting);
+    ours.whack(&format!("--route --name {}", ours.connections[1].name));
+    peer.connect(&ours.node, &lost.reversed());
+
+    let intercept = lab.intercept();
+    let initiate = format!("ipsec whack --initiate --name {}", peer.connections[1].name);
+    let _command = peer.pod.command(&initiate).spawn("initiate");
+    let theirs = request_of(&intercept, 2);
+    let (capture, mut relayed) = (lab.capture(), 0);
+    ours.connect(&peer.node, &refused);
+    request_of(&intercept, 1);
+    intercept.deliver(&theirs);
+    // Only our exchanges pass, so the peer never gets the answer to its own.
+    let in_our_exchange = |ike: &&Ike| (ike.node == 1) != ike.response;
+    lab::wait_until("the tunnel carries traffic", lab::PATIENCE, || {
+        let seen = capture.seen().ike;
+        (seen[relayed..].iter().filter(in_our_exchange)).for_each(|ike| intercept.deliver(ike));
+        relayed = seen.len();
+        ours.log().contains("it could not be rekeyed") && ours.node.reaches(&peer.node, &lost)
+    });
+}
+
+cases! { child_that_the_peer_lost_in_a_crossing_is_replaced, Options::light();
+    libreswan4(Engine::Libreswan4),
+    libreswan5(Engine::Libreswan5),
+}
 
 fn crossed_initiation_settles_without_loss(lab: &Lab, peer: Engine) {
     let cable = Cable::default().updown(false);

@@ -233,8 +233,12 @@ impl Peer {
         }
         let old = old.filter(|old| old.is_live())?;
         // Our request may have overtaken the response from which the peer learns of the child.
-        let unknown_yet =
-            !old.confirmed && cx.now.since(old.created.max(cx.started)) < timing::HANDSHAKE;
+        let known_by = old.created.max(cx.started) + timing::HANDSHAKE;
+        let unknown_yet = !old.confirmed && cx.now < known_by;
+        if unknown_yet {
+            let retry = &mut tunnel.live.rekey_retry;
+            retry.until = retry.until.min(known_by);
+        }
         if old.is_broken() || (kind == NotifyKind::CHILD_SA_NOT_FOUND && !unknown_yet) {
             self.close_child(
                 old.inbound_spi,

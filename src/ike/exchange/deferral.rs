@@ -6,9 +6,9 @@
 
 use super::Contents;
 use crate::ike::peer::Peer;
-use crate::ike::sa::{ChildSa, Health, Lineage, Purpose};
+use crate::ike::sa::{ChildSa, Health, Lineage, LineageId, Purpose};
 use crate::ike::{Time, timing};
-use crate::wire::{Exchange, Header};
+use crate::wire::{EspSpi, Exchange, Header};
 
 impl Peer {
     pub(super) fn must_wait(
@@ -39,6 +39,18 @@ impl Peer {
             },
             _ => false,
         }
+    }
+
+    /// Pluto 4.10 can mix up two crossing requests for children. It then installs ours but says
+    /// TS_UNACCEPTABLE, and ignores our answer to its own. Each end has a child that the other
+    /// lacks, which no probe shows. So the one is deleted, and the other tested by a rekey.
+    pub(super) fn doubt_crossing(&mut self, id: LineageId, refused: EspSpi) -> Option<()> {
+        let lineage = self.lineages.edit(id).filter(|it| !it.traits.ikeep)?;
+        lineage.abandoned.push(refused);
+        let child = self.children.edit(lineage.unconfirmed?)?;
+        child.rekey_now = true;
+        self.unsettled.insert(child.tunnel);
+        Some(())
     }
 
     /// Whether a child that the peer deletes is about to be replaced. One that we do not know may

@@ -84,7 +84,10 @@ impl Peer {
         let (spi, contents) = (header.receiver_spi(), contents.unwrap_or_default());
         let sa = self.lineages.edit(id)?.sa_mut(spi)?;
         let phase = sa.phase;
-        match (sa.request.take()?.purpose, phase) {
+        let purpose = sa.request.take()?.purpose;
+        let refused = (purpose.child().map(|request| request.inbound_spi))
+            .filter(|_| contents.error() == Some(NotifyKind::TS_UNACCEPTABLE));
+        match (purpose, phase) {
             (Purpose::Auth(request), Phase::Authenticating) => {
                 self.on_auth_response(id, *request, &contents, cx);
             }
@@ -105,7 +108,9 @@ impl Peer {
             (Purpose::Probe | Purpose::Auth(_) | Purpose::Child(_), _) => {}
         }
         let deferred = self.lineages.live(id)?.work.deferred.take()?;
-        self.on_request(id, *deferred, cx)
+        let crossed = deferred.header.exchange == Exchange::CREATE_CHILD_SA;
+        self.on_request(id, *deferred, cx)?;
+        self.doubt_crossing(id, refused.filter(|_| crossed)?)
     }
 
     fn on_request(&mut self, id: LineageId, incoming: Incoming, cx: &mut Context) -> Option<()> {

@@ -28,6 +28,44 @@ fn rekeying(ike: bool) -> (World, Peer, Message) {
 }
 
 #[test]
+fn a_child_that_the_peer_lost_in_a_crossing_is_replaced() {
+    let (mut world, mut peer) = Peer::connected();
+    let second = name(B, 1);
+    world.command(A, Command::Initiate(second.clone())).unwrap();
+    let ours = expect(&mut world, &mut peer, Purpose::NewChild);
+    let theirs = peer.child_request(connection(B, A, 1).subnets);
+    assert_eq!(peer.request(&mut world, CREATE, &theirs), None);
+    assert_eq!(expect(&mut world, &mut peer, Purpose::NewChild), ours);
+    let refusal = |kind| [Payload::notify(kind, &[])];
+    peer.respond(&mut world, &ours, &refusal(NotifyKind::TS_UNACCEPTABLE));
+    let (lost, start) = (world.child(A, &second).inbound_spi, world.now);
+    let request = expect(&mut world, &mut peer, Purpose::DeleteChild);
+    assert_eq!(
+        deleted(&request.payloads),
+        [esp_spi(&ours.payloads).unwrap()]
+    );
+    peer.answer(&mut world, &request);
+
+    while world
+        .status(A, &second)
+        .children
+        .iter()
+        .all(|it| it.inbound_spi == lost)
+    {
+        let request = peer.next_request(&mut world, secs(30)).expect("a request");
+        match notify(&request.payloads, NotifyKind::REKEY_SA) {
+            Some(_) => peer.respond(
+                &mut world,
+                &request,
+                &refusal(NotifyKind::CHILD_SA_NOT_FOUND),
+            ),
+            None => peer.answer(&mut world, &request),
+        }
+        assert!(world.now.since(start) < secs(33), "the tunnel stays dead");
+    }
+}
+
+#[test]
 fn a_cookie_and_another_group_are_both_taken_up() {
     let (mut world, mut peer) = calling();
     peer.suite.group = Group::Curve25519;
