@@ -87,7 +87,13 @@ impl Script<'_> {
         let role = self.pick(&[Role::Primary, Role::Standby])?;
         match self.byte() % 5 {
             0 => {}
-            1 => self.world.nodes[A].store = Store::default(),
+            1 => {
+                self.world.nodes[A].store = Store::default();
+                // No gateway repeats its calls to a standby, so the policies rightly expire.
+                self.world.nodes[A]
+                    .wanted
+                    .retain(|_, _| role == Role::Primary);
+            }
             2 => self.world.nodes[A].kernel = Kernel::default(),
             3 => self.world.command(A, Command::Shutdown).ok()?,
             _ => {

@@ -28,7 +28,7 @@ const OPENINGS: [Steps; 8] = [
     ],
 ];
 
-const SEQUELS: [Steps; 22] = [
+const SEQUELS: [Steps; 23] = [
     &[(Ask, &[1, 1, 0]), (Ask, &[6, 0]), (Repeat, &[])],
     &[(Ask, &[2, 0, 1, 0]), (Ask, &[4, 0, 0])],
     &[(Ask, &[3, 0]), (ChangePeer, &[1, 0]), (Ask, &[5, 0])],
@@ -39,6 +39,7 @@ const SEQUELS: [Steps; 22] = [
     &[REKEY_IKE, (Answer, &[6, 0, 17, 2, 0, 31, 0])],
     &[(ChangePeer, &[0, 1, 7]), (Ask, &[6, 0]), CALL, AUTH],
     &[(Restart, &[0, 1]), CALL, AUTH],
+    &[(Restart, &[1, 1]), (Wait, &[6]), (Wait, &[6]), (Wait, &[6])],
     &[(Restart, &[0, 4, 1, 0]), REKEY_CHILD],
     &[(DisturbHost, &[0, 1, 0]), (ChangePeer, &[3, 1])],
     &[(DisturbHost, &[2]), REKEY_CHILD],
