@@ -47,10 +47,8 @@ impl Peer {
     pub(super) fn doubt_crossing(&mut self, id: LineageId, refused: EspSpi) -> Option<()> {
         let lineage = self.lineages.edit(id).filter(|it| !it.traits.ikeep)?;
         lineage.abandoned.push(refused);
-        let child = self.children.edit(lineage.unconfirmed?)?;
-        child.rekey_now = true;
-        self.unsettled.insert(child.tunnel);
-        Some(())
+        let granted = lineage.unconfirmed?;
+        self.want_rekey(granted)
     }
 
     /// Whether a child that the peer deletes is about to be replaced. One that we do not know may
