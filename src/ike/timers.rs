@@ -67,30 +67,48 @@ impl Timers {
     }
 }
 
-/// When a request goes out again. The default is "at once", which is also right after a resume.
+/// When a request goes out again. The default is "at once".
 #[derive(Debug, Default)]
 pub struct Resend {
     first: Option<Time>,
     next: Time,
     interval: Duration,
+    sent: u8,
 }
 
 impl Resend {
+    /// The last process may have sent it.
+    pub fn resumed() -> Self {
+        Self {
+            sent: 1,
+            ..Self::default()
+        }
+    }
+
+    /// For what has just gone out.
+    pub fn sent_at(now: Time) -> Self {
+        let mut resend = Self::default();
+        resend.due(&mut Wake::new(now));
+        resend
+    }
+
+    pub fn was_repeated(&self) -> bool {
+        self.sent > 1
+    }
+
     pub fn due(&mut self, wake: &mut Wake) -> bool {
         let interval = (self.interval * 2).clamp(timing::FIRST_RETRANSMIT, timing::MAX_RETRANSMIT);
         let due = wake.tick(&mut self.next, wake.now + interval);
         if due {
             self.first.get_or_insert(wake.now);
             self.interval = interval;
+            self.sent = self.sent.saturating_add(1);
         }
         due
     }
 
     pub fn hurry(&mut self) {
-        *self = Self {
-            first: self.first,
-            ..Self::default()
-        };
+        (self.next, self.interval) = Default::default();
     }
 
     /// When this process first sent it.

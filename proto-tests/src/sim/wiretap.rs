@@ -29,6 +29,8 @@ pub enum Purpose {
     Auth,
     NewChild,
     RekeyChild,
+    /// A rekey of a child with a cipher that does not exist.
+    CrossCheck,
     RekeyIke,
     DeleteChild,
     DeleteIke,
@@ -67,9 +69,14 @@ impl Purpose {
         });
         let rekey = super::peer::notify(payloads, NotifyKind::REKEY_SA).is_some();
         let child = payloads.iter().any(|it| matches!(it, Payload::TsI(_)));
+        let mut offered = super::peer::proposals(payloads)
+            .iter()
+            .flat_map(|it| &it.transforms);
+        let impossible = offered.any(|it| it.id == u16::MAX);
         match (exchange, deleted) {
             (Exchange::IKE_SA_INIT, _) => Self::Init,
             (Exchange::IKE_AUTH, _) => Self::Auth,
+            (Exchange::CREATE_CHILD_SA, _) if rekey && impossible => Self::CrossCheck,
             (Exchange::CREATE_CHILD_SA, _) if rekey => Self::RekeyChild,
             (Exchange::CREATE_CHILD_SA, _) if child => Self::NewChild,
             (Exchange::CREATE_CHILD_SA, _) => Self::RekeyIke,

@@ -184,8 +184,8 @@ fn one_of_four_is_lost(lab: &Lab, peer: Engine, kind: Kind) {
     let scene = Scene::new(lab, peer);
     for lost in 0..4 {
         // Once our rekey has replaced its child, Libreswan 4.10 never resends its own request,
-        // and sends no other on that IKE SA. So neither that request nor its answer may be lost.
-        if matches!((peer, kind, lost), (Engine::Libreswan4, Kind::Child, 1 | 2)) {
+        // and sends no other on that IKE SA. So that request may not be lost.
+        if matches!((peer, kind, lost), (Engine::Libreswan4, Kind::Child, 1)) {
             continue;
         }
         let (spis, intercept) = (scene.ours.node.spis(), lab.intercept());
@@ -225,34 +225,30 @@ fn ike_collision_survives_a_lost_message(lab: &Lab, peer: Engine) {
 
 against_all!(ike_collision_survives_a_lost_message, Options::light());
 
-/// Pluto 4.10 can also come to this by itself, when the two requests reach it in one instant.
-fn child_that_the_peer_lost_in_a_crossing_is_replaced(lab: &Lab, peer: Engine) {
-    let (mut ours, mut peer) = tunnel(lab, peer, &one_sided());
-    let (lost, refused) = (one_sided().pairs(&[(1, 1)]), one_sided().pairs(&[(0, 1)]));
-    let waiting = lost.clone().starter(Starter::Remote);
-    ours.connect(&peer.node, &waiting);
+/// Libreswan 4.10 stops resending its own request when it takes up one of ours.
+fn lost_answer_in_a_crossing_is_made_up_for(lab: &Lab, peer: Engine) {
+    let cable = one_sided();
+    let (mut ours, mut peer) = tunnel(lab, peer, &cable);
+    let asked_for = one_sided().pairs(&[(1, 1)]);
+    ours.connect(&peer.node, &asked_for.clone().starter(Starter::Remote));
     ours.whack(&format!("--route --name {}", ours.connections[1].name));
-    peer.connect(&ours.node, &lost.reversed());
+    peer.connect(&ours.node, &asked_for.reversed());
 
     let intercept = lab.intercept();
     let initiate = format!("ipsec whack --initiate --name {}", peer.connections[1].name);
     let _command = peer.pod.command(&initiate).spawn("initiate");
     let theirs = request_of(&intercept, 2);
-    let (capture, mut relayed) = (lab.capture(), 0);
-    ours.connect(&peer.node, &refused);
-    request_of(&intercept, 1);
+    start_rekey(&ours, Kind::Child);
+    let request = request_of(&intercept, 1);
     intercept.deliver(&theirs);
-    // Only our exchanges pass, so the peer never gets the answer to its own.
-    let in_our_exchange = |ike: &&Ike| (ike.node == 1) != ike.response;
-    lab::wait_until("the tunnel carries traffic", lab::PATIENCE, || {
-        let seen = capture.seen().ike;
-        (seen[relayed..].iter().filter(in_our_exchange)).for_each(|ike| intercept.deliver(ike));
-        relayed = seen.len();
-        ours.log().contains("it could not be rekeyed") && ours.node.reaches(&peer.node, &lost)
-    });
+    intercept.deliver(&request);
+    intercept.deliver(&response_of(&intercept, 2));
+    response_of(&intercept, 1);
+    intercept.release(&[]);
+    wait_until_clean(&ours, &peer, &cable.pairs(&[(0, 0), (1, 1)]));
 }
 
-cases! { child_that_the_peer_lost_in_a_crossing_is_replaced, Options::light();
+cases! { lost_answer_in_a_crossing_is_made_up_for, Options::light();
     libreswan4(Engine::Libreswan4),
     libreswan5(Engine::Libreswan5),
 }

@@ -1,7 +1,7 @@
 //! SIGKILL at random instants, aimed at rekeys that either end has just started.
 
 use crate::support::{
-    Kind, against_all, no_request_is_open, one_sided, rekey, switches_early, tunnel,
+    Kind, against_all, no_request_is_open, one_sided, rekey, rekey_commands, switches_early, tunnel,
 };
 use proto_tests::lab::{
     self, Cable, Engine, Exchange, Gateway, Lab, Options, PATIENCE, Sa, Signal,
@@ -49,10 +49,18 @@ fn crashes_among_rekeys_never_cost_the_tunnel(lab: &Lab, peer: Engine) {
                 no_request_is_open(&capture.seen().ike)
             });
         }
+        if peer.engine == Engine::Libreswan4 {
+            // It cannot have a rekey of its own and one of ours under way at once: see mixups.rs.
+            lab::wait_until("the last rekey is over", PATIENCE, || {
+                peer.node.sas().len() == 2 * cable.pairs.len()
+                    && no_request_is_open(&capture.seen().ike)
+            });
+        }
         // It may be refused while an earlier one is under way.
-        let rekey = starter.rekey_command(starter.name(), kind == Kind::Ike);
-        let command = starter.pod.command(&rekey).spawn("rekey-commands");
         let before = capture.seen().ike.len();
+        let commands: Vec<_> = (rekey_commands(starter, kind).iter())
+            .map(|line| starter.pod.command(line).spawn("rekey-commands"))
+            .collect();
         for _ in 0..200 {
             if capture.seen().ike.len() > before {
                 break;
@@ -61,7 +69,7 @@ fn crashes_among_rekeys_never_cost_the_tunnel(lab: &Lab, peer: Engine) {
         }
         lab::sleep(((dice >> 8) % 100).pow(2) as f64 / 100_000.0);
         ours.stop(Signal::SIGKILL);
-        drop(command);
+        drop(commands);
         ours.start();
         ours.reconnect();
         lab::sleep(((dice >> 16) % 1500) as f64 / 1000.0);

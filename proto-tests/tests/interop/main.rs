@@ -6,6 +6,7 @@ mod crashes;
 mod failures;
 mod flood;
 mod instruments;
+mod mixups;
 mod modes;
 mod nat;
 mod negotiation;

@@ -79,14 +79,22 @@ pub enum Kind {
     Ike,
 }
 
-pub fn start_rekey(gateway: &Gateway, kind: Kind) {
-    match kind {
-        Kind::Child => gateway.rekey_child(gateway.name()),
+/// What starts a rekey of a gateway's first connection.
+pub fn rekey_commands(gateway: &Gateway, kind: Kind) -> Vec<String> {
+    let names = match (gateway.engine, kind) {
         // It acts only under the name of the one connection that holds the IKE SA.
-        Kind::Ike if gateway.engine == Engine::Libreswan4 => {
-            (gateway.connections.iter()).for_each(|it| gateway.rekey_ike(&it.name));
-        }
-        Kind::Ike => gateway.rekey_ike(gateway.name()),
+        (Engine::Libreswan4, Kind::Ike) => &gateway.connections[..],
+        _ => &gateway.connections[..1],
+    };
+    names
+        .iter()
+        .map(|it| gateway.rekey_command(&it.name, kind == Kind::Ike))
+        .collect()
+}
+
+pub fn start_rekey(gateway: &Gateway, kind: Kind) {
+    for line in rekey_commands(gateway, kind) {
+        gateway.run(&line);
     }
 }
 

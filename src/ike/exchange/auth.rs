@@ -216,7 +216,7 @@ impl Peer {
     pub(super) fn on_auth_response(
         &mut self,
         id: LineageId,
-        request: AuthRequest,
+        request: &AuthRequest,
         contents: &Contents,
         cx: &mut Context,
     ) -> Option<()> {

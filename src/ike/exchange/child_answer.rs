@@ -74,10 +74,6 @@ impl Peer {
     pub(super) fn take_on_rekey(&mut self, id: LineageId, contents: &Contents) -> Option<()> {
         let spi = self.rekeyed_child(id, contents).ok()??;
         (!self.lineages.get(id)?.traits.ikeep).then_some(())?;
-        self.want_rekey(spi)
-    }
-
-    pub(super) fn want_rekey(&mut self, spi: EspSpi) -> Option<()> {
         let child = self.children.edit(spi)?;
         child.rekey_now = true;
         self.unsettled.insert(child.tunnel);

@@ -10,6 +10,16 @@ use crate::ike::sa::{ChildRequest, ChildState, LineageId, Purpose};
 use crate::ike::{Cause, Path, Subnets, selectors, timing};
 use crate::wire::{EspSpi, KeyShare, Notify, NotifyKind, Payload, Protocol};
 
+/// Names the child to be replaced, by our inbound SPI.
+pub(super) fn rekey_notice(spi: EspSpi) -> Payload {
+    Payload::Notify(Notify {
+        kind: NotifyKind::REKEY_SA,
+        protocol: Protocol::ESP,
+        spi: spi.0.to_be_bytes().to_vec(),
+        data: Vec::new(),
+    })
+}
+
 impl ChildRequest {
     fn pfs(&self, in_auth: bool) -> Pfs {
         match &self.key {
@@ -62,16 +72,7 @@ impl Peer {
             replaces,
             rival: None,
         };
-        let rekey = |spi: EspSpi| {
-            let spi = spi.0.to_be_bytes().to_vec();
-            Payload::Notify(Notify {
-                kind: NotifyKind::REKEY_SA,
-                protocol: Protocol::ESP,
-                spi,
-                data: Vec::new(),
-            })
-        };
-        let mut payloads = Vec::from_iter(replaces.map(rekey));
+        let mut payloads = Vec::from_iter(replaces.map(rekey_notice));
         payloads.push(Payload::Sa(
             terms.offer(request.inbound_spi, request.pfs(ike_group.is_none())),
         ));

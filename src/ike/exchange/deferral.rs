@@ -6,9 +6,9 @@
 
 use super::Contents;
 use crate::ike::peer::Peer;
-use crate::ike::sa::{ChildSa, Health, Lineage, LineageId, Purpose};
+use crate::ike::sa::{ChildSa, Health, Lineage, Purpose};
 use crate::ike::{Time, timing};
-use crate::wire::{EspSpi, Exchange, Header};
+use crate::wire::{Exchange, Header};
 
 impl Peer {
     pub(super) fn must_wait(
@@ -33,22 +33,16 @@ impl Peer {
             (Exchange::CREATE_CHILD_SA, Some(ours)) if on_current => match ours {
                 // Pluto 4.10 aborts if it has a request and a response of this kind in hand at
                 // once, and no Libreswan compares nonces. Only ikeep defers, so these do answer.
-                Purpose::Child(_) | Purpose::RekeyIke(_) if !lineage.traits.ikeep => true,
+                Purpose::Child(_) | Purpose::RekeyIke(_) | Purpose::CrossCheck(_)
+                    if !lineage.traits.ikeep =>
+                {
+                    true
+                }
                 Purpose::Child(_) | Purpose::DeleteChildren(_) => contents.rekeys_ike(),
                 _ => false,
             },
             _ => false,
         }
-    }
-
-    /// Pluto 4.10 can mix up two crossing requests for children. It then installs ours but says
-    /// TS_UNACCEPTABLE, and ignores our answer to its own. Each end has a child that the other
-    /// lacks, which no probe shows. So the one is deleted, and the other tested by a rekey.
-    pub(super) fn doubt_crossing(&mut self, id: LineageId, refused: EspSpi) -> Option<()> {
-        let lineage = self.lineages.edit(id).filter(|it| !it.traits.ikeep)?;
-        lineage.abandoned.push(refused);
-        let granted = lineage.unconfirmed?;
-        self.want_rekey(granted)
     }
 
     /// Whether a child that the peer deletes is about to be replaced. One that we do not know may

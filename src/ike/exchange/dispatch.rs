@@ -3,7 +3,8 @@
 use super::{Contents, Refusal};
 use crate::ike::context::Context;
 use crate::ike::peer::Peer;
-use crate::ike::sa::{LineageId, Phase, Purpose, Received};
+use crate::ike::sa::{LineageId, Phase, Purpose, Received, Request};
+use crate::ike::timers::Resend;
 use crate::ike::{Cause, Dropped, Path, timing};
 use crate::wire::{Exchange, Header, NotifyKind, ParseError, Protocol};
 
@@ -13,6 +14,8 @@ pub struct Incoming {
     header: Header,
     path: Path,
     contents: Result<Contents, Refusal>,
+    /// It came while a CREATE_CHILD_SA of ours was unanswered.
+    crossed: bool,
 }
 
 impl Contents {
@@ -44,6 +47,9 @@ impl Peer {
             return Err(Dropped::OutOfWindow);
         }
         let id = lineage.id;
+        let crossed = lineage
+            .purpose()
+            .is_some_and(|it| it.exchange() == Exchange::CREATE_CHILD_SA);
         let sa = lineage.sa_mut(spi).ok_or(Dropped::UnknownSa)?;
         match sa.receive(header, bytes)? {
             Received::Partial => {}
@@ -64,6 +70,7 @@ impl Peer {
                             header,
                             path,
                             contents,
+                            crossed,
                         },
                         cx,
                     );
@@ -84,12 +91,12 @@ impl Peer {
         let (spi, contents) = (header.receiver_spi(), contents.unwrap_or_default());
         let sa = self.lineages.edit(id)?.sa_mut(spi)?;
         let phase = sa.phase;
-        let purpose = sa.request.take()?.purpose;
-        let refused = (purpose.child().map(|request| request.inbound_spi))
-            .filter(|_| contents.error() == Some(NotifyKind::TS_UNACCEPTABLE));
-        match (purpose, phase) {
+        let Request {
+            purpose, resend, ..
+        } = sa.request.take()?;
+        match (&purpose, phase) {
             (Purpose::Auth(request), Phase::Authenticating) => {
-                self.on_auth_response(id, *request, &contents, cx);
+                self.on_auth_response(id, request, &contents, cx);
             }
             (Purpose::DeleteIke, _) => sa.phase = Phase::Closed { until: cx.now },
             // It ends the IKE SA at both ends (section 2.21.3).
@@ -98,19 +105,24 @@ impl Peer {
                 self.end_lineage(id, true, "the peer could not parse our request", cx);
             }
             (Purpose::Child(request), Phase::Current) => {
-                self.on_child_response(id, &request, &contents, None, cx);
+                self.on_child_response(id, request, &contents, None, cx);
             }
             (Purpose::RekeyIke(request), _) => {
-                self.on_ike_rekey_response(id, spi, &request, &contents, cx);
+                self.on_ike_rekey_response(id, spi, request, &contents, cx);
             }
-            (Purpose::DeleteChildren(spis), _) => self.on_children_deleted(&spis, cx),
+            (Purpose::DeleteChildren(spis), _) => self.on_children_deleted(spis, cx),
+            (Purpose::CrossCheck(child), Phase::Current) => {
+                self.on_cross_check_response(id, *child, &contents, cx);
+            }
             // A child that is made on a lineage which we have given up ends with it.
-            (Purpose::Probe | Purpose::Auth(_) | Purpose::Child(_), _) => {}
+            (Purpose::Probe | Purpose::Auth(_) | Purpose::Child(_) | Purpose::CrossCheck(_), _) => {
+            }
+        }
+        if resend.was_repeated() {
+            self.cross_check(id, &purpose, &contents, cx);
         }
         let deferred = self.lineages.live(id)?.work.deferred.take()?;
-        let crossed = deferred.header.exchange == Exchange::CREATE_CHILD_SA;
-        self.on_request(id, *deferred, cx)?;
-        self.doubt_crossing(id, refused.filter(|_| crossed)?)
+        self.on_request(id, *deferred, cx)
     }
 
     fn on_request(&mut self, id: LineageId, incoming: Incoming, cx: &mut Context) -> Option<()> {
@@ -143,6 +155,7 @@ impl Peer {
             header,
             path,
             contents,
+            crossed,
         } = incoming;
         // A peer that works on its rival has settled the collision that way.
         if lineage.rival() == Some(spi)
@@ -178,6 +191,8 @@ impl Peer {
         if header.exchange == Exchange::CREATE_CHILD_SA && !lineage.traits.ikeep {
             lineage.work.creates_from = cx.now + timing::COURTESY;
         }
+        lineage.work.answer_again =
+            (crossed && !lineage.traits.ikeep).then(|| Box::new(Resend::sent_at(cx.now)));
         self.lineages
             .edit(id)?
             .sa_mut(spi)?

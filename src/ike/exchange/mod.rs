@@ -6,6 +6,7 @@ mod child;
 mod child_answer;
 mod child_request;
 mod contents;
+mod cross_check;
 mod deferral;
 mod dispatch;
 mod half_open;

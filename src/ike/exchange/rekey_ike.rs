@@ -226,7 +226,7 @@ impl Peer {
             ),
             None => (Some(Cause::nonsense("rekeying the IKE SA")), true),
         };
-        lineage.outdated.overdue |=
+        lineage.outdated.failing |=
             hopeless || age > self.settings.lifetime.saturating_add(timing::OVERDUE);
         self.review_lineages(cx);
         self.fail(cause?, cx);
@@ -251,7 +251,7 @@ impl Peer {
                 other => other,
             };
         }
-        (lineage.rekey_now, lineage.outdated.overdue) = (false, false);
+        (lineage.rekey_now, lineage.outdated.failing) = (false, false);
         if !lineage.outdated.psk {
             self.trouble.clear();
         }

@@ -23,6 +23,16 @@ fn esn(on: bool) -> Transform {
     Transform::new(TransformKind::ESN, on.into())
 }
 
+/// An offer that no peer can take: its one cipher has the last of the private-use numbers.
+pub fn impossible_offer(spi: EspSpi) -> Vec<Proposal> {
+    let transforms = vec![Transform::new(TransformKind::CIPHER, u16::MAX), esn(false)];
+    numbered(
+        Protocol::ESP,
+        &spi.0.to_be_bytes(),
+        [transforms].into_iter(),
+    )
+}
+
 /// The key exchange of the message in which a child is negotiated.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Pfs {

@@ -5,7 +5,7 @@ mod esp;
 mod ike;
 
 pub use describe::describe;
-pub use esp::{EspTerms, Pfs};
+pub use esp::{EspTerms, Pfs, impossible_offer};
 pub use ike::IkeTerms;
 
 use crate::crypto::{Algorithm, Cipher, Integrity, Protection};

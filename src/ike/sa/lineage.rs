@@ -10,7 +10,7 @@ use super::{IkeSa, Phase, Purpose, Request};
 use crate::crypto::{Prf, Random, Secret};
 use crate::ike::context::Context;
 use crate::ike::exchange::Incoming;
-use crate::ike::timers::{self, Backoff};
+use crate::ike::timers::{self, Backoff, Resend};
 use crate::ike::{Identity, IkeSettings, Path, Subnets, Time, timing};
 use crate::wire::{EspSpi, IKE_PORT, IkeSpi};
 
@@ -39,8 +39,8 @@ pub struct Fingerprint {
 pub struct Outdated {
     pub psk: bool,
     pub settings: bool,
-    /// The peer keeps refusing to rekey.
-    pub overdue: bool,
+    /// The peer keeps refusing to rekey, or has mixed up its SAs.
+    pub failing: bool,
     /// When the first reason was seen.
     pub since: Option<Time>,
 }
@@ -113,6 +113,9 @@ pub struct Work {
     pub rekey_retry: Backoff,
     /// A request of the peer's that is answered once ours has been.
     pub deferred: Option<Box<Incoming>>,
+    /// For our answer to a request that crossed our CREATE_CHILD_SA. Pluto 4.10 stops resending
+    /// its own when it takes up ours, and drops what arrives while it computes.
+    pub answer_again: Option<Box<Resend>>,
 }
 
 impl Fingerprint {

@@ -13,7 +13,7 @@ pub struct Request {
     /// The exact bytes: one message, or its fragments.
     pub messages: Vec<Vec<u8>>,
     pub purpose: Purpose,
-    #[serde(skip)]
+    #[serde(skip, default = "Resend::resumed")]
     pub resend: Resend,
 }
 
@@ -26,6 +26,8 @@ pub enum Purpose {
     /// By our inbound SPIs.
     DeleteChildren(Vec<EspSpi>),
     DeleteIke,
+    /// Whether the peer has this child, by our inbound SPI.
+    CrossCheck(EspSpi),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -82,7 +84,7 @@ impl Purpose {
     pub fn exchange(&self) -> Exchange {
         match self {
             Self::Auth(_) => Exchange::IKE_AUTH,
-            Self::Child(_) | Self::RekeyIke(_) => Exchange::CREATE_CHILD_SA,
+            Self::Child(_) | Self::RekeyIke(_) | Self::CrossCheck(_) => Exchange::CREATE_CHILD_SA,
             Self::Probe | Self::DeleteChildren(_) | Self::DeleteIke => Exchange::INFORMATIONAL,
         }
     }

@@ -20,7 +20,7 @@ impl Peer {
             if let Some(psk) = cx.psk(&lineage.local_id, &self.key) {
                 outdated.psk = !lineage.fingerprint.matches(psk);
             }
-            let any = outdated.psk || outdated.settings || outdated.overdue;
+            let any = outdated.psk || outdated.settings || outdated.failing;
             outdated.since = any.then(|| outdated.since.unwrap_or(cx.now));
             (outdated != lineage.outdated).then_some((lineage.id, outdated))
         });
@@ -168,7 +168,7 @@ impl Peer {
 }
 
 impl Lineage {
-    /// Sends the requests and the NAT keepalive that are due.
+    /// Sends the requests, the repeats and the NAT keepalive that are due.
     pub(super) fn transmit(&mut self, wake: &mut Wake, cx: &mut Context) {
         let candidate = self.watch.candidate.map(|remote| Path {
             remote,
@@ -181,6 +181,11 @@ impl Lineage {
                     .chain([self.path])
                     .for_each(|path| cx.out.send_all(path, &request.messages));
             }
+        }
+        let again = &mut self.work.answer_again;
+        again.take_if(|it| wake.due(it.since(cx.now) + timing::PATIENCE));
+        if again.as_mut().is_some_and(|it| it.due(wake)) {
+            self.repeat_responses(cx);
         }
         // Stateful firewalls need them as much as NATs do, so both ends send them.
         let next = (cx.now + timing::KEEPALIVE).coarse();

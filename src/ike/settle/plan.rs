@@ -59,15 +59,25 @@ impl Peer {
             _ => {}
         }
         let mut rekeyable = usable.filter(|(child, _)| !child.redundant);
-        let due =
-            rekeyable.find(|(child, lineage)| wake.due(rekey_time(tunnel, child, lineage, cx)));
+        let delete_due = self
+            .children_of(tunnel)
+            .any(|(child, _)| child.is_live() && !child.is_active());
+        let due = rekeyable
+            .find(|(child, lineage)| wake.due(rekey_time(tunnel, child, lineage, delete_due, cx)));
         due.map_or(Plan::Nothing, |(child, lineage)| {
             Plan::Run(lineage.id, Job::Rekey(child.inbound_spi))
         })
     }
 }
 
-fn rekey_time(tunnel: &Tunnel, child: &ChildSa, lineage: &Lineage, cx: &Context) -> Time {
+/// `delete_due`: the peer has rekeyed one of the tunnel's children and has yet to delete it.
+fn rekey_time(
+    tunnel: &Tunnel,
+    child: &ChildSa,
+    lineage: &Lineage,
+    delete_due: bool,
+    cx: &Context,
+) -> Time {
     let moved = child.path.remote.ip() != lineage.path.remote.ip();
     let unfit = moved || !EspTerms::new(&tunnel.settings).allows(child.suite);
     let wanted = if unfit {
@@ -75,11 +85,15 @@ fn rekey_time(tunnel: &Tunnel, child: &ChildSa, lineage: &Lineage, cx: &Context)
     } else {
         child.rekey_time(tunnel.settings.lifetime)
     };
-    // A child that the peer made is not rekeyed before our response has had time to reach it.
-    let known = if child.confirmed {
+    let answered = child.created.max(cx.started);
+    let known = if delete_due && !lineage.traits.ikeep {
+        // Libreswan's Delete follows after a second, and must not find it busy with our request.
+        answered + timing::OBSERVE
+    } else if child.confirmed {
         child.created
     } else {
-        child.created.max(cx.started) + timing::CLEARLY_NEWER
+        // Our response needs time to reach the peer.
+        answered + timing::CLEARLY_NEWER
     };
     wanted.max(known).max(tunnel.live.rekey_retry.until)
 }

@@ -188,6 +188,15 @@ impl Peer {
         let mut payloads = match Purpose::of(request.header.exchange, asked) {
             Purpose::Auth => self.proof(),
             Purpose::NewChild | Purpose::RekeyChild => vec![Payload::Nonce(self.rng.bytes(32))],
+            Purpose::CrossCheck => {
+                let named = notify(asked, NotifyKind::REKEY_SA).map(|it| it.spi.as_slice());
+                let known = self
+                    .children
+                    .iter()
+                    .any(|it| Some(&it.1.0.to_be_bytes()[..]) == named);
+                let unknown = Payload::notify(NotifyKind::CHILD_SA_NOT_FOUND, &[]);
+                return (vec![if known { refusal() } else { unknown }], None);
+            }
             Purpose::RekeyIke => {
                 let (key, mut payloads) = self.ike_rekey_request();
                 let sa = choose(asked, proposals(&payloads)[0].clone());

@@ -3,6 +3,7 @@
 mod authorisation;
 mod limits;
 mod messages;
+mod mixups;
 mod negotiation;
 mod responses;
 mod strangers;
@@ -25,6 +26,24 @@ fn calling() -> (World, Peer) {
     let (mut world, peer) = waiting();
     world.command(A, Command::Initiate(AT_A.into())).unwrap();
     (world, peer)
+}
+
+fn rekey_of(ike: bool) -> Purpose {
+    if ike {
+        Purpose::RekeyIke
+    } else {
+        Purpose::RekeyChild
+    }
+}
+
+/// The peer, with a tunnel that A made and has just asked to rekey.
+fn rekeying(ike: bool) -> (World, Peer, Message) {
+    let (mut world, mut peer) = calling();
+    let request = peer.accept_init(&mut world).unwrap();
+    peer.answer(&mut world, &request);
+    world.rekey(A, AT_A, ike);
+    let request = expect(&mut world, &mut peer, rekey_of(ike));
+    (world, peer, request)
 }
 
 fn sas(world: &World) -> usize {

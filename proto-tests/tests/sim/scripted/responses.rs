@@ -9,62 +9,6 @@ fn unprotected(request: &Message, kind: NotifyKind, data: &[u8]) -> Vec<u8> {
     Message { header, payloads }.encode()
 }
 
-fn rekey_of(ike: bool) -> Purpose {
-    if ike {
-        Purpose::RekeyIke
-    } else {
-        Purpose::RekeyChild
-    }
-}
-
-/// The peer, with a tunnel that A made and has just asked to rekey.
-fn rekeying(ike: bool) -> (World, Peer, Message) {
-    let (mut world, mut peer) = calling();
-    let request = peer.accept_init(&mut world).unwrap();
-    peer.answer(&mut world, &request);
-    world.rekey(A, AT_A, ike);
-    let request = expect(&mut world, &mut peer, rekey_of(ike));
-    (world, peer, request)
-}
-
-#[test]
-fn a_child_that_the_peer_lost_in_a_crossing_is_replaced() {
-    let (mut world, mut peer) = Peer::connected();
-    let second = name(B, 1);
-    world.command(A, Command::Initiate(second.clone())).unwrap();
-    let ours = expect(&mut world, &mut peer, Purpose::NewChild);
-    let theirs = peer.child_request(connection(B, A, 1).subnets);
-    assert_eq!(peer.request(&mut world, CREATE, &theirs), None);
-    assert_eq!(expect(&mut world, &mut peer, Purpose::NewChild), ours);
-    let refusal = |kind| [Payload::notify(kind, &[])];
-    peer.respond(&mut world, &ours, &refusal(NotifyKind::TS_UNACCEPTABLE));
-    let (lost, start) = (world.child(A, &second).inbound_spi, world.now);
-    let request = expect(&mut world, &mut peer, Purpose::DeleteChild);
-    assert_eq!(
-        deleted(&request.payloads),
-        [esp_spi(&ours.payloads).unwrap()]
-    );
-    peer.answer(&mut world, &request);
-
-    while world
-        .status(A, &second)
-        .children
-        .iter()
-        .all(|it| it.inbound_spi == lost)
-    {
-        let request = peer.next_request(&mut world, secs(30)).expect("a request");
-        match notify(&request.payloads, NotifyKind::REKEY_SA) {
-            Some(_) => peer.respond(
-                &mut world,
-                &request,
-                &refusal(NotifyKind::CHILD_SA_NOT_FOUND),
-            ),
-            None => peer.answer(&mut world, &request),
-        }
-        assert!(world.now.since(start) < secs(33), "the tunnel stays dead");
-    }
-}
-
 #[test]
 fn a_cookie_and_another_group_are_both_taken_up() {
     let (mut world, mut peer) = calling();
@@ -251,6 +195,8 @@ fn a_crossing_rekey_from_another_daemon_waits_for_ours_and_makes_no_second_succe
             expect(&mut world, &mut peer, Purpose::DeleteIke);
             assert_eq!(asked(&world, Purpose::RekeyChild), 0);
             peer.session = peer.successor(&key, &answer, &request.payloads, false);
+            let check = expect(&mut world, &mut peer, Purpose::CrossCheck);
+            peer.answer(&mut world, &check);
             expect(&mut world, &mut peer, Purpose::RekeyChild);
         }
     }

@@ -1,0 +1,82 @@
+//! Libreswan starts an exchange while it computes its answer to ours. Version 4.10 then carries our
+//! request out without answering, and once more when it is repeated.
+
+use crate::support::{
+    Kind, cases, no_request_is_open, one_sided, rekey, start_rekey, wait_until_clean,
+};
+use proto_tests::lab::Exchange::{Auth, CreateChild};
+use proto_tests::lab::{self, Cable, Engine, Gateway, Ike, Lab, Options, PATIENCE};
+
+/// Each of its computations takes a second, which makes the instant long enough to aim at.
+fn tunnel_to_slow_peer(lab: &Lab, engine: Engine, cable: &Cable) -> (Gateway, Gateway) {
+    let (mut ours, mut peer) = (
+        lab.gateway(1, Engine::Ikeep),
+        Gateway::new(&lab.node(2, 2), engine),
+    );
+    peer.command += " --nhelpers 1";
+    // Version 4.10 reads the variable, and 5.2 takes the option.
+    (peer.env).push(("PLUTO_CRYPTO_HELPER_DELAY".into(), "1".into()));
+    peer.start();
+    ours.connect_both(&mut peer, cable);
+    wait_until_clean(&ours, &peer, cable);
+    if engine == Engine::Libreswan5 {
+        peer.whack("--impair helper_thread_delay:1");
+    }
+    (ours, peer)
+}
+
+/// `seen`: its request reaches us. It does not if it comes while ikeep restarts.
+fn tunnels_outlive_a_busy_peers_request(lab: &Lab, engine: Engine, kind: Kind, seen: bool) {
+    let cable = one_sided().pairs(&[(0, 0), (1, 1)]);
+    let (ours, peer) = tunnel_to_slow_peer(lab, engine, &cable);
+    let (capture, pings) = (lab.capture(), ours.node.ping(&peer.node, 50));
+
+    let intercept = lab.intercept();
+    let message = |node, response| {
+        intercept.catch("CREATE_CHILD_SA", |ike: &Ike| {
+            (ike.node, ike.exchange, ike.response) == (node, CreateChild, response)
+        })
+    };
+    let wait_for_log = |text| lab::wait_until(text, PATIENCE, || peer.log().contains(text));
+    start_rekey(&ours, kind);
+    let request = message(1, false);
+    let its_rekey = peer.rekey_command(&peer.connections[1].name, false);
+    let _command = peer.pod.command(&its_rekey).spawn("rekey-command");
+    wait_for_log("initiating rekey");
+    intercept.deliver(&request);
+    let its_request = message(2, false);
+    if seen {
+        intercept.deliver(&its_request);
+    }
+    wait_for_log("responder rekeyed");
+    intercept.deliver(&request);
+    let response = message(2, true);
+    intercept.release(&[&response]);
+
+    // It may keep SAs on an IKE SA that it never told us of.
+    lab::wait_until("the ends agree on the children", PATIENCE, || {
+        let spis = ours.node.spis();
+        lab::sleep(2.0);
+        spis == ours.node.spis()
+            && spis.len() == 4
+            && spis.is_subset(&peer.node.spis())
+            && no_request_is_open(&capture.seen().ike)
+    });
+    assert!(ours.node.reaches(&peer.node, &cable));
+    rekey(&peer, Kind::Child, &capture);
+    assert!(ours.node.reaches(&peer.node, &cable));
+
+    let (loss, seen) = (pings.finish(), capture.seen());
+    lab::figure(format!("{}, {kind:?}: {loss}", engine.name()));
+    assert!(loss.outbound.lost.is_empty(), "{loss}");
+    seen.assert_no_cleartext();
+    assert_eq!(seen.count(Auth) > 0, engine == Engine::Libreswan4);
+}
+
+cases! { tunnels_outlive_a_busy_peers_request, Options::alone();
+    libreswan4_ike(Engine::Libreswan4, Kind::Ike, false),
+    libreswan4_child(Engine::Libreswan4, Kind::Child, false),
+    libreswan4_both_children(Engine::Libreswan4, Kind::Child, true),
+    libreswan5_ike(Engine::Libreswan5, Kind::Ike, false),
+    libreswan5_both_children(Engine::Libreswan5, Kind::Child, true),
+}

@@ -1,0 +1,77 @@
+//! Finding out whether the peer carried out one request of ours twice.
+//!
+//! Pluto 4.10 does if it starts an exchange while it computes its answer to CREATE_CHILD_SA. It makes
+//! the SA, sends no answer, and takes the retransmission for a new request. A second child is
+//! refused, while it sends on the first. A second IKE SA is granted, while the first has the
+//! children. No probe shows either, so we ask about one child, and start afresh if we disagree.
+
+use super::Contents;
+use super::child_request::rekey_notice;
+use crate::ike::context::Context;
+use crate::ike::peer::Peer;
+use crate::ike::sa::{LineageId, Purpose};
+use crate::ike::{Cause, proposals, selectors};
+use crate::wire::{EspSpi, NotifyKind, Payload};
+
+impl Peer {
+    /// Follows the response to a request that was sent more than once. The question is a rekey
+    /// that cannot be granted, so it changes nothing: only the reason for the refusal counts.
+    pub(super) fn cross_check(
+        &mut self,
+        id: LineageId,
+        repeated: &Purpose,
+        response: &Contents,
+        cx: &mut Context,
+    ) -> Option<()> {
+        let lineage = self.lineages.get(id)?;
+        let idle = lineage.request().is_none();
+        (idle && !lineage.traits.ikeep).then_some(())?;
+        let (spi, subnets) = match (repeated, response.error()) {
+            (Purpose::Child(refused), Some(NotifyKind::TS_UNACCEPTABLE)) => {
+                (refused.inbound_spi, refused.subnets)
+            }
+            (Purpose::RekeyIke(_), None) => {
+                let active = self.children_in(id).filter(|child| child.is_active());
+                let child = active.max_by_key(|child| child.confirmed)?;
+                (child.inbound_spi, child.subnets)
+            }
+            _ => return None,
+        };
+        let path = lineage.path;
+        let offer = proposals::impossible_offer(self.new_inbound_spi(path, cx));
+        let mut payloads = vec![
+            rekey_notice(spi),
+            Payload::Sa(offer),
+            Payload::Nonce(cx.nonce()),
+        ];
+        payloads.extend(selectors::payloads(subnets, true));
+        let sa = self.lineages.edit(id)?.current_mut()?;
+        sa.ask(Purpose::CrossCheck(spi), payloads, path, cx);
+        Some(())
+    }
+
+    pub(super) fn on_cross_check_response(
+        &mut self,
+        id: LineageId,
+        spi: EspSpi,
+        response: &Contents,
+        cx: &mut Context,
+    ) -> Option<()> {
+        let ours = self.children.get(spi);
+        let detail = match response.error() {
+            Some(NotifyKind::CHILD_SA_NOT_FOUND) if ours.is_some_and(|it| it.is_active()) => {
+                "the peer lost the child SAs when the IKE SA was rekeyed"
+            }
+            Some(NotifyKind::NO_PROPOSAL_CHOSEN) if ours.is_none() => {
+                "the peer has installed a child SA that it refused"
+            }
+            None => "the peer has agreed to a cipher that does not exist",
+            Some(_) => return None,
+        };
+        self.lineages.edit(id)?.outdated.failing = true;
+        self.review_lineages(cx);
+        let detail = format!("{detail}, so the tunnels are negotiated again");
+        self.fail(Cause::Protocol { detail }, cx);
+        Some(())
+    }
+}
