@@ -1,11 +1,10 @@
 //! Libreswan starts an exchange while it computes its answer to ours. Version 4.10 then carries our
 //! request out without answering, and once more when it is repeated.
 
-use crate::support::{
-    Kind, cases, no_request_is_open, one_sided, rekey, start_rekey, wait_until_clean,
-};
+use crate::support::Kind::{self, Child, Ike};
+use crate::support::{cases, no_request_is_open, one_sided, rekey, start_rekey, wait_until_clean};
 use proto_tests::lab::Exchange::{Auth, CreateChild};
-use proto_tests::lab::{self, Cable, Engine, Gateway, Ike, Lab, Options, PATIENCE};
+use proto_tests::lab::{self, Cable, Engine, Gateway, Lab, Options, PATIENCE};
 
 /// Each of its computations takes a second, which makes the instant long enough to aim at.
 fn tunnel_to_slow_peer(lab: &Lab, engine: Engine, cable: &Cable) -> (Gateway, Gateway) {
@@ -25,27 +24,32 @@ fn tunnel_to_slow_peer(lab: &Lab, engine: Engine, cable: &Cable) -> (Gateway, Ga
     (ours, peer)
 }
 
-/// `seen`: its request reaches us. It does not if it comes while ikeep restarts.
-fn tunnels_outlive_a_busy_peers_request(lab: &Lab, engine: Engine, kind: Kind, seen: bool) {
+/// `arrives`: its request reaches us. It does not if it comes while ikeep restarts.
+fn tunnels_outlive_a_busy_peers_request(
+    lab: &Lab,
+    engine: Engine,
+    [our_kind, its_kind]: [Kind; 2],
+    arrives: bool,
+) {
     let cable = one_sided().pairs(&[(0, 0), (1, 1)]);
     let (ours, peer) = tunnel_to_slow_peer(lab, engine, &cable);
     let (capture, pings) = (lab.capture(), ours.node.ping(&peer.node, 50));
 
     let intercept = lab.intercept();
     let message = |node, response| {
-        intercept.catch("CREATE_CHILD_SA", |ike: &Ike| {
+        intercept.catch("CREATE_CHILD_SA", |ike| {
             (ike.node, ike.exchange, ike.response) == (node, CreateChild, response)
         })
     };
     let wait_for_log = |text| lab::wait_until(text, PATIENCE, || peer.log().contains(text));
-    start_rekey(&ours, kind);
+    start_rekey(&ours, our_kind);
     let request = message(1, false);
-    let its_rekey = peer.rekey_command(&peer.connections[1].name, false);
+    let its_rekey = peer.rekey_command(&peer.connections[1].name, its_kind == Ike);
     let _command = peer.pod.command(&its_rekey).spawn("rekey-command");
     wait_for_log("initiating rekey");
     intercept.deliver(&request);
     let its_request = message(2, false);
-    if seen {
+    if arrives {
         intercept.deliver(&its_request);
     }
     wait_for_log("responder rekeyed");
@@ -63,20 +67,25 @@ fn tunnels_outlive_a_busy_peers_request(lab: &Lab, engine: Engine, kind: Kind, s
             && no_request_is_open(&capture.seen().ike)
     });
     assert!(ours.node.reaches(&peer.node, &cable));
-    rekey(&peer, Kind::Child, &capture);
+    rekey(&peer, Child, &capture);
     assert!(ours.node.reaches(&peer.node, &cable));
 
     let (loss, seen) = (pings.finish(), capture.seen());
-    lab::figure(format!("{}, {kind:?}: {loss}", engine.name()));
+    lab::figure(format!(
+        "{}, {our_kind:?} and {its_kind:?}: {loss}",
+        engine.name()
+    ));
     assert!(loss.outbound.lost.is_empty(), "{loss}");
     seen.assert_no_cleartext();
     assert_eq!(seen.count(Auth) > 0, engine == Engine::Libreswan4);
 }
 
 cases! { tunnels_outlive_a_busy_peers_request, Options::alone();
-    libreswan4_ike(Engine::Libreswan4, Kind::Ike, false),
-    libreswan4_child(Engine::Libreswan4, Kind::Child, false),
-    libreswan4_both_children(Engine::Libreswan4, Kind::Child, true),
-    libreswan5_ike(Engine::Libreswan5, Kind::Ike, false),
-    libreswan5_both_children(Engine::Libreswan5, Kind::Child, true),
+    libreswan4_ike_and_lost_child(Engine::Libreswan4, [Ike, Child], false),
+    libreswan4_child_and_lost_child(Engine::Libreswan4, [Child, Child], false),
+    libreswan4_child_and_child(Engine::Libreswan4, [Child, Child], true),
+    libreswan4_child_and_ike(Engine::Libreswan4, [Child, Ike], true),
+    libreswan4_ike_and_ike(Engine::Libreswan4, [Ike, Ike], true),
+    libreswan5_ike_and_lost_child(Engine::Libreswan5, [Ike, Child], false),
+    libreswan5_child_and_child(Engine::Libreswan5, [Child, Child], true),
 }

@@ -68,7 +68,10 @@ impl Peer {
             None => "the peer has agreed to a cipher that does not exist",
             Some(_) => return None,
         };
-        self.lineages.edit(id)?.outdated.failing = true;
+        let lineage = self.lineages.edit(id)?;
+        lineage.outdated.failing = true;
+        // It would ignore the answer, which would leave us with an SA that it lacks.
+        lineage.work.deferred = None;
         self.review_lineages(cx);
         let detail = format!("{detail}, so the tunnels are negotiated again");
         self.fail(Cause::Protocol { detail }, cx);

@@ -124,26 +124,14 @@ impl Peer {
         cx: &mut Context,
     ) -> Option<()> {
         let tunnel = self.tunnels.get(subnets)?;
-        let renewed = |old: &ChildSa| {
-            self.children_of(tunnel).any(|(child, lineage)| {
-                child.subnets == old.subnets
-                    && child.confirmed
-                    && delivers(child, lineage)
-                    && !lineage.is_outdated()
-            })
-        };
         let unwanted = self
             .children_of(tunnel)
-            .filter_map(|(child, lineage)| match child.state {
+            .filter_map(|(child, _)| match child.state {
                 _ if tunnel.down => Some((child.inbound_spi, "the connection was taken down")),
-                ChildState::Superseded { until }
-                    if wake.due(until) || (lineage.outdated.failing && renewed(child)) =>
-                {
-                    Some((
-                        child.inbound_spi,
-                        "the peer did not delete it after its rekey",
-                    ))
-                }
+                ChildState::Superseded { until } if wake.due(until) => Some((
+                    child.inbound_spi,
+                    "the peer did not delete it after its rekey",
+                )),
                 _ => None,
             });
         for (spi, why) in unwanted.collect::<Vec<_>>() {

@@ -99,3 +99,14 @@ fn our_rekey_waits_a_while_for_the_delete_that_ends_the_peers() {
         expect(&mut world, &mut peer, Purpose::RekeyChild);
     }
 }
+
+#[test]
+fn the_request_that_caused_the_mixup_makes_no_sa() {
+    let (mut world, mut peer) = rekeyed(false, retransmit);
+    let check = expect(&mut world, &mut peer, Purpose::CrossCheck);
+    let (before, crossing) = (ike_spis(&world), peer.ike_rekey_request().1);
+    assert_eq!(peer.request(&mut world, CREATE, &crossing), None);
+    peer.answer(&mut world, &check);
+    assert_eq!(ike_spis(&world), before);
+    assert!(asked(&world, Purpose::Init) > 1);
+}
