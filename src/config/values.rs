@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 
-use crate::ike::{Host, limits};
+use crate::ike::{Connection, Host};
 
 const DAY: u64 = 24 * 3600;
 const MAX_DNS_NAME: usize = 254;
@@ -82,14 +82,9 @@ fn duration(text: &str, seconds: RangeInclusive<u64>, range: &str) -> Result<Dur
         .ok_or_else(|| format!("{text:?} is not a time from {range}, such as 30s, 90m or 8h"))
 }
 
-/// A name goes between quotes in status lines and metrics, and must not be able to leave them.
 pub fn name(text: &str) -> Result<String, String> {
-    let illegal = |c: char| c.is_control() || matches!(c, '"' | '\\');
-    if (1..=limits::NAME_BYTES).contains(&text.len()) && !text.contains(illegal) {
-        Ok(text.into())
-    } else {
-        Err("a name has 1 to 255 bytes, and no control character, quote or backslash".into())
-    }
+    Connection::check_name(text)?;
+    Ok(text.into())
 }
 
 /// The end of a message about a word that is not one of `known`.

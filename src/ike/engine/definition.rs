@@ -41,6 +41,14 @@ impl Definition {
 }
 
 impl Connection {
+    /// A name goes between quotes in status lines and metrics, and must not be able to leave them.
+    pub fn check_name(name: &str) -> Result<(), &'static str> {
+        let illegal = |c: char| c.is_control() || matches!(c, '"' | '\\');
+        let fits = (1..=limits::NAME_BYTES).contains(&name.len()) && !name.contains(illegal);
+        fits.then_some(())
+            .ok_or("a name has 1 to 255 bytes, and no control character, quote or backslash")
+    }
+
     pub(super) fn invalid(&self, reason: &'static str) -> CommandError {
         CommandError::Invalid {
             name: self.name.chars().take(limits::NAME_BYTES).collect(),
@@ -66,14 +74,6 @@ fn fault(connection: &Connection) -> Option<&'static str> {
         protects(&it.ciphers, &it.integrities) && listed(&it.groups) && listed(&it.esn)
     };
     let faults = [
-        (
-            !(1..=limits::NAME_BYTES).contains(&name.len()),
-            "a name has 1 to 255 bytes",
-        ),
-        (
-            name.contains(|it: char| it.is_control() || it == '"' || it == '\\'),
-            "a name cannot contain control characters, quotes or backslashes",
-        ),
         (
             subnets.local.addr().is_ipv4() != subnets.remote.addr().is_ipv4(),
             "one subnet is IPv4 and the other IPv6",
@@ -114,9 +114,10 @@ fn fault(connection: &Connection) -> Option<&'static str> {
             "a proposal is incomplete, or mixes GCM with CBC",
         ),
     ];
-    faults
+    let first = faults
         .into_iter()
-        .find_map(|(found, reason)| found.then_some(reason))
+        .find_map(|(found, reason)| found.then_some(reason));
+    Connection::check_name(name).err().or(first)
 }
 
 /// Not empty, and far from the 255 transforms that fit a proposal.
