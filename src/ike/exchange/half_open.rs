@@ -3,7 +3,6 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::net::IpAddr;
-use std::time::Duration;
 
 use subtle::ConstantTimeEq;
 
@@ -81,11 +80,12 @@ impl HalfOpens {
         self.by_origin.range(range).map(|(_, spi)| *spi)
     }
 
-    /// Whether a handshake from there has begun within `span`.
-    pub fn is_calling(&self, source: IpAddr, now: Time, span: Duration) -> bool {
+    /// When the latest unfinished handshake from there began.
+    pub fn last_call(&self, source: IpAddr) -> Option<Time> {
         self.spis_from(source)
             .filter_map(|spi| self.entries.get(&spi))
-            .any(|entry| now.since(entry.since) < span)
+            .map(|entry| entry.since)
+            .max()
     }
 
     pub fn needs_cookie(&self) -> bool {

@@ -201,7 +201,8 @@ impl Peer {
         let (local, remote) = (path.local.ip(), path.remote.ip());
         let goes_first =
             handshake.traits.ikeep && self.is_senior(&self.local_id(local), local, remote);
-        let crossed = !goes_first && cx.half_open.is_calling(remote, cx.now, timing::PATIENCE);
+        let last_call = cx.half_open.last_call(remote).filter(|_| !goes_first);
+        let crossed = last_call.is_some_and(|at| !wake.due(at + timing::PATIENCE));
         let challenged = self
             .lineages
             .iter()

@@ -226,3 +226,18 @@ fn an_address_that_no_connection_names_gets_no_answer() {
     assert_eq!(flood(&mut world, requests(&mut peer, 5, 5)).len(), 0);
     assert_eq!(dropped(&world, Dropped::UnknownPeer), 5);
 }
+
+#[test]
+fn an_abandoned_call_holds_up_our_handshake_for_three_seconds_at_most() {
+    let (mut world, mut peer) = waiting();
+    let began = world.now;
+    Peer::new(B).init(&mut world).unwrap();
+    world.run(secs(2) + secs(1) / 2);
+    world.command(A, Command::Initiate(AT_A.into())).unwrap();
+    peer.accept_init(&mut world).unwrap();
+    let waited = world.now.since(began);
+    assert!(
+        (secs(3)..secs(3) + secs(1) / 4).contains(&waited),
+        "{waited:?}"
+    );
+}
