@@ -69,17 +69,22 @@ impl Script<'_> {
         }
     }
 
+    /// It takes the place of the gateway's connection of that name. The others must stay protected.
+    fn replacement(&mut self) -> Option<Connection> {
+        let connection = self.connection()?;
+        self.world.nodes[A].wanted.remove(&connection.name);
+        Some(connection)
+    }
+
     /// As whack does, or as a reload of ikeep.toml.
     pub fn define(&mut self) -> Option<()> {
         let command = match self.byte() % 4 {
-            0 => Command::Add(self.connection()?.into()),
+            0 => Command::Add(self.replacement()?.into()),
             count => {
-                let entry = |_| Some((self.connection()?, self.flag()));
+                let entry = |_| Some((self.replacement()?, self.flag()));
                 Command::Configure((1..count).filter_map(entry).collect())
             }
         };
-        // The gateway's own connections may now be replaced.
-        self.world.nodes[A].wanted.clear();
         self.world.command(A, command).ok()
     }
 

@@ -28,7 +28,7 @@ const OPENINGS: [Steps; 8] = [
     ],
 ];
 
-const SEQUELS: [Steps; 23] = [
+const SEQUELS: [Steps; 25] = [
     &[(Ask, &[1, 1, 0]), (Ask, &[6, 0]), (Repeat, &[])],
     &[(Ask, &[2, 0, 1, 0]), (Ask, &[4, 0, 0])],
     &[(Ask, &[3, 0]), (ChangePeer, &[1, 0]), (Ask, &[5, 0])],
@@ -58,6 +58,20 @@ const SEQUELS: [Steps; 23] = [
     ],
     &[(Ask, &[1, 0, 0]), (Wait, &[3]), ANSWER, (Wait, &[4])],
     &[(Wait, &[5]), CALL, AUTH, (Ask, &[6, 0]), (Wait, &[5])],
+    &[
+        REKEY_IKE,
+        (Wait, &[1]),
+        ANSWER,
+        ANSWER,
+        (Answer, &[6, 0, 44, 0, 0]),
+    ],
+    &[
+        REKEY_CHILD,
+        (Wait, &[1]),
+        (Answer, &[6, 0, 38, 0, 0]),
+        (Ask, &[2, 0, 0, 0]),
+        (Answer, &[6, 0, 14, 0, 0]),
+    ],
 ];
 
 pub fn seeds() -> Vec<Vec<u8>> {

@@ -2,7 +2,7 @@
 
 use ikeep::crypto::Group;
 use ikeep::ike::*;
-use ikeep::wire::{Datagram, IkeSpi};
+use ikeep::wire::{Datagram, Exchange, Header, IkeSpi};
 use proto_tests::sim::peer::Peer;
 
 use super::Script;
@@ -14,7 +14,10 @@ impl Script<'_> {
         let mut datagram = Datagram::frame(path.local.port(), &self.peer.last);
         let place = usize::from(self.byte());
         *datagram.get_mut(place)? ^= self.byte().max(1);
-        self.world.deliver(path, &datagram, false);
+        // Nothing protects the response to IKE_SA_INIT, so a changed one can be as good.
+        let may_count = Header::parse(&self.peer.last)
+            .is_ok_and(|it| it.response && it.exchange == Exchange::IKE_SA_INIT);
+        self.world.deliver(path, &datagram, !may_count);
         Some(())
     }
 
