@@ -52,7 +52,7 @@ pub const OVERDUE: Duration = seconds(10 * 60);
 pub const EVICTION: Duration = seconds(60 * 60);
 /// How long a closed child still takes packets that are on their way.
 pub const LINGER: Duration = seconds(5);
-/// How long the Delete of an IKE SA is repeated, or answered again.
+/// How long the Delete of an IKE SA is repeated or answered again, and that of a child awaited.
 pub const FAREWELL: Duration = seconds(10);
 /// How long duplicates are left alone, and how long the peer gets to take up a child that it made.
 pub const OBSERVE: Duration = seconds(3);

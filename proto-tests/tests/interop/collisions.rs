@@ -253,6 +253,30 @@ cases! { lost_answer_in_a_crossing_is_made_up_for, Options::light();
     libreswan5(Engine::Libreswan5),
 }
 
+/// Libreswan does not resend it on the next IKE SA.
+fn delete_that_is_lost_before_an_ike_rekey_is_made_up_for(lab: &Lab, peer: Engine) {
+    let scene = Scene::new(lab, peer);
+    let intercept = lab.intercept();
+    start_rekey(&scene.peer, Kind::Child);
+    intercept.deliver(&request_of(&intercept, 2));
+    intercept.deliver(&response_of(&intercept, 1));
+    delete_of_peer(&intercept);
+    start_rekey(&scene.ours, Kind::Ike);
+    intercept.deliver(&request_of(&intercept, 1));
+    intercept.deliver(&response_of(&intercept, 2));
+    intercept.pass("our Delete", |ike| {
+        ike.node == 1 && ike.is_request(Informational)
+    });
+    intercept.release(&[]);
+    scene.wait_until_calm();
+    scene.finish();
+}
+
+cases! { delete_that_is_lost_before_an_ike_rekey_is_made_up_for, Options::light();
+    libreswan4(Engine::Libreswan4),
+    libreswan5(Engine::Libreswan5),
+}
+
 fn crossed_initiation_settles_without_loss(lab: &Lab, peer: Engine) {
     let cable = Cable::default().updown(false);
     let (mut ours, mut peer) = (lab.gateway(1, Engine::Ikeep), lab.gateway(2, peer));

@@ -235,6 +235,14 @@ impl ChildSa {
         self.state == ChildState::Active
     }
 
+    /// Whether it carries what `old` did before that was rekeyed or deleted.
+    pub fn succeeds(&self, old: &Self) -> bool {
+        !old.is_active()
+            && self.lineage == old.lineage
+            && self.created > old.created
+            && self.subnets.overlaps(old.subnets)
+    }
+
     pub fn is_sending(&self) -> bool {
         self.outbound.in_kernel()
     }

@@ -124,14 +124,26 @@ impl Peer {
         cx: &mut Context,
     ) -> Option<()> {
         let tunnel = self.tunnels.get(subnets)?;
+        // Libreswan forgets a Delete that is unanswered when its IKE SA is rekeyed.
+        let forgotten_at = |old: &ChildSa| {
+            let mut children = self.children_of(tunnel);
+            let (new, _) = children.find(|(new, lineage)| {
+                new.succeeds(old) && new.is_live() && new.confirmed && !lineage.traits.ikeep
+            })?;
+            Some(new.created.max(cx.started) + timing::FAREWELL)
+        };
         let unwanted = self
             .children_of(tunnel)
             .filter_map(|(child, _)| match child.state {
                 _ if tunnel.down => Some((child.inbound_spi, "the connection was taken down")),
-                ChildState::Superseded { until } if wake.due(until) => Some((
-                    child.inbound_spi,
-                    "the peer did not delete it after its rekey",
-                )),
+                ChildState::Superseded { until }
+                    if wake.due(forgotten_at(child).map_or(until, |at| at.min(until))) =>
+                {
+                    Some((
+                        child.inbound_spi,
+                        "the peer did not delete it after its rekey",
+                    ))
+                }
                 _ => None,
             });
         for (spi, why) in unwanted.collect::<Vec<_>>() {
@@ -196,12 +208,8 @@ impl Peer {
         );
         let ignored = self.lineages.get(child.lineage)?.is_ignored();
         let replaces = |(other, lineage): (&ChildSa, &Lineage)| {
-            let successor = !child.is_active()
-                && other.lineage == child.lineage
-                && other.created > child.created;
-            (ignored || successor)
+            (other.succeeds(child) || (ignored && other.subnets.overlaps(child.subnets)))
                 && delivers(other, lineage)
-                && other.subnets.overlaps(child.subnets)
         };
         if self.children_of(tunnel).any(replaces) {
             self.children.edit(spi)?.stop_sending(cx);

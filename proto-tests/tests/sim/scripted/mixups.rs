@@ -1,4 +1,4 @@
-//! The peer carries out a request twice, or no longer resends its own, as Pluto 4.10 can.
+//! The peer carries out a request twice, or loses track of its own, as Libreswan can.
 
 use super::*;
 
@@ -109,4 +109,18 @@ fn the_request_that_caused_the_mixup_makes_no_sa() {
     peer.answer(&mut world, &check);
     assert_eq!(ike_spis(&world), before);
     assert!(asked(&world, Purpose::Init) > 1);
+}
+
+#[test]
+fn a_rekeyed_child_that_the_peer_forgets_goes_soon_only_if_it_has_the_new_one() {
+    for has_it in [true, false] {
+        let (mut world, mut peer) = Peer::connected();
+        let request = peer.rekey_request(peer.children[0].0);
+        peer.request(&mut world, CREATE, &request).unwrap();
+        assert!(!has_it || answers_probe(&mut world, &mut peer));
+        peer.serve(&mut world, secs(9));
+        assert_eq!(asked(&world, Purpose::DeleteChild), 0);
+        peer.serve(&mut world, secs(2));
+        assert_eq!(asked(&world, Purpose::DeleteChild), usize::from(has_it));
+    }
 }
