@@ -175,9 +175,13 @@ impl Peer {
         };
         let wins = still_current && !lost;
         if !wins {
+            let kept = match lineage.is_established() {
+                true => timing::HOLD,
+                false => timing::FAREWELL,
+            };
             new.phase = Phase::Retiring {
                 ours: true,
-                until: cx.now + timing::HOLD,
+                until: cx.now + kept,
             };
         }
         lineage.sas.push(new);

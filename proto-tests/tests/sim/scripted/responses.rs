@@ -216,3 +216,15 @@ fn a_peer_that_keeps_asking_for_another_group_is_not_asked_in_a_tight_loop() {
     }
     assert!(world.now.since(start) > secs(1));
 }
+
+#[test]
+fn an_ike_sa_that_is_granted_after_a_cleanup_is_forgotten_with_the_rest() {
+    let (mut world, mut peer, request) = rekeying(true);
+    world.nodes[A].wanted.clear();
+    world.command(A, Command::Cleanup).unwrap();
+    world.run(secs(3));
+    peer.answer(&mut world, &request);
+    assert_eq!(asked(&world, Purpose::DeleteIke), 2);
+    world.run(secs(11));
+    world.assert_nothing_left(A);
+}
