@@ -1,8 +1,8 @@
 //! Exchanges that cross, with messages held back, reordered and lost on the bridge.
 
 use crate::support::{Kind, against_all, cases, one_sided, rekey, start_rekey, switches_early};
-use crate::support::{no_request_is_open, tunnel, wait_until_clean};
-use proto_tests::lab::Exchange::{Auth, CreateChild, Informational, Init};
+use crate::support::{no_request_is_open, request_of, response_of, tunnel, wait_until_clean};
+use proto_tests::lab::Exchange::{Auth, Informational, Init};
 use proto_tests::lab::{
     self, Cable, Capture, Engine, Gateway, Ike, Intercept, Lab, Options, Pings, Starter,
 };
@@ -64,21 +64,9 @@ impl Scene {
     }
 }
 
-fn request_of(intercept: &Intercept, node: u8) -> Ike {
-    intercept.catch("a request", |ike| {
-        ike.node == node && ike.is_request(CreateChild)
-    })
-}
-
 fn delete_of_peer(intercept: &Intercept) -> Ike {
     intercept.catch("its Delete", |ike| {
         ike.node == 2 && ike.is_request(Informational)
-    })
-}
-
-fn response_of(intercept: &Intercept, node: u8) -> Ike {
-    intercept.catch("a response", |ike| {
-        ike.node == node && ike.is_response(CreateChild)
     })
 }
 

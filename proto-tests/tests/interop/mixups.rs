@@ -3,7 +3,8 @@
 
 use crate::support::Kind::{self, Child, Ike};
 use crate::support::{cases, no_request_is_open, one_sided, rekey, start_rekey, wait_until_clean};
-use proto_tests::lab::Exchange::{Auth, CreateChild};
+use crate::support::{request_of, response_of, wait_for_log};
+use proto_tests::lab::Exchange::Auth;
 use proto_tests::lab::{self, Cable, Engine, Gateway, Lab, Options, PATIENCE};
 
 /// Each of its computations takes a second, which makes the instant long enough to aim at.
@@ -36,25 +37,19 @@ fn tunnels_outlive_a_busy_peers_request(
     let (capture, pings) = (lab.capture(), ours.node.ping(&peer.node, 50));
 
     let intercept = lab.intercept();
-    let message = |node, response| {
-        intercept.catch("CREATE_CHILD_SA", |ike| {
-            (ike.node, ike.exchange, ike.response) == (node, CreateChild, response)
-        })
-    };
-    let wait_for_log = |text| lab::wait_until(text, PATIENCE, || peer.log().contains(text));
     start_rekey(&ours, our_kind);
-    let request = message(1, false);
+    let request = request_of(&intercept, 1);
     let its_rekey = peer.rekey_command(&peer.connections[1].name, its_kind == Ike);
     let _command = peer.pod.command(&its_rekey).spawn("rekey-command");
-    wait_for_log("initiating rekey");
+    wait_for_log(&peer, "initiating rekey");
     intercept.deliver(&request);
-    let its_request = message(2, false);
+    let its_request = request_of(&intercept, 2);
     if arrives {
         intercept.deliver(&its_request);
     }
-    wait_for_log("responder rekeyed");
+    wait_for_log(&peer, "responder rekeyed");
     intercept.deliver(&request);
-    let response = message(2, true);
+    let response = response_of(&intercept, 2);
     intercept.release(&[&response]);
 
     // It may keep SAs on an IKE SA that it never told us of.

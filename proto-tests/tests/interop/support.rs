@@ -1,7 +1,7 @@
 //! What the topics share.
 
 use proto_tests::lab::{
-    self, Cable, Capture, Engine, Exchange, Gateway, Ike, Lab, Loss, PATIENCE, Starter,
+    self, Cable, Capture, Engine, Exchange, Gateway, Ike, Intercept, Lab, Loss, PATIENCE, Starter,
 };
 use std::collections::BTreeSet;
 
@@ -151,4 +151,22 @@ pub fn assert_we_leaked_nothing(capture: &Capture) {
 /// Makes the daemon's next start find the boot-time clock that far ahead.
 pub fn skip_ahead(gateway: &mut Gateway, seconds: u32) {
     gateway.command = format!("unshare --time --boottime {seconds} {}", gateway.command);
+}
+
+#[track_caller]
+pub fn wait_for_log(gateway: &Gateway, line: &str) {
+    let what = format!("the daemon logs {line:?}");
+    lab::wait_until(&what, PATIENCE, || gateway.log().contains(line));
+}
+
+pub fn request_of(intercept: &Intercept, node: u8) -> Ike {
+    intercept.catch("a request", |ike| {
+        ike.node == node && ike.is_request(Exchange::CreateChild)
+    })
+}
+
+pub fn response_of(intercept: &Intercept, node: u8) -> Ike {
+    intercept.catch("a response", |ike| {
+        ike.node == node && ike.is_response(Exchange::CreateChild)
+    })
 }

@@ -5,7 +5,7 @@ mod leaving;
 mod outage;
 mod strangers;
 
-use crate::support::{one_sided, tunnel};
+use crate::support::{one_sided, tunnel, wait_for_log};
 use proto_tests::lab::{
     self, Cable, Capture, Engine, Gateway, Lab, Node, PATIENCE, Pings, Pod, Process, Signal,
 };
@@ -67,12 +67,6 @@ fn guarded_tunnel(lab: &Lab, peer: Engine, cable: &Cable) -> (Gateway, Gateway, 
     let standby = Standby::start(&ours.node, "standby");
     wait_for_log(&ours, "moved the state to /host/state");
     (ours, peer, standby)
-}
-
-#[track_caller]
-pub fn wait_for_log(gateway: &Gateway, line: &str) {
-    let what = format!("the daemon logs {line:?}");
-    lab::wait_until(&what, PATIENCE, || gateway.log().contains(line));
 }
 
 /// Ends the gateway's pod, and deletes its volume as the kubelet does.

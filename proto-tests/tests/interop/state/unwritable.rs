@@ -1,4 +1,5 @@
-use crate::standby::{Witness, wait_for_log};
+use crate::standby::Witness;
+use crate::support::wait_for_log;
 use crate::support::{cases, one_sided, wait_until_clean};
 use proto_tests::lab::Engine::{Ikeep, Libreswan4};
 use proto_tests::lab::Signal::SIGKILL;
