@@ -64,7 +64,7 @@ impl Guest {
         fs::create_dir_all(&consoles).unwrap();
         let console = consoles.join(format!("{}-{count}.log", std::process::id()));
         let output = File::create(&console).unwrap();
-        let cache = host::cache();
+        let kernel = host::kernel();
 
         let mut qemu = Command::new("setpriv");
         qemu.args(["--pdeathsig", "KILL"])
@@ -75,14 +75,14 @@ impl Guest {
             // One processor: with two, QEMU 7.2 can crash a kernel that patches its own code.
             .args("-smp 1 -m 3G -display none -serial stdio -no-reboot -nic none".split(' '))
             .arg("-kernel")
-            .arg(cache.join("kernel/image"))
+            .arg(kernel.join("image"))
             .arg("-initrd")
-            .arg(cache.join("initramfs/image"))
+            .arg(host::initramfs())
             .arg("-append")
             .arg(format!("console={} {KERNEL_OPTIONS}", BOARD.console));
         for (tag, path, readonly) in [
             ("host", "/".into(), "on"),
-            ("modules", cache.join("kernel/usr/lib/modules"), "on"),
+            ("modules", kernel.join("usr/lib/modules"), "on"),
             ("results", host::results(), "off"),
         ] {
             qemu.arg("-virtfs").arg(format!(

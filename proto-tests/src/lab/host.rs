@@ -29,6 +29,16 @@ pub(super) fn cache() -> PathBuf {
     path_from("IKEEP_LAB_CACHE", "/var/cache/ikeep-lab".into())
 }
 
+/// The directory with the guest's kernel and its modules.
+pub(super) fn kernel() -> PathBuf {
+    cache().join("kernel")
+}
+
+/// The initramfs that goes with [`kernel`].
+pub(super) fn initramfs() -> PathBuf {
+    cache().join("initramfs/image")
+}
+
 /// Where each scenario finds a tmpfs of its own.
 pub(super) fn scratch() -> PathBuf {
     cache().join("scratch")
@@ -49,6 +59,25 @@ fn set_up(arguments: &[&str]) -> Result<(), String> {
         Ok(status) if status.success() => Ok(()),
         outcome => Err(format!("{setup:?} failed: {outcome:?}")),
     }
+}
+
+/// Installs something that only some tests need. A test calls this before it enters the lab, and so
+/// once more inside it, where the work is done already.
+fn add(arguments: &[&str]) {
+    if env::var_os(super::runner::INSIDE).is_none() {
+        set_up(arguments).unwrap_or_else(|cause| panic!("the lab cannot run: {cause}"));
+    }
+}
+
+/// Installs Debian packages on this machine, whose files the guests see too.
+pub fn install(packages: &[&str]) {
+    add(&[&["packages"], packages].concat());
+}
+
+/// Builds a Debian root with these packages, unless it exists, and tells where it is.
+pub fn debian_root(name: &str, suite: &str, packages: &[&str]) -> PathBuf {
+    add(&["root", name, suite, &packages.join(",")]);
+    cache().join(name)
 }
 
 fn has_esp() -> bool {

@@ -35,7 +35,7 @@ mod wait;
 pub use cable::{Cable, Connection, Mode, Starter};
 pub use capture::{Capture, Seen};
 pub use gateway::{Gateway, PSK, Traffic};
-pub use host::{checkout, ikeep_binary, target};
+pub use host::{checkout, debian_root, ikeep_binary, install, target};
 pub use intercept::Intercept;
 pub use kernel::{Policy, Sa};
 pub use nat::Nat;

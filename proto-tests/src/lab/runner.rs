@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::{env, fs, thread};
 
 /// Set by lab/job to the scenario's results directory.
-const INSIDE: &str = "IKEEP_LAB_INSIDE";
+pub(super) const INSIDE: &str = "IKEEP_LAB_INSIDE";
 
 /// Runs `scenario` as root on a kernel with ESP, in mount, network and process namespaces of its own.
 ///
