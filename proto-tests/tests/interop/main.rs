@@ -1,8 +1,11 @@
 //! ikeep against real peers, with real ESP. See docs/testing.md.
 
+mod accidents;
 mod calls;
 mod collisions;
+mod config;
 mod crashes;
+mod daemon;
 mod failures;
 mod flood;
 mod instruments;

@@ -1,0 +1,1 @@
+//! A seeded run of random operating accidents.
