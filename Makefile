@@ -40,7 +40,7 @@ soak: test-host
 lint:
 	cargo fmt --all --check
 	cargo clippy $(CARGO_FLAGS) --all-targets -- -D warnings
-	cargo clippy $(CARGO_FLAGS) --test interop --test deploy -- -D warnings
+	cargo clippy $(CARGO_FLAGS) --test interop --test deploy --test submariner -- -D warnings
 	shellcheck $(SCRIPTS)
 
 # One static binary, target/dist/ikeep.

@@ -1,6 +1,6 @@
 //! A QEMU guest that sees this machine's files and runs shell lines.
 
-use super::{host, sleep};
+use super::{host, sleep, uplink};
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::PathBuf;
@@ -73,7 +73,8 @@ impl Guest {
             .args(["-accel", if kvm { "kvm" } else { "tcg" }])
             .args(["-cpu", if kvm { "host" } else { BOARD.emulated_cpu }])
             // One processor: with two, QEMU 7.2 can crash a kernel that patches its own code.
-            .args("-smp 1 -m 3G -display none -serial stdio -no-reboot -nic none".split(' '))
+            .args("-smp 1 -m 3G -display none -serial stdio -no-reboot".split(' '))
+            .args(uplink::qemu_options())
             .arg("-kernel")
             .arg(kernel.join("image"))
             .arg("-initrd")

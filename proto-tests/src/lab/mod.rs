@@ -30,6 +30,7 @@ mod process;
 mod runner;
 mod seats;
 mod swanctl;
+pub mod uplink;
 mod wait;
 
 pub use cable::{Cable, Connection, Mode, Starter};

@@ -53,6 +53,31 @@ pub(super) fn build_bridge() {
 }
 
 impl Node {
+    /// The namespace that holds the bridge, for a scenario that makes a router of it.
+    pub fn bridge() -> Self {
+        Self {
+            namespace: Arc::new(File::open("/proc/self/ns/net").unwrap()),
+            number: 254,
+            behind_nat: false,
+        }
+    }
+
+    /// A namespace that hangs off this node, as a pod does: the node is `STEM.1`, and it is `STEM.2`.
+    pub fn attach(&self, stem: &str) -> Self {
+        let attached = Self::detached(self.number, false);
+        self.ip(&format!(
+            "link add pod up type veth peer eth0 netns {}
+             addr add {stem}.1/24 dev pod",
+            attached.namespace_path()
+        ));
+        attached.ip(&format!(
+            "link set eth0 up
+             addr add {stem}.2/24 dev eth0
+             route add default via {stem}.1"
+        ));
+        attached
+    }
+
     /// A namespace with no link yet.
     pub(super) fn detached(number: u8, behind_nat: bool) -> Self {
         let namespace = on_thread(|| {

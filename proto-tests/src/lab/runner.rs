@@ -1,7 +1,7 @@
 //! Runs a scenario by executing the calling program again, inside the lab.
 
 use super::seats::{SEATS, Seat};
-use super::{Lab, guest, host, process, scale, sleep};
+use super::{Lab, guest, host, process, scale, sleep, uplink};
 use std::path::{Path, PathBuf};
 use std::{env, fs, thread};
 
@@ -90,7 +90,8 @@ impl Options {
     fn launch(self) {
         let (name, command) = invocation();
         let results = host::results().join(&name);
-        let seen_inside = match host::needs_guest() && !self.native {
+        let in_guest = host::needs_guest() && !self.native;
+        let seen_inside = match in_guest {
             true => Path::new(guest::RESULTS).join(&name),
             false => results.clone(),
         };
@@ -100,7 +101,8 @@ impl Options {
         };
         let _ = fs::remove_dir_all(&results);
         fs::create_dir_all(&results).unwrap();
-        fs::write(results.join("run"), self.script(&seen_inside, &command)).unwrap();
+        let script = uplink::preamble(in_guest) + &self.script(&seen_inside, &command);
+        fs::write(results.join("run"), script).unwrap();
         seat.start(&format!("{name}/run"));
 
         let status = self.follow(&seat, &results);

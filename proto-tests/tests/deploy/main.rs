@@ -1,5 +1,6 @@
 //! What is in deploy/: `make test-image` and `make test-manifests` run these.
 
+mod control_plane;
 mod image;
 mod manifests;
 mod podman;

@@ -1,0 +1,225 @@
+//! Two clusters joined by Submariner, and what an event costs their pods.
+
+use crate::cluster::{Cluster, SLOW};
+use crate::host::Host;
+use crate::network::Layout;
+use proto_tests::lab::{self, Capture, Engine, Lab, Loss, Pings, Signal};
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+use std::time::Instant;
+
+/// The time between two pings, in each direction on each of the two paths.
+pub const PERIOD_MS: u64 = 200;
+/// How long the engines get to pass traffic, once Submariner has done its part.
+const RECOVERY_SECONDS: u64 = 60;
+/// How long an event is watched after that, for what the engines still clear away.
+const AFTERMATH_SECONDS: f64 = 10.0;
+
+/// What a gateway logs before its first call to the engine for a cable, and after its last.
+const INSTALLING: &str = "Installing Endpoint cable";
+pub const INSTALLED: &str = "Successfully installed Endpoint cable";
+
+/// Which leading gateways install their cable in the course of an event.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Installs {
+    Neither,
+    Ours,
+    Theirs,
+    Both,
+}
+
+/// What one event cost.
+pub struct Cost {
+    /// Between pods on the nodes that led before the event, and between pods on the workers.
+    pub paths: [Loss; 2],
+    /// Cleartext from our node that led before the event, from theirs, and from the two workers.
+    pub cleartext: [usize; 3],
+    /// Seconds until Submariner had turned to both engines and set all routes.
+    pub submariner: f64,
+    pub same_spis: bool,
+    pub recovered: bool,
+}
+
+pub struct World<'a> {
+    pub ours: Cluster,
+    pub theirs: Cluster,
+    pub layout: Layout,
+    /// The engine of `ours` that is being compared.
+    pub engine: Engine,
+    pub costs: Vec<(&'static str, Cost)>,
+    capture: &'a Capture,
+}
+
+fn address(host: &Host) -> IpAddr {
+    format!("{}.2", host.place.pods()).parse().unwrap()
+}
+
+fn ping(near: &Host, far: &Host, every_ms: u64) -> Pings {
+    let (from, to) = (address(near), address(far));
+    Pings::between((&near.workload, from), (&far.workload, to), every_ms)
+}
+
+fn reaches(near: &Host, far: &Host) -> bool {
+    let loss = (near.workload).probe(address(near), &far.workload, address(far));
+    loss.lost() == 0
+}
+
+impl<'a> World<'a> {
+    /// Clusters `number` and `number + 1`, on which nothing runs yet.
+    pub fn new(
+        (lab, capture, prefix): (&Lab, &'a Capture, &str),
+        number: u8,
+        layout: Layout,
+        [engine, remote]: [Engine; 2],
+    ) -> Self {
+        Self {
+            ours: Cluster::new(lab, number, engine, layout, prefix),
+            theirs: Cluster::new(lab, number + 1, remote, layout, prefix),
+            layout,
+            engine,
+            costs: Vec::new(),
+            capture,
+        }
+    }
+
+    /// Starts Submariner on both clusters, and waits until their pods reach each other.
+    pub fn join(&mut self) {
+        let start = Instant::now();
+        for host in self.ours.hosts.iter_mut().chain(&mut self.theirs.hosts) {
+            host.start_route_agent();
+            lab::wait_until("the route agent has started", SLOW, || {
+                lab::sleep(0.5);
+                host.log("route-agent").contains("Event controller started")
+            });
+        }
+        let before = self.installs(INSTALLED);
+        self.ours.leader().start_gateway();
+        self.theirs.leader().start_gateway();
+        self.wait_for_installs(INSTALLED, before, Installs::Both);
+        lab::wait_until("the pods reach each other", SLOW, || self.carries_traffic());
+        lab::sleep(AFTERMATH_SECONDS);
+        let (engine, took) = (self.engine.name(), start.elapsed());
+        println!("{engine}: joined in {took:.0?}");
+    }
+
+    /// How often each node of each cluster has logged that.
+    fn installs(&self, text: &str) -> [[usize; 2]; 2] {
+        [&self.ours, &self.theirs].map(|it| it.hosts.each_ref().map(|host| host.logged(text)))
+    }
+
+    #[track_caller]
+    fn wait_for_installs(&self, text: &str, before: [[usize; 2]; 2], installs: Installs) {
+        let ends = [
+            (&self.ours, Installs::Ours),
+            (&self.theirs, Installs::Theirs),
+        ];
+        for ((cluster, end), before) in ends.into_iter().zip(before) {
+            if installs == end || installs == Installs::Both {
+                let leader = cluster.by_role()[0];
+                let index = usize::from(!std::ptr::eq(leader, &cluster.hosts[0]));
+                leader.wait_for_more(text, before[index]);
+            }
+        }
+    }
+
+    fn paths(&self) -> [(&Host, &Host); 2] {
+        let (ours, theirs) = (self.ours.by_role(), self.theirs.by_role());
+        [(ours[0], theirs[0]), (ours[1], theirs[1])]
+    }
+
+    pub fn carries_traffic(&self) -> bool {
+        lab::sleep(0.5);
+        self.paths().iter().all(|(near, far)| reaches(near, far))
+    }
+
+    /// A restart of a preferred server makes the remote install its cable again too.
+    pub fn after_our_restart(&self) -> Installs {
+        match self.layout.is_server(self.ours.number) {
+            true => Installs::Both,
+            false => Installs::Ours,
+        }
+    }
+
+    pub fn restart(&mut self, name: &'static str, signal: Signal, meanwhile: fn(&mut Host)) {
+        self.measure(name, self.after_our_restart(), |world| {
+            world.ours.leader().stop_gateway(signal);
+            meanwhile(world.ours.leader());
+            world.ours.leader().start_gateway();
+        });
+    }
+
+    /// Pings and watches from before `event` until the clusters have come to rest after it.
+    pub fn measure(
+        &mut self,
+        name: &'static str,
+        installs: Installs,
+        event: impl FnOnce(&mut Self),
+    ) {
+        let numbers = self
+            .paths()
+            .map(|(near, far)| [near.node.number, far.node.number]);
+        let gateway = self.ours.leader().node.clone();
+        let spis: BTreeSet<u32> = gateway.spis();
+        let (installing, installed) = (self.installs(INSTALLING), self.installs(INSTALLED));
+        let leaked = self.capture.seen().cleartext;
+        let pings = self.paths().map(|(near, far)| ping(near, far, PERIOD_MS));
+
+        let start = Instant::now();
+        event(self);
+        self.wait_for_installs(INSTALLING, installing, installs);
+        lab::wait_until("the route agents have set their routes", SLOW, || {
+            lab::sleep(0.25);
+            self.ours.has_routes(self.theirs.number) && self.theirs.has_routes(self.ours.number)
+        });
+        let submariner = start.elapsed().as_secs_f64();
+        self.wait_for_installs(INSTALLED, installed, installs);
+        let since = Instant::now();
+        while !self.carries_traffic() && since.elapsed().as_secs() < RECOVERY_SECONDS {}
+        lab::sleep(AFTERMATH_SECONDS);
+        let recovered = (0..3).any(|_| self.carries_traffic());
+
+        let paths = pings.map(Pings::finish);
+        let seen = self.capture.seen().cleartext;
+        let [[ours, theirs], workers] = numbers.map(|pair| {
+            pair.map(|node| seen.get(&node).unwrap_or(&0) - leaked.get(&node).unwrap_or(&0))
+        });
+        let cost = Cost {
+            paths,
+            cleartext: [ours, theirs, workers.iter().sum()],
+            submariner,
+            same_spis: gateway.spis() == spis,
+            recovered,
+        };
+        let (engine, [gateways, workers]) = (self.engine.name(), &cost.paths);
+        let (cleartext, now) = (cost.cleartext, std::time::UNIX_EPOCH.elapsed().unwrap());
+        let clock = format!("{:02}:{:02}", now.as_secs() / 60 % 60, now.as_secs() % 60);
+        println!(
+            "{engine}, {name}, until minute {clock}: Submariner took {submariner:.1} s; \
+             gateways {gateways}; workers {workers}; cleartext {cleartext:?}"
+        );
+        self.costs.push((name, cost));
+        if !recovered {
+            self.repair();
+        }
+    }
+
+    /// Starts both ends afresh, so that one event that breaks the cable does not spoil the next.
+    fn repair(&mut self) {
+        println!("{}: the cable stays broken", self.engine.name());
+        for host in self.ours.hosts.iter().chain(&self.theirs.hosts) {
+            let tables = host
+                .node
+                .ip("xfrm policy list\nxfrm state list nokeys\nroute list");
+            let name = format!("{}-event{}.txt", host.place.name(), self.costs.len());
+            std::fs::write(lab::logs().join(name), tables).unwrap();
+        }
+        let before = self.installs(INSTALLED);
+        for cluster in [&mut self.ours, &mut self.theirs] {
+            cluster.leader().lose_ipsec();
+            cluster.leader().start_gateway();
+        }
+        self.wait_for_installs(INSTALLED, before, Installs::Both);
+        lab::wait_until("the cable is repaired", SLOW, || self.carries_traffic());
+        lab::sleep(AFTERMATH_SECONDS);
+    }
+}
