@@ -8,7 +8,7 @@ use proto_tests::lab::{self, Node, uplink};
 use serde_json::{Value, json};
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, mpsc};
 use std::{fs, thread};
@@ -19,7 +19,7 @@ pub const BALANCER: &str = "submariner-gateway";
 static SERVER: OnceLock<Mutex<ControlPlane>> = OnceLock::new();
 
 fn home() -> PathBuf {
-    Path::new(env!("CARGO_TARGET_TMPDIR")).join("submariner")
+    lab::target().join("tmp/submariner")
 }
 
 /// The operator would install these. A schema that keeps every field does for Submariner's own.
