@@ -9,7 +9,8 @@ use nix::sys::socket::{ControlMessageOwned, recvmsg, setsockopt, socket, sockopt
 use std::collections::{BTreeMap, HashMap};
 use std::io::IoSliceMut;
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, SystemTime};
 
 /// What a capture has seen so far. Counts are keyed by the sending node's number.
 #[derive(Clone, Debug, Default)]
@@ -63,6 +64,23 @@ impl Seen {
     }
 }
 
+/// One ESP packet that a node sent.
+#[derive(Clone, Copy, Debug)]
+pub struct Esp {
+    pub node: u8,
+    pub at: SystemTime,
+    pub spi: u32,
+}
+
+/// Each packet with the kernel's time for it, to tell what caused what.
+#[derive(Clone, Debug, Default)]
+pub struct Timeline {
+    pub esp: Vec<Esp>,
+    pub ike: Vec<Ike>,
+    /// The IKE messages that the bridge passed on. Their `node` is the one that got them.
+    pub delivered: Vec<Ike>,
+}
+
 /// A packet socket that sees every interface of the bridge's namespace.
 pub(super) fn packet_socket() -> OwnedFd {
     let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
@@ -79,6 +97,7 @@ struct Tap {
     socket: OwnedFd,
     ports: HashMap<usize, Option<u8>>,
     seen: Seen,
+    timeline: Timeline,
     overflowed: bool,
 }
 
@@ -86,7 +105,7 @@ impl Tap {
     fn drain(&mut self) {
         const OUTGOING: u8 = 4;
         let mut frame = [0; 2048];
-        let mut control = nix::cmsg_space!(u32);
+        let mut control = nix::cmsg_space!(u32, nix::sys::time::TimeSpec);
         loop {
             let buffers = &mut [IoSliceMut::new(&mut frame)];
             let socket = self.socket.as_raw_fd();
@@ -95,33 +114,45 @@ impl Tap {
             else {
                 return;
             };
-            let mut controls = message.cmsgs().unwrap();
-            self.overflowed |= controls.any(|it| matches!(it, ControlMessageOwned::RxqOvfl(1..)));
+            let mut at = SystemTime::UNIX_EPOCH;
+            for control in message.cmsgs().unwrap() {
+                match control {
+                    ControlMessageOwned::RxqOvfl(1..) => self.overflowed = true,
+                    ControlMessageOwned::ScmTimestampns(time) => at += Duration::from(time),
+                    _ => {}
+                }
+            }
             let (length, link) = (message.bytes, message.address.unwrap());
             let node = *self.ports.entry(link.ifindex()).or_insert_with(|| {
                 let name = if_indextoname(link.ifindex() as u32).ok()?;
                 name.to_str().ok()?.strip_prefix("port")?.parse().ok()
             });
-            if let Some(node) = node.filter(|_| link.pkttype() != OUTGOING) {
-                self.record(node, &frame[..length]);
+            let Some(node) = node else { continue };
+            match (classify(node, at, &frame[..length]), link.pkttype()) {
+                (Some(Packet::Ike(ike)), OUTGOING) => self.timeline.delivered.push(ike),
+                (None, _) | (_, OUTGOING) => {}
+                (Some(packet), _) => self.record(node, at, packet),
             }
         }
     }
 
-    fn record(&mut self, node: u8, frame: &[u8]) {
-        let seen = &mut self.seen;
-        match classify(node, frame) {
-            Some(Packet::Cleartext) => *seen.cleartext.entry(node).or_default() += 1,
-            Some(Packet::Esp {
-                encapsulated: false,
-            }) => seen.plain_esp += 1,
-            Some(Packet::Esp { encapsulated: true }) => seen.encapsulated_esp += 1,
-            Some(Packet::Keepalive) => *seen.keepalives.entry(node).or_default() += 1,
-            Some(Packet::Ike(ike)) => {
+    fn record(&mut self, node: u8, at: SystemTime, packet: Packet) {
+        let Self { seen, timeline, .. } = self;
+        match packet {
+            Packet::Cleartext => *seen.cleartext.entry(node).or_default() += 1,
+            Packet::Esp { spi, encapsulated } => {
+                match encapsulated {
+                    true => seen.encapsulated_esp += 1,
+                    false => seen.plain_esp += 1,
+                }
+                timeline.esp.push(Esp { node, at, spi });
+            }
+            Packet::Keepalive => *seen.keepalives.entry(node).or_default() += 1,
+            Packet::Ike(ike) => {
                 note(&ike);
+                timeline.ike.push(ike.clone());
                 seen.ike.push(ike);
             }
-            None => {}
         }
     }
 }
@@ -134,10 +165,12 @@ impl Capture {
         let socket = packet_socket();
         setsockopt(&socket, sockopt::RcvBufForce, &(64 << 20)).unwrap();
         setsockopt(&socket, sockopt::RxqOvfl, &1).unwrap();
+        setsockopt(&socket, sockopt::ReceiveTimestampns, &true).unwrap();
         let tap = Arc::new(Mutex::new(Tap {
             socket,
             ports: HashMap::new(),
             seen: Seen::default(),
+            timeline: Timeline::default(),
             overflowed: false,
         }));
         let watched = Arc::downgrade(&tap);
@@ -153,12 +186,21 @@ impl Capture {
         Self(tap)
     }
 
-    /// Everything up to this instant.
-    pub fn seen(&self) -> Seen {
+    fn drained(&self) -> MutexGuard<'_, Tap> {
         let mut tap = self.0.lock().unwrap();
         tap.drain();
         assert!(!tap.overflowed, "the capture missed packets");
-        tap.seen.clone()
+        tap
+    }
+
+    /// Everything up to this instant.
+    pub fn seen(&self) -> Seen {
+        self.drained().seen.clone()
+    }
+
+    /// The same, packet by packet.
+    pub fn timeline(&self) -> Timeline {
+        self.drained().timeline.clone()
     }
 
     /// Waits for the first IKE message of this capture that is `wanted`.

@@ -29,14 +29,32 @@ pub(super) fn cache() -> PathBuf {
     path_from("IKEEP_LAB_CACHE", "/var/cache/ikeep-lab".into())
 }
 
+/// Whether this run is on the oldest kernel that ikeep supports, which takes a guest.
+pub fn on_oldest_kernel() -> bool {
+    let Some(choice) = env::var_os("IKEEP_LAB_KERNEL") else {
+        return false;
+    };
+    assert_eq!(choice, "oldest", "IKEEP_LAB_KERNEL takes no other value");
+    true
+}
+
+/// The Debian release whose kernel the guests boot: Linux 5.10 or 6.12. A guest serves only the
+/// process that started it, so runs on different kernels never share one.
+fn kernel_suite() -> &'static str {
+    match on_oldest_kernel() {
+        true => "bullseye",
+        false => "trixie",
+    }
+}
+
 /// The directory with the guest's kernel and its modules.
 pub(super) fn kernel() -> PathBuf {
-    cache().join("kernel")
+    cache().join(format!("kernel-{}", kernel_suite()))
 }
 
 /// The initramfs that goes with [`kernel`].
 pub(super) fn initramfs() -> PathBuf {
-    cache().join("initramfs/image")
+    cache().join(format!("initramfs-{}/image", kernel_suite()))
 }
 
 /// Where each scenario finds a tmpfs of its own.
@@ -94,9 +112,10 @@ pub(super) fn needs_guest() -> bool {
             return Err("it needs root".into());
         }
         set_up(&[])?;
-        let guest = env::var_os("IKEEP_LAB_FORCE_GUEST").is_some() || !has_esp();
+        let guest =
+            on_oldest_kernel() || env::var_os("IKEEP_LAB_FORCE_GUEST").is_some() || !has_esp();
         if guest {
-            set_up(&["guest"])?;
+            set_up(&["guest", kernel_suite()])?;
         }
         Ok(guest)
     });

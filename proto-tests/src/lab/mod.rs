@@ -34,9 +34,9 @@ pub mod uplink;
 mod wait;
 
 pub use cable::{Cable, Connection, Mode, Starter};
-pub use capture::{Capture, Seen};
+pub use capture::{Capture, Esp, Seen, Timeline};
 pub use gateway::{Gateway, PSK, Traffic};
-pub use host::{checkout, debian_root, ikeep_binary, install, target};
+pub use host::{checkout, debian_root, ikeep_binary, install, on_oldest_kernel, target};
 pub use intercept::Intercept;
 pub use kernel::{Policy, Sa};
 pub use nat::Nat;

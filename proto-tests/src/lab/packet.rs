@@ -1,6 +1,7 @@
 //! Tells apart the Ethernet frames that cross the bridge.
 
 use std::net::{IpAddr, SocketAddr};
+use std::time::SystemTime;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exchange {
@@ -16,6 +17,8 @@ pub enum Exchange {
 pub struct Ike {
     /// The number of the node that sent it.
     pub node: u8,
+    /// When it reached the bridge.
+    pub at: SystemTime,
     pub source: SocketAddr,
     pub destination: SocketAddr,
     pub spis: (u64, u64),
@@ -72,6 +75,7 @@ pub(super) enum Packet {
     /// To or from an inner address, unencrypted.
     Cleartext,
     Esp {
+        spi: u32,
         encapsulated: bool,
     },
     Keepalive,
@@ -96,7 +100,7 @@ fn is_inner(address: IpAddr) -> bool {
     }
 }
 
-pub(super) fn classify(node: u8, frame: &[u8]) -> Option<Packet> {
+pub(super) fn classify(node: u8, at: SystemTime, frame: &[u8]) -> Option<Packet> {
     let ip = frame.get(14..)?;
     let (source, destination, protocol, body): (IpAddr, IpAddr, _, _) = match short(frame, 12)? {
         0x0800 => {
@@ -120,10 +124,12 @@ pub(super) fn classify(node: u8, frame: &[u8]) -> Option<Packet> {
     if is_inner(destination) || (is_inner(source) && protocol == UDP) {
         return Some(Packet::Cleartext);
     }
+    let esp = |packet, encapsulated| {
+        let spi = u32::from_be_bytes(array(packet, 0)?);
+        Some(Packet::Esp { spi, encapsulated })
+    };
     match protocol {
-        ESP => Some(Packet::Esp {
-            encapsulated: false,
-        }),
+        ESP => esp(body, false),
         UDP => {
             let source = SocketAddr::new(source, short(body, 0)?);
             let destination = SocketAddr::new(destination, short(body, 2)?);
@@ -131,9 +137,9 @@ pub(super) fn classify(node: u8, frame: &[u8]) -> Option<Packet> {
                 [0xff] => return Some(Packet::Keepalive),
                 [0, 0, 0, 0, message @ ..] => message,
                 message if source.port() == 500 || destination.port() == 500 => message,
-                _ => return Some(Packet::Esp { encapsulated: true }),
+                packet => return esp(packet, true),
             };
-            ike(node, source, destination, message, frame).map(Packet::Ike)
+            ike(node, at, source, destination, message, frame).map(Packet::Ike)
         }
         _ => None,
     }
@@ -141,6 +147,7 @@ pub(super) fn classify(node: u8, frame: &[u8]) -> Option<Packet> {
 
 fn ike(
     node: u8,
+    at: SystemTime,
     source: SocketAddr,
     destination: SocketAddr,
     bytes: &[u8],
@@ -153,6 +160,7 @@ fn ike(
     let [mut payload, _version, exchange, flags] = array(bytes, 16)?;
     let mut ike = Ike {
         node,
+        at,
         source,
         destination,
         spis: (

@@ -10,7 +10,7 @@ use std::net::{IpAddr, SocketAddr, UdpSocket};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::JoinHandle;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 /// What became of one direction's pings.
 #[derive(Clone, Debug, Default)]
@@ -18,6 +18,10 @@ pub struct Flow {
     pub sent: usize,
     /// The numbers of those that never arrived.
     pub lost: Vec<usize>,
+    /// The instant before each was sent.
+    pub times: Vec<SystemTime>,
+    /// The time between two, unless the machine stalls.
+    pub period: Duration,
 }
 
 #[derive(Clone, Debug)]
@@ -43,6 +47,11 @@ impl Loss {
 }
 
 impl Flow {
+    /// How many pings had been sent by then: a clock that stands still while the machine does.
+    pub fn sent_by(&self, time: SystemTime) -> usize {
+        self.times.partition_point(|sent| *sent <= time)
+    }
+
     /// The runs of consecutive lost pings.
     pub fn gaps(&self) -> impl Iterator<Item = &[usize]> {
         self.lost.chunk_by(|a, b| a + 1 == *b)
@@ -73,6 +82,7 @@ struct End {
     socket: UdpSocket,
     address: SocketAddr,
     arrived: Vec<bool>,
+    times: Vec<SystemTime>,
 }
 
 impl End {
@@ -84,12 +94,14 @@ impl End {
             address: socket.local_addr().unwrap(),
             socket,
             arrived: Vec::new(),
+            times: Vec::new(),
         }
     }
 
     fn send_to(&self, other: &mut Self) {
         let number = other.arrived.len().to_be_bytes();
         other.arrived.push(false);
+        other.times.push(SystemTime::now());
         // A ping that the kernel refuses is a ping lost.
         let _ = self.socket.send_to(&number, other.address);
     }
@@ -107,7 +119,12 @@ impl End {
     fn flow(&self) -> Flow {
         let sent = self.arrived.len();
         let lost = (0..sent).filter(|&number| !self.arrived[number]).collect();
-        Flow { sent, lost }
+        Flow {
+            sent,
+            lost,
+            times: self.times.clone(),
+            period: Duration::ZERO,
+        }
     }
 }
 
@@ -174,7 +191,9 @@ impl Pings {
                     break;
                 }
             }
-            path.drain(50)
+            let mut loss = path.drain(50);
+            (loss.outbound.period, loss.inbound.period) = (period, period);
+            loss
         });
         let thread = Some(thread);
         Self { stop, thread }

@@ -1,5 +1,6 @@
 //! Exchanges that cross, with messages held back, reordered and lost on the bridge.
 
+use crate::support::overtakers::{Delays, assert_only_overtakers_lost};
 use crate::support::{Kind, against_all, cases, one_sided, rekey, start_rekey, switches_early};
 use crate::support::{no_request_is_open, request_of, response_of, tunnel, wait_until_clean};
 use proto_tests::lab::Exchange::{Auth, Informational, Init};
@@ -47,7 +48,7 @@ impl Scene {
         wait_until_clean(&self.ours, &self.peer, &self.cable);
     }
 
-    /// The ends still agree on an IKE SA, never made one from nothing, and lost no traffic.
+    /// The ends still agree on an IKE SA, never made one from nothing, and lost only what the peer forced.
     fn finish(self) {
         rekey(&self.peer, Kind::Child, &self.capture);
         wait_until_clean(&self.ours, &self.peer, &self.cable);
@@ -57,7 +58,7 @@ impl Scene {
         // Its answer is held back here while it sends on the new SA already.
         if switches_early(self.peer.engine) {
             lab::figure(format!("{}: {loss}", self.peer.engine.name()));
-            assert!(loss.outbound.lost.is_empty(), "{loss}");
+            assert_only_overtakers_lost(&loss, &self.capture, &Delays::default());
         } else {
             loss.assert_none_lost();
         }

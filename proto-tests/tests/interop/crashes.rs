@@ -1,5 +1,6 @@
 //! SIGKILL at random instants, aimed at rekeys that either end has just started.
 
+use crate::support::overtakers::{Delays, assert_only_overtakers_lost};
 use crate::support::{
     Kind, against_all, no_request_is_open, one_sided, rekey, rekey_commands, switches_early, tunnel,
 };
@@ -7,6 +8,7 @@ use proto_tests::lab::{
     self, Cable, Engine, Exchange, Gateway, Lab, Options, PATIENCE, Sa, Signal,
 };
 use std::hash::{BuildHasher, RandomState};
+use std::time::SystemTime;
 
 /// We hold exactly the SAs in use. So does the peer, except that strongSwan forgets an old inbound
 /// SA, until it expires, if its IKE SA is rekeyed while its own rekey of that SA is unanswered.
@@ -32,6 +34,7 @@ fn crashes_among_rekeys_never_cost_the_tunnel(lab: &Lab, peer: Engine) {
     let (pings, capture) = (ours.node.ping(&peer.node, 20), lab.capture());
     // Scheduling decides where a kill lands, so a seed would not replay it: lab.log has the times.
     let random = RandomState::new();
+    let mut delays = Delays::default();
     for kill in 0..kills {
         let dice = random.hash_one(kill);
         let kind = if dice & 1 == 0 {
@@ -68,9 +71,11 @@ fn crashes_among_rekeys_never_cost_the_tunnel(lab: &Lab, peer: Engine) {
             lab::sleep(0.005);
         }
         lab::sleep(((dice >> 8) % 100).pow(2) as f64 / 100_000.0);
+        let killed = SystemTime::now();
         ours.stop(Signal::SIGKILL);
         drop(commands);
         ours.start();
+        delays.outages.push(killed..SystemTime::now());
         ours.reconnect();
         lab::sleep(((dice >> 16) % 1500) as f64 / 1000.0);
     }
@@ -89,7 +94,9 @@ fn crashes_among_rekeys_never_cost_the_tunnel(lab: &Lab, peer: Engine) {
     seen.assert_not_negotiated_again();
     seen.assert_no_cleartext();
     assert_eq!(ours.node.policies(), policies);
-    if !switches_early(peer.engine) {
+    if switches_early(peer.engine) {
+        assert_only_overtakers_lost(&loss, &capture, &delays);
+    } else {
         loss.assert_none_lost();
     }
 }

@@ -2,6 +2,7 @@
 //! request out without answering, and once more when it is repeated.
 
 use crate::support::Kind::{self, Child, Ike};
+use crate::support::overtakers::{Delays, assert_only_overtakers_lost};
 use crate::support::{cases, no_request_is_open, one_sided, rekey, start_rekey, wait_until_clean};
 use crate::support::{request_of, response_of, wait_for_log};
 use proto_tests::lab::Exchange::Auth;
@@ -70,7 +71,13 @@ fn tunnels_outlive_a_busy_peers_request(
         "{}, {our_kind:?} and {its_kind:?}: {loss}",
         engine.name()
     ));
-    assert!(loss.outbound.lost.is_empty(), "{loss}");
+    // Version 4.10 sends on a child that it never tells of, until we have found that out and replaced
+    // it: the cross-check, IKE_SA_INIT twice since it wants another group, and IKE_AUTH.
+    let delays = Delays {
+        further_exchanges: if engine == Engine::Libreswan4 { 4 } else { 0 },
+        ..Delays::default()
+    };
+    assert_only_overtakers_lost(&loss, &capture, &delays);
     seen.assert_no_cleartext();
     assert_eq!(seen.count(Auth) > 0, engine == Engine::Libreswan4);
 }

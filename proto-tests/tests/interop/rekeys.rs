@@ -1,7 +1,8 @@
 //! Rekeys in both roles, under pings every 10 ms.
 
+use crate::support::overtakers::{Delays, assert_only_overtakers_lost};
 use crate::support::{Kind, against_all, cases, ike_sas, one_sided, rekey, skip_ahead};
-use crate::support::{assert_only_overtakers_lost, switches_early, tunnel, wait_until_clean};
+use crate::support::{switches_early, tunnel, wait_until_clean};
 use proto_tests::lab::{self, Engine, Lab, Options, PATIENCE, Signal};
 
 fn peers_rekeys_after_crashes_lose_nothing(lab: &Lab, peer: Engine) {
@@ -47,7 +48,7 @@ fn our_rekeys_lose_no_more_than_the_peer_forces(lab: &Lab, peer: Engine) {
             peer.engine.name()
         ));
         if kind == Kind::Child && switches_early(peer.engine) {
-            assert_only_overtakers_lost(&loss, rounds);
+            assert_only_overtakers_lost(&loss, &capture, &Delays::default());
         } else {
             loss.assert_none_lost();
         }

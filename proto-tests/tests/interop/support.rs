@@ -1,5 +1,7 @@
 //! What the topics share.
 
+pub mod overtakers;
+
 use proto_tests::lab::{
     self, Cable, Capture, Engine, Exchange, Gateway, Ike, Intercept, Lab, Loss, PATIENCE, Starter,
 };
