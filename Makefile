@@ -4,9 +4,12 @@
 CARGO_FLAGS := --release --locked --workspace
 # The lab itself decides how many of these scenarios run at a time.
 INTEROP := cargo test $(CARGO_FLAGS) --test interop -- --test-threads 32
+TARGET := $(or $(CARGO_TARGET_DIR),target)
+DIST := $(TARGET)/dist/ikeep
 SCRIPTS = $(shell git grep -lIE '^\#!.*[/ ](ba)?sh$$' -- ':!*.rs' ':!*.md')
 
-.PHONY: build demo test test-host test-panic test-interop test-outside-data soak lint dist
+.PHONY: build demo test test-host test-panic test-interop test-dynamic test-outside-data
+.PHONY: soak soak-oldest-kernel lint dist
 .NOTPARALLEL:
 
 build:
@@ -14,9 +17,9 @@ build:
 
 demo:
 	cargo build $(CARGO_FLAGS) --bin ikeep --bin demo
-	$(or $(CARGO_TARGET_DIR),target)/release/demo
+	$(TARGET)/release/demo
 
-test: test-host test-panic test-interop
+test: test-host test-panic test-interop test-dynamic
 
 # All that needs no ESP: unit, property and simulator tests.
 test-host: build
@@ -25,17 +28,29 @@ test-host: build
 test-panic: build
 	cargo test $(CARGO_FLAGS) --lib daemon::tests -- --ignored
 
-# FILTER selects tests by name.
-test-interop: build
+# The lab's tests run the packaged binary, unless IKEEP_BIN names another. FILTER selects tests by name.
+PACKAGED := $(if $(IKEEP_BIN),,dist)
+test-interop soak soak-oldest-kernel: export IKEEP_BIN := $(or $(IKEEP_BIN),$(abspath $(DIST)))
+test-interop: $(PACKAGED) build
 	$(INTEROP) $(FILTER)
+
+# `cargo install` links to the system's C library, which must get by in the daemon's sandbox too.
+test-dynamic:
+	cargo build --release --locked --bin ikeep
+	install -D $(TARGET)/release/ikeep $(TARGET)/dynamic/ikeep
+	IKEEP_BIN=$(abspath $(TARGET)/dynamic/ikeep) $(INTEROP) operator::commands operator::reload standby::handover
 
 test-outside-data: build
 	cargo test $(CARGO_FLAGS) --test outside_data -- --ignored
 
 # The same tests at their full counts and durations.
 soak: export IKEEP_SOAK := 1
-soak: test-host
+soak: $(PACKAGED) test-host $(if $(FILTER),,soak-oldest-kernel)
 	$(INTEROP) --include-ignored $(FILTER)
+
+# Restarts and the standby lean hardest on the kernel, so they also run on the oldest that is supported.
+soak-oldest-kernel: $(PACKAGED) build
+	IKEEP_LAB_KERNEL=oldest $(INTEROP) $(or $(FILTER),instruments:: restart:: standby:: state:: accidents::)
 
 lint:
 	cargo fmt --all --check
@@ -43,10 +58,12 @@ lint:
 	cargo clippy $(CARGO_FLAGS) --test interop --test deploy --test submariner -- -D warnings
 	shellcheck $(SCRIPTS)
 
-# One static binary, target/dist/ikeep.
-STATIC := -C target-feature=+crt-static -C link-arg=-Wl,-z,pack-relative-relocs,-T,$(CURDIR)/deploy/layout.ld
+# The one static binary that the package and the image hold. It differs from what `cargo install`
+# builds only in how it is linked.
+STATIC := -C target-feature=+crt-static -C strip=symbols -C link-arg=-Wl,-z,pack-relative-relocs
 dist:
-	cargo rustc --locked --profile dist --bin ikeep -- $(STATIC)
-	$(or $(CARGO_TARGET_DIR),target)/dist/ikeep --version
+	cargo rustc --release --locked --bin ikeep -- $(STATIC)
+	install -D $(TARGET)/release/ikeep $(DIST)
+	$(DIST) --version
 
 include $(wildcard *.mk */*.mk)

@@ -35,9 +35,9 @@ image-binary-$(NATIVE_ARCH): $(if $(IKEEP_BIN),,dist)
 
 image-binary-%: TRIPLE = $(or $(CPU_$*),$(error ARCHES may hold amd64 and arm64, not $*))-unknown-linux-gnu
 image-binary-%:
-	cargo rustc --locked --profile dist --bin ikeep --target $(TRIPLE) \
+	cargo rustc --release --locked --bin ikeep --target $(TRIPLE) \
 	  --config 'target.$(TRIPLE).linker="$(CPU_$*)-linux-gnu-gcc"' -- $(STATIC)
-	install -D target/$(TRIPLE)/dist/ikeep $(CONTEXT)/$*/ikeep
+	install -D target/$(TRIPLE)/release/ikeep $(CONTEXT)/$*/ikeep
 
 DEPLOY_TESTS := cargo test $(CARGO_FLAGS) --test deploy --
 # A store of its own, with the one driver that works on any file system.

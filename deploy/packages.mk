@@ -11,7 +11,7 @@ deb: dist
 	rm -rf $(GENERATED) && mkdir -p $(GENERATED)/man
 	target/dist/ikeep man $(GENERATED)/man
 	for shell in bash zsh fish; do target/dist/ikeep completions $$shell >$(GENERATED)/$$shell; done
-	cargo deb --package ikeep --profile dist --no-build --no-strip
+	cargo deb --package ikeep --no-build --no-strip
 
 # Installs outside the checkout in both ways, and runs the documented examples with each binary.
 test-packages: deb build
