@@ -3,6 +3,8 @@
 
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
+use std::time::Duration;
+use std::{mem, ptr};
 
 use libc::c_int;
 use socket2::Socket;
@@ -14,9 +16,76 @@ pub const INPUT: Interest = Interest::READABLE.add(Interest::ERROR);
 pub fn set_option(socket: &Socket, level: c_int, name: c_int, value: &[u8]) -> io::Result<()> {
     let len = value.len() as libc::socklen_t;
     // SAFETY: the descriptor is open, and the kernel only reads `len` bytes at `value`.
-    match unsafe { libc::setsockopt(socket.as_raw_fd(), level, name, value.as_ptr().cast(), len) } {
+    check(unsafe { libc::setsockopt(socket.as_raw_fd(), level, name, value.as_ptr().cast(), len) })
+}
+
+fn check(result: c_int) -> io::Result<()> {
+    match result {
         0 => Ok(()),
         _ => Err(io::Error::last_os_error()),
+    }
+}
+
+/// Has the kernel send SIGIO, once, when a file next leaves this directory.
+pub fn signal_deletion(directory: &OwnedFd) -> io::Result<()> {
+    const DN_DELETE: c_int = 8;
+    // SAFETY: the descriptor is open, and this command takes a number.
+    check(unsafe { libc::fcntl(directory.as_raw_fd(), libc::F_NOTIFY, DN_DELETE) })
+}
+
+/// A timer of `CLOCK_MONOTONIC` that sends this process SIGKILL. It holds the C library's handle.
+pub struct KillTimer(usize);
+
+impl KillTimer {
+    pub fn new() -> io::Result<Self> {
+        // SAFETY: all zeros are a valid `sigevent`.
+        let mut event: libc::sigevent = unsafe { mem::zeroed() };
+        event.sigev_notify = libc::SIGEV_SIGNAL;
+        event.sigev_signo = libc::SIGKILL;
+        let mut timer = ptr::null_mut();
+        // SAFETY: both pointers are to values that outlive the call.
+        check(unsafe { libc::timer_create(libc::CLOCK_MONOTONIC, &mut event, &mut timer) })?;
+        Ok(Self(timer as usize))
+    }
+
+    /// In whole seconds from now.
+    pub fn set(&self, after: Duration) -> io::Result<()> {
+        // SAFETY: all zeros are a valid `itimerspec`.
+        let mut setting: libc::itimerspec = unsafe { mem::zeroed() };
+        setting.it_value.tv_sec = after.as_secs() as _;
+        // SAFETY: the timer is never deleted, and the old setting is not asked for.
+        check(unsafe { libc::timer_settime(self.0 as _, 0, &setting, ptr::null_mut()) })
+    }
+}
+
+pub fn at_exit(function: extern "C" fn()) {
+    // SAFETY: the function is safe to call from any thread at any time.
+    unsafe { libc::atexit(function) };
+}
+
+/// Runs no exit handler, since one might wait for a thread that hangs.
+pub fn exit_at_once(status: c_int) -> ! {
+    // SAFETY: it takes no pointer, and does not return.
+    unsafe { libc::_exit(status) }
+}
+
+/// Limits name lookups to /etc/hosts and DNS, which are built into glibc. The other sources that
+/// nsswitch.conf may name are shared libraries, and loading one crashes a static program.
+pub fn use_hosts_file_and_dns() {
+    #[cfg(target_env = "gnu")]
+    {
+        unsafe extern "C" {
+            /// Declared in nss.h.
+            fn __nss_configure_lookup(
+                database: *const libc::c_char,
+                sources: *const libc::c_char,
+            ) -> c_int;
+        }
+        static ONCE: std::sync::Once = std::sync::Once::new();
+        // SAFETY: both strings end in a zero, and every lookup waits here until this has returned.
+        ONCE.call_once(|| {
+            _ = unsafe { __nss_configure_lookup(c"hosts".as_ptr(), c"files dns".as_ptr()) }
+        });
     }
 }
 

@@ -27,12 +27,16 @@ spec:
         app: ikeep-standby
     spec:
       serviceAccountName: ikeep-standby
+      # It is needed most when the node is short of memory, so it must not be evicted or preempted.
+      priorityClassName: system-node-critical
       # Wherever the gateway may run.
       nodeSelector:
         submariner.io/gateway: "true"
       tolerations:
         - operator: Exists
       hostNetwork: true
+      # The standby must not be process 1, to which the kernel does not deliver its own SIGKILL.
+      shareProcessNamespace: true
       terminationGracePeriodSeconds: 5
       containers:
         # Declare no ports: on the host's network they would keep the new pod from starting
@@ -63,7 +67,7 @@ spec:
             periodSeconds: 2
             timeoutSeconds: 10
             failureThreshold: 30
-          # A standby that hung while it had the state would keep the gateway waiting.
+          # A standby that hangs ends itself. This is for one that cannot, as in a frozen cgroup v1.
           livenessProbe:
             httpGet:
               host: 127.0.0.1

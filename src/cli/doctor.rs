@@ -9,13 +9,17 @@ use super::{Outcome, print};
 use crate::control::Request;
 use crate::control::status::Level;
 use crate::crypto::{Algorithm, Cipher, Integrity, Protection};
+use crate::daemon;
 use crate::metrics::kernel;
+use crate::net::probe;
 use crate::xfrm::Kernel;
 
 pub(super) fn run(remote: &Remote) -> Outcome {
     let mut text = match Kernel::open().and_then(|mut kernel| kernel.sas().map(|_| kernel)) {
         Ok(mut kernel) => {
-            Level::Ok.line("this user may change the kernel's IPsec") + &algorithms(&mut kernel)
+            Level::Ok.line("this user may change the kernel's IPsec")
+                + &algorithms(&mut kernel)
+                + &standby_needs()
         }
         Err(error) => Level::Error.line(&format!("cannot use the kernel's IPsec: {error}")),
     };
@@ -73,6 +77,36 @@ fn algorithms(kernel: &mut Kernel) -> String {
         text += &Level::Warning.line(&format!("the kernel lacks {what}: {error}"));
     }
     text
+}
+
+/// Tries each thing that a standby relies on, since vendors' kernels differ from their version.
+fn standby_needs() -> String {
+    let trials = [
+        (
+            daemon::is_listing_visible(),
+            "ikeep's processes can find each other in /proc/net/netlink",
+            Level::Error,
+            "/proc/net/netlink does not list ikeep's sockets, so its processes cannot find each other",
+        ),
+        (
+            probe::specific_address_wins(),
+            "a standby can hold a UDP port without taking IKE from the daemon",
+            Level::Error,
+            "this kernel would give the daemon's IKE to a standby; run none, or use Linux 5.0 or later",
+        ),
+        (
+            probe::decapsulates_ipv6(),
+            "the kernel takes ESP in UDP over IPv6",
+            Level::Warning,
+            "the kernel does not take ESP in UDP over IPv6; that needs Linux 5.8 or later",
+        ),
+    ];
+    let lines = trials.map(|(outcome, good, level, bad)| match outcome {
+        Ok(true) => Level::Ok.line(good),
+        Ok(false) => level.line(bad),
+        Err(error) => Level::Warning.line(&format!("cannot tell whether {good}: {error}")),
+    });
+    lines.concat()
 }
 
 fn port(port: u16) -> String {

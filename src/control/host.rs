@@ -32,6 +32,10 @@ pub struct Node {
     pub state_on_tmpfs: bool,
     /// Why the state is not being saved, while that lasts.
     pub save_error: Option<String>,
+    /// Why a directory that should have a copy of the state has none, although another has.
+    pub copy_error: Option<String>,
+    /// Lines that standard error did not take, and that the log has yet to mention.
+    pub log_lines_dropped: u64,
     /// How many standbys guard the tunnels now.
     pub standbys: u32,
     /// How often a standby has taken over this state.

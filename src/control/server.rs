@@ -6,7 +6,7 @@ use std::fs::{self, DirBuilder, Permissions};
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::os::unix::fs::{DirBuilderExt, FileTypeExt, MetadataExt, PermissionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use socket2::{Domain, SockAddr, Socket, Type};
@@ -44,6 +44,16 @@ pub struct Server {
     calls: mpsc::Receiver<Call>,
     daemon: Daemon,
     listeners: JoinSet<()>,
+    socket: Option<Bound>,
+}
+
+struct Bound {
+    path: PathBuf,
+    /// The file's device and inode.
+    identity: (u64, u64),
+    acceptor: AbortHandle,
+    /// The file is gone and cannot be made again, and the log has said so.
+    is_lost: bool,
 }
 
 impl Default for Server {
@@ -53,6 +63,7 @@ impl Default for Server {
             calls,
             daemon: Daemon(sender),
             listeners: JoinSet::new(),
+            socket: None,
         }
     }
 }
@@ -65,10 +76,42 @@ impl Server {
             io::Error::new(error.kind(), text)
         };
         let listener = bind(path).map_err(named)?;
-        let owner = fs::metadata(path).map_err(named)?.uid();
-        self.listeners
-            .spawn(accept(listener, owner, self.daemon.clone()));
+        let file = fs::metadata(path).map_err(named)?;
+        let acceptor = accept(listener, file.uid(), self.daemon.clone());
+        let bound = Bound {
+            path: path.into(),
+            identity: (file.dev(), file.ino()),
+            acceptor: self.listeners.spawn(acceptor),
+            is_lost: false,
+        };
+        if let Some(old) = self.socket.replace(bound) {
+            old.acceptor.abort();
+        }
+        while self.listeners.try_join_next().is_some() {}
         Ok(())
+    }
+
+    pub fn path(&self) -> Option<&Path> {
+        self.socket.as_ref().map(|it| it.path.as_path())
+    }
+
+    /// Makes the control socket again if its file was deleted or replaced.
+    pub fn repair(&mut self) {
+        let Some(bound) = &mut self.socket else {
+            return;
+        };
+        if fs::metadata(&bound.path).is_ok_and(|it| (it.dev(), it.ino()) == bound.identity) {
+            return;
+        }
+        let (path, was_lost) = (
+            bound.path.clone(),
+            std::mem::replace(&mut bound.is_lost, true),
+        );
+        match self.listen(&path) {
+            Ok(()) => tracing::warn!("{} was deleted, and is made again", path.display()),
+            Err(error) if !was_lost => tracing::error!("{error}"),
+            Err(_) => {}
+        }
     }
 
     /// `/metrics` and `/healthz` arrive as `Request::Metrics` and `Request::Health`.

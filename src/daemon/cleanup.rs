@@ -9,7 +9,7 @@ use super::places::Places;
 use super::primary::Claim;
 use super::process::{Duty, Next, Process};
 use super::signals::Signals;
-use super::{Error, Options, clock, sandbox};
+use super::{Error, Options, clock};
 use crate::control::{Call, Frontend, Server};
 use crate::ike::{Role, Time};
 use crate::xfrm::Kernel;
@@ -34,8 +34,9 @@ struct Cleanup {
 pub async fn run(options: Options) -> Result<(), Error> {
     let mut signals = Signals::new()?;
     let kernel = Kernel::open()?;
-    let places = Places::new(&options, Role::Primary)?;
-    sandbox::confine(Role::Standby)?;
+    // No primary will look for the state where this command happens to run.
+    let places = Places::new(&options, Role::Standby)?;
+    super::confine(Role::Standby)?;
     let (meeting, stage) = match Meeting::join(Part::Primary)? {
         Some(meeting) => (meeting, Stage::Claiming(Claim::new())),
         None => {

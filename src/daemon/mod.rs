@@ -5,6 +5,7 @@
 
 mod cleanup;
 mod clock;
+mod deletions;
 mod meeting;
 mod options;
 mod owner;
@@ -12,6 +13,7 @@ mod places;
 mod primary;
 mod process;
 mod relay;
+mod resolver;
 mod resume;
 mod sandbox;
 mod saver;
@@ -19,19 +21,20 @@ mod signals;
 mod standby;
 #[cfg(test)]
 mod tests;
+mod watchdog;
 mod workers;
 
 use std::io;
 
 use tokio::runtime::{Builder, LocalOptions};
 
+pub use meeting::is_listing_visible;
 pub use options::Options;
 
 use crate::control::Frontend;
-use crate::xfrm;
+use crate::ike::Role;
+use crate::{log, xfrm};
 
-/// Threads for DNS lookups. They end when idle.
-const RESOLVERS: usize = 8;
 /// Task polls between looks at timers and sockets, when there is always more to do.
 const EVENT_INTERVAL: u32 = 12;
 
@@ -73,16 +76,20 @@ pub fn cleanup(options: Options) -> Result<(), Error> {
     block_on(cleanup::run(options))
 }
 
+/// Enters the sandbox, and then starts the threads, which inherit it.
+fn confine(role: Role) -> Result<(), Error> {
+    sandbox::confine(role)?;
+    let started = log::start().and_then(|()| watchdog::start());
+    started.map_err(|error| Error(format!("cannot start its log and its watchdog: {error}")))
+}
+
 fn block_on(main: impl Future<Output = Result<(), Error>> + 'static) -> Result<(), Error> {
     sandbox::prepare()?;
     let runtime = Builder::new_current_thread()
         .enable_all()
-        .max_blocking_threads(RESOLVERS)
         .event_interval(EVENT_INTERVAL)
         .build_local(LocalOptions::default())?;
     // As a task, since waking the future that `block_on` polls costs a system call.
     let ended = runtime.block_on(runtime.spawn_local(main));
-    // A DNS lookup must not delay the exit.
-    runtime.shutdown_background();
     ended.map_err(|_| Error::bug())?
 }

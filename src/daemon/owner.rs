@@ -6,19 +6,19 @@ use std::panic::{self, AssertUnwindSafe};
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::Error;
 use super::clock::{self, Retry};
 use super::places::Places;
 use super::resume::Saved;
 use super::saver::Saver;
 use super::workers::{Done, Workers};
+use super::{Error, watchdog};
 use crate::control::{Frontend, Host, Node};
 use crate::ike::{
     self, Action, Command, CommandError, Engine, Input, KernelEvent, KernelOp, Listener, Role,
     SaId, Time,
 };
 use crate::net::{self, Change, Received, Sockets, Watch};
-use crate::store::Directory;
+use crate::store::{Directory, Store};
 use crate::sys;
 use crate::xfrm::{Events, Kernel, Refused};
 
@@ -89,7 +89,7 @@ impl Owner {
             events,
             watch,
             sockets: Sockets::default(),
-            expiry: saver.store().and_then(|store| store.expire(now)),
+            expiry: saver.expire(now),
             saver,
             workers: Workers::new(),
             rebind: Retry::new(Duration::from_millis(50), Duration::from_secs(1)),
@@ -163,7 +163,7 @@ impl Owner {
             self.input(Input::NetworkChanged);
         }
         if self.expiry.is_some_and(|due| due <= now) {
-            self.expiry = self.saver.store().and_then(|store| store.expire(now));
+            self.expiry = self.saver.expire(now);
         }
         if self.churn.1.is_some_and(|due| due <= now) {
             self.churn = (0, None);
@@ -182,6 +182,14 @@ impl Owner {
         (self.saver).relocate(&mut self.kernel, places, Some(&self.engine))
     }
 
+    /// Writes the state again if any of its files was deleted.
+    pub fn repair(&mut self, places: &mut Places) -> Result<(), Error> {
+        match self.saver.verify(&mut self.kernel)? {
+            true => self.relocate(places),
+            false => Ok(()),
+        }
+    }
+
     /// Ends this ownership with the state saved, if any directory will take it. Returns the engine,
     /// which takes a while to wipe.
     pub fn hand_over(mut self, places: &mut Places) -> Result<Engine, Error> {
@@ -198,8 +206,8 @@ impl Owner {
         self.saver.erase(&mut self.kernel)
     }
 
-    pub fn directory(&self) -> Option<&Rc<Directory>> {
-        self.saver.directory()
+    pub fn directories(&self) -> impl Iterator<Item = &Rc<Directory>> {
+        self.saver.directories()
     }
 
     pub fn orphaned(&self) -> Option<Time> {
@@ -244,6 +252,7 @@ impl Owner {
         loop {
             while let Some(action) = self.engine.poll_action() {
                 self.churn.0 += 1;
+                watchdog::allow(1);
                 if !batch.takes(&action) {
                     self.flush(&mut batch, &mut answers)?;
                 }
@@ -255,9 +264,7 @@ impl Owner {
             };
             self.engine.handle(clock::now(), input);
         }
-        if let Some(store) = self.saver.store() {
-            store.rest();
-        }
+        self.saver.stores().for_each(Store::rest);
         if self.churn.0 >= BURST && self.churn.1.is_none() {
             self.churn.1 = Some((clock::now() + TRIM_DELAY).coarse());
         }
@@ -375,13 +382,17 @@ impl Host for Owner {
             let port = at.port();
             (Listener { address, port }, why.clone())
         });
-        let directory = self.directory();
+        // A copy on a disk is the one to warn of.
+        let directory = self.directories().min_by_key(|it| it.is_in_memory());
+        let failure = || self.saver.failure().map(str::to_owned);
         Node {
             role: self.role,
             bind_errors: bind_errors.collect(),
             state_dir: directory.map(|it| it.label().into()).unwrap_or_default(),
             state_on_tmpfs: directory.is_some_and(|it| it.is_in_memory()),
-            save_error: self.saver.failure().map(str::to_owned),
+            save_error: failure().filter(|_| !self.saver.is_saving()),
+            copy_error: failure().filter(|_| self.saver.is_saving()),
+            log_lines_dropped: crate::log::dropped(),
             standbys: self.standbys,
             takeovers: self.saver.manifest.takeovers,
             generation: self.saver.manifest.generation,

@@ -1,81 +1,106 @@
 //! The directories in which the state may be found or kept.
+//!
+//! A primary and a standby may share no file system, and either may be the first to come back after
+//! both were down. So the state is kept where each of the two will look for it.
 
-use std::cmp::Reverse;
 use std::collections::BTreeSet;
+use std::fs;
 use std::io::{self, ErrorKind};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
-use std::time::Duration;
 
 use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags, statx};
+use serde::{Deserialize, Serialize};
 
 use super::meeting::Member;
 use super::{Error, Options};
-use crate::ike::{Role, Time};
+use crate::ike::Role;
 use crate::store::{Directory, Manifest};
 use crate::xfrm::Stamp;
 
 const DEFAULT: &str = "/run/ikeep";
 const PLUTO_MOUNT: &str = "/run/pluto";
 const IN_PLUTO_MOUNT: &str = "/run/pluto/ikeep";
+/// containerd and CRI-O give each pod a tmpfs here, which outlives the pod's containers.
+const IN_POD_MEMORY: &str = "/dev/shm/ikeep";
+/// Version 0.1.0 kept a gateway's state here, on the node's disk.
 const BESIDE_THE_PSK: &str = "/etc/ipsec.d/ikeep";
-/// How long a lasting directory keeps its rank after its process left, which may only be restarting.
-const GRACE: Duration = Duration::from_secs(60);
 
-/// The owner keeps the state in the directory of the highest rank that works.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Rank {
-    /// This process's successor might not find it.
-    Borrowed,
-    Default,
-    /// Another process vouches that it outlives a pod.
-    Lasting,
-    /// By this process's operator.
-    Named,
+/// Who will look for the state in a directory. One that serves nobody is a spare.
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Purpose {
+    /// An operator chose it, and so it is taken to outlive the gateway's pod.
+    pub lasting: bool,
+    /// The next primary can open it without the help of another process.
+    pub primary: bool,
 }
 
+/// How this process knows of a directory.
 #[derive(Clone, Copy, PartialEq)]
 enum Source {
     Home,
+    /// From a process that runs, and that has the directory in its own file system.
+    Lent(Member),
     /// A default path that is not this process's home.
     Found,
-    Lent(Member),
-    /// By a member that left at this time.
-    Left(Time),
+    /// From a process that runs, and that was lent the directory itself.
+    Relayed(Member),
+    /// From a process that has ended.
+    Left,
+}
+
+impl Source {
+    /// Of two directories with one purpose, the one with the lower number is preferred.
+    fn preference(self) -> u8 {
+        match self {
+            Self::Home => 0,
+            Self::Lent(_) => 1,
+            Self::Found => 2,
+            Self::Relayed(_) | Self::Left => 3,
+        }
+    }
 }
 
 /// A directory has an entry for each way by which it is known.
-struct Place {
-    directory: Rc<Directory>,
-    rank: Rank,
+#[derive(Clone)]
+pub struct Place {
+    pub directory: Rc<Directory>,
+    pub purpose: Purpose,
     source: Source,
+}
+
+impl Place {
+    pub fn is_borrowed(&self) -> bool {
+        !matches!(self.source, Source::Home | Source::Found)
+    }
 }
 
 pub struct Places {
     role: Role,
     home: PathBuf,
-    home_rank: Rank,
+    home_purpose: Purpose,
     /// Why the home directory could not be made.
     home_error: Option<String>,
+    /// In order of preference, and among equals the latest first.
     known: Vec<Place>,
 }
 
 impl Places {
     /// A home that is full or read-only is no error: tunnels work unsaved.
     pub fn new(options: &Options, role: Role) -> Result<Self, Error> {
-        let (home, home_rank) = match &options.state_dir {
-            Some(named) => (named.clone(), Rank::Named),
-            None if options.pluto && is_mount(PLUTO_MOUNT) => {
-                (IN_PLUTO_MOUNT.into(), Rank::Default)
-            }
-            None if options.pluto => (BESIDE_THE_PSK.into(), Rank::Default),
-            None if role == Role::Standby && is_mount(DEFAULT) => (DEFAULT.into(), Rank::Named),
-            None => (DEFAULT.into(), Rank::Default),
+        let (home, lasting) = match &options.state_dir {
+            Some(named) => (named.clone(), true),
+            None if options.pluto && is_mount(PLUTO_MOUNT) => (IN_PLUTO_MOUNT.into(), false),
+            None if options.pluto => (IN_POD_MEMORY.into(), false),
+            None => (DEFAULT.into(), role == Role::Standby && is_mount(DEFAULT)),
         };
+        let primary = role == Role::Primary;
         let mut places = Self {
             role,
             home,
-            home_rank,
+            home_purpose: Purpose { lasting, primary },
             home_error: None,
             known: Vec::new(),
         };
@@ -86,8 +111,13 @@ impl Places {
         }
     }
 
-    pub fn home(&self) -> &Path {
+    pub fn home_path(&self) -> &Path {
         &self.home
+    }
+
+    pub fn home(&self) -> Option<&Rc<Directory>> {
+        let home = self.known.iter().find(|it| it.source == Source::Home)?;
+        Some(&home.directory)
     }
 
     pub fn home_error(&self) -> Option<&str> {
@@ -96,7 +126,9 @@ impl Places {
 
     /// Makes it again if it was deleted.
     pub fn open_home(&mut self) -> io::Result<()> {
-        self.known.retain(|place| !place.directory.is_deleted());
+        // One that a running process still looks in stays, so that its loss is reported.
+        (self.known)
+            .retain(|it| matches!(it.source, Source::Lent(_)) || !it.directory.is_deleted());
         let opened = Directory::create(&self.home);
         self.home_error = opened.as_ref().err().map(|error| {
             let home = self.home.display();
@@ -104,116 +136,152 @@ impl Places {
         });
         let directory = opened?;
         self.known.retain(|place| place.source != Source::Home);
-        self.add(directory, self.home_rank, Source::Home);
+        self.add(directory, self.home_purpose, Source::Home);
         Ok(())
     }
 
-    /// Opens the default directories that exist. A standby in the gateway's own container finds
-    /// the last container's state there, and must leave it where the next one will look.
+    /// Opens the home again if its path no longer leads to it, and tells whether it is another now.
+    pub fn follow_home(&mut self) -> bool {
+        let before = self.home().map(|it| it.identity());
+        let found = fs::symlink_metadata(&self.home).map(|it| (it.dev(), it.ino()));
+        if before.is_some() && before == found.ok() && self.home_error.is_none() {
+            return false;
+        }
+        self.open_home().is_ok() && self.home().map(|it| it.identity()) != before
+    }
+
+    /// Opens the default directories that hold state. A standby in the gateway's own container finds
+    /// the last container's state there, and must keep it where the next primary will look.
     pub fn look_around(&mut self) {
         let _ = self.open_home();
-        let rank = match self.role {
-            Role::Primary => Rank::Borrowed,
-            Role::Standby => Rank::Default,
-        };
-        for path in [DEFAULT, IN_PLUTO_MOUNT, BESIDE_THE_PSK] {
-            if let Ok(directory) = Directory::open(Path::new(path)) {
-                self.add(directory, rank, Source::Found);
-            }
+        for path in [BESIDE_THE_PSK, DEFAULT, IN_POD_MEMORY, IN_PLUTO_MOUNT] {
+            let Some(directory) = Directory::open(path.as_ref()).ok().filter(Manifest::exists)
+            else {
+                continue;
+            };
+            let is_chosen = self.home_purpose.lasting && self.home == Path::new(path);
+            let purpose = Purpose {
+                lasting: false,
+                primary: self.role == Role::Standby && path != BESIDE_THE_PSK && !is_chosen,
+            };
+            self.add(directory, purpose, Source::Found);
         }
     }
 
-    pub fn borrow(&mut self, directory: Directory, lender: Member, lasting: bool) {
-        let rank = if lasting {
-            Rank::Lasting
-        } else {
-            Rank::Borrowed
+    pub fn borrow(&mut self, directory: Directory, purpose: Purpose, from: Member, relayed: bool) {
+        let source = match relayed {
+            true => Source::Relayed(from),
+            false => Source::Lent(from),
         };
-        self.add(directory, rank, Source::Lent(lender));
+        self.add(directory, purpose, source);
     }
 
-    fn add(&mut self, directory: Directory, rank: Rank, source: Source) {
-        let same = |place: &Place| *place.directory == directory && place.source == source;
-        if !self.known.iter().any(|it| same(it) && it.rank >= rank) {
-            self.known.push(Place {
-                directory: Rc::new(directory),
-                rank,
-                source,
-            });
-        }
+    fn add(&mut self, directory: Directory, purpose: Purpose, source: Source) {
+        (self.known)
+            .retain(|it| (&*it.directory, it.purpose, it.source) != (&directory, purpose, source));
+        (self.known).retain(|it| it.source != source || !it.directory.is_deleted());
+        let place = Place {
+            directory: Rc::new(directory),
+            purpose,
+            source,
+        };
+        self.known.insert(0, place);
+        self.known.sort_by_key(|place| place.source.preference());
     }
 
-    pub fn lender_left(&mut self, lender: Member, now: Time) {
+    pub fn lender_left(&mut self, lender: Member) {
         for place in &mut self.known {
-            if place.source == Source::Lent(lender) {
-                place.source = Source::Left(now);
+            if [Source::Lent(lender), Source::Relayed(lender)].contains(&place.source) {
+                place.source = Source::Left;
             }
         }
+        self.known.sort_by_key(|place| place.source.preference());
     }
 
     /// Lets go of what is neither current nor of use any more, since a descriptor keeps a dead
-    /// container's mount alive. Tells when to call again.
-    pub fn tidy(&mut self, now: Time, is_current: impl Fn(&Directory) -> bool) -> Option<Time> {
-        let mut next = None;
-        let mut kept: Vec<Rc<Directory>> = Vec::new();
-        // The latest first, so that a crash loop leaves one entry for a directory.
-        self.known.reverse();
-        self.known.retain_mut(|place| match place.source {
-            Source::Home | Source::Lent(_) => true,
-            Source::Found if place.rank == Rank::Default => true,
-            _ if kept.contains(&place.directory) => false,
-            Source::Left(at) if place.rank == Rank::Lasting && now < at + GRACE => {
-                next = super::clock::earliest([next, Some(at + GRACE)]);
+    /// container's mount alive. The best directory for each purpose stays, however long its process
+    /// is away.
+    pub fn tidy(&mut self, is_current: impl Fn(&Directory) -> bool) {
+        let mut served = Purpose::default();
+        let mut kept = Vec::new();
+        self.known.retain(|place| {
+            let before = served;
+            served.lasting |= place.purpose.lasting;
+            served.primary |= place.purpose.primary;
+            let keep = !matches!(place.source, Source::Found | Source::Left)
+                || served != before
+                || (!kept.contains(&place.directory) && is_current(&place.directory));
+            if keep && place.source == Source::Left {
                 kept.push(place.directory.clone());
-                true
             }
-            Source::Found | Source::Left(_) => {
-                place.rank = Rank::Borrowed;
-                kept.push(place.directory.clone());
-                is_current(&place.directory)
-            }
+            keep
         });
-        self.known.reverse();
-        next
     }
 
-    /// The directory that the kernel's stamp names.
-    pub fn current(&self, stamp: Option<Stamp>) -> Option<(Rc<Directory>, Manifest)> {
-        let stamp = stamp?;
-        self.known.iter().find_map(|place| {
-            let manifest = Manifest::current(&place.directory, stamp)?;
-            Some((place.directory.clone(), manifest))
-        })
+    /// The directories that the kernel's stamp names, in an order on which all processes agree.
+    pub fn current(&self, stamp: Option<Stamp>) -> Vec<Rc<Directory>> {
+        let mut current = self.directories(|_| true);
+        current.retain(|it| stamp.is_some_and(|stamp| Manifest::current(it, stamp).is_some()));
+        current.sort_by_key(|it| it.identity());
+        current
     }
 
+    /// The ports on which the kernel's SAs take ESP in UDP. If the current state is out of reach, the
+    /// gateway's outdated copy still tells them, and the SAs forward until they are replaced.
     pub fn saved_ports(&mut self, stamp: Option<Stamp>) -> BTreeSet<u16> {
         self.look_around();
-        self.current(stamp)
-            .map(|(_, it)| it.ports)
-            .unwrap_or_default()
+        let outdated = self.directories(|it| stamp.is_some() && it.purpose.primary);
+        let mut directories = self.current(stamp).into_iter().chain(outdated);
+        let manifest = directories.find_map(|it| Manifest::read(&it));
+        manifest.unwrap_or_default().ports
     }
 
-    /// Those that outrank `present`, or all of them, best first.
-    pub fn better_than(&self, present: Option<&Directory>) -> Vec<Rc<Directory>> {
-        let is_present = |place: &&Place| Some(&*place.directory) == present;
-        let rank = self.known.iter().filter(is_present).map(|it| it.rank).max();
-        let mut better: Vec<_> = (self.known.iter())
-            .filter(|place| Some(place.rank) > rank)
-            .collect();
-        better.sort_by_key(|place| (Reverse(place.rank), place.source != Source::Home));
+    /// For each purpose, the directories that serve it, best first.
+    pub fn wanted(&self) -> [Vec<Rc<Directory>>; 2] {
+        [
+            self.directories(|it| it.purpose.lasting),
+            self.directories(|it| it.purpose.primary),
+        ]
+    }
+
+    /// Where the state may go if none of the wanted directories works. Nobody chose these, so they
+    /// must not put keys on a disk.
+    pub fn spares(&self) -> Vec<Rc<Directory>> {
+        self.directories(|it| it.purpose == Purpose::default() && it.directory.is_in_memory())
+    }
+
+    /// What another process needs to carry on: this one's home, the best directory for each purpose,
+    /// and those that are `current`.
+    pub fn to_lend(&self, current: &[Rc<Directory>]) -> Vec<Place> {
+        let mut served = Purpose::default();
+        let mut places: Vec<Place> = Vec::new();
+        for place in &self.known {
+            let purpose = Purpose {
+                lasting: place.purpose.lasting && !served.lasting,
+                primary: place.purpose.primary && !served.primary,
+            };
+            served.lasting |= purpose.lasting;
+            served.primary |= purpose.primary;
+            let is_new = places.iter().all(|it| it.directory != place.directory);
+            let is_needed = place.source == Source::Home || current.contains(&place.directory);
+            if purpose != Purpose::default() || (is_new && is_needed) {
+                places.push(Place {
+                    purpose,
+                    ..place.clone()
+                });
+            }
+        }
+        places
+    }
+
+    fn directories(&self, matches: impl Fn(&Place) -> bool) -> Vec<Rc<Directory>> {
         let mut directories = Vec::new();
-        for place in better {
+        for place in self.known.iter().filter(|it| matches(it)) {
             if !directories.contains(&place.directory) {
                 directories.push(place.directory.clone());
             }
         }
         directories
-    }
-
-    /// The home directory, and whether it outlives a pod.
-    pub fn offer(&self) -> Option<(&Directory, bool)> {
-        let home = self.known.iter().find(|it| it.source == Source::Home)?;
-        Some((&home.directory, home.rank == Rank::Named))
     }
 }
 

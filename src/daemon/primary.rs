@@ -8,7 +8,7 @@ use super::places::Places;
 use super::process::{Duty, Next, Process};
 use super::resume::{self, Saved, Search};
 use super::signals::{Signalled, Signals};
-use super::{Error, Options, sandbox};
+use super::{Error, Options, watchdog};
 use crate::control::{Call, Frontend, Host, Server};
 use crate::crypto::{Cipher, OsRandom, Protection, Random};
 use crate::ike::{Role, Time};
@@ -37,7 +37,7 @@ pub async fn run(options: Options, frontend: Frontend) -> Result<(), Error> {
     if let Some(address) = options.metrics {
         server.listen_http(address)?;
     }
-    sandbox::confine(Role::Primary)?;
+    super::confine(Role::Primary)?;
     let Some(meeting) = join(&mut signals, &mut server).await? else {
         return Ok(());
     };
@@ -54,6 +54,7 @@ async fn join(signals: &mut Signals, server: &mut Server) -> Result<Option<Meeti
         if let Some(meeting) = Meeting::join(Part::Primary)? {
             return Ok(Some(meeting));
         }
+        watchdog::feed()?;
         wait.go_on(clock::now());
         // Random, so that two that started together do not keep each other out.
         let pause = Duration::from_millis(10 + OsRandom.u64() % 200);

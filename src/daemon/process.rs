@@ -7,20 +7,23 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::clock::{self, Alarm};
+use super::deletions::Deletions;
 use super::meeting::{Meeting, Member, Message, News, Part};
 use super::owner::{Happening, Owner};
 use super::places::Places;
 use super::resume::Saved;
 use super::signals::{Signalled, Signals};
-use super::{Error, relay};
-use crate::control::{Call, Frontend, Host, Server};
+use super::{Error, relay, watchdog};
+use crate::control::{Call, Frontend, Host, Request, Server};
 use crate::ike::{Command, Engine, Role, Time};
-use crate::store::{Directory, Manifest};
+use crate::store::Directory;
 use crate::sys;
 use crate::xfrm::Kernel;
 
 /// The next owner gets the processor first.
 const WIPE_DELAY: Duration = Duration::from_secs(1);
+/// Whatever has deleted one file is given this long to finish, before the files are made again.
+const REPAIR_DELAY: Duration = Duration::from_millis(200);
 
 /// What sets one kind of process apart.
 pub trait Duty {
@@ -35,6 +38,9 @@ pub trait Duty {
 
     /// A request that came while this process does not own the state.
     fn serve(&mut self, process: &mut Process, call: Call);
+
+    /// Called at least once in each period of the watchdog.
+    fn tick(&mut self, _: &mut Process) {}
 
     fn reload(&mut self, _: &mut Process) {}
 
@@ -66,9 +72,12 @@ pub struct Process {
     pub server: Server,
     /// The ports that this process tells the others to hold.
     pub ports: BTreeSet<u16>,
-    /// The directory that they were last told of.
-    shared: Option<Rc<Directory>>,
+    /// The directories in use that they were last told of.
+    shared: Vec<Rc<Directory>>,
     cleaning: bool,
+    deletions: Deletions,
+    /// When [`Process::inspect`] is next due.
+    inspection: Time,
     /// The engine of the last ownership, and when to wipe it.
     spent: Option<(Time, Engine)>,
 }
@@ -90,8 +99,10 @@ impl Process {
             frontend: Rc::new(frontend),
             server,
             ports: BTreeSet::new(),
-            shared: None,
+            shared: Vec::new(),
             cleaning: false,
+            deletions: Deletions::default(),
+            inspection: Time(0),
             spent: None,
         }
     }
@@ -102,25 +113,31 @@ impl Process {
         duty: &mut dyn Duty,
         signals: &mut Signals,
     ) -> Result<Option<Signalled>, Error> {
+        watchdog::feed()?;
         let mut alarm = Alarm::new()?;
         let mut due = Some(Time(0));
         loop {
             let now = clock::now();
+            if self.inspection <= now {
+                self.inspect(now)?;
+                duty.tick(self);
+            }
             if self.review(duty)? || due.is_some_and(|due| due <= now) {
                 if self.meeting.rescan.take(now) {
-                    self.meeting.scan(now)?;
+                    self.meeting.scan(now);
                 }
                 let Next::Wait(until) = duty.settle(self, now)? else {
                     return Ok(None);
                 };
-                let (tidy, wipe) = (self.tidy(now)?, self.wipe(now));
-                due = clock::earliest([until, tidy, wipe, self.meeting.rescan.due]);
+                self.tidy()?;
+                let wipe = self.wipe(now);
+                due = clock::earliest([until, wipe, self.meeting.rescan.due]);
                 if self.review(duty)? {
                     due = Some(now);
                 }
             }
             let timer = self.owner.as_mut().and_then(Owner::next_timer);
-            alarm.ring_by(clock::earliest([due, timer]))?;
+            alarm.ring_by(clock::earliest([due, timer, Some(self.inspection)]))?;
             let open = duty.is_open(self);
             tokio::select! {
                 happening = next(&mut self.owner) => {
@@ -132,23 +149,31 @@ impl Process {
                         owner.tick(clock::now(), &mut self.places)?;
                     }
                 }
-                call = self.server.next(), if open => match &mut self.owner {
-                    Some(owner) => {
-                        let reply = self.frontend.serve(&call.request, owner);
-                        owner.fatal.take().map_or(Ok(()), Err)?;
-                        call.answer(reply);
+                call = self.server.next(), if open => {
+                    if matches!(call.request, Request::Status { .. } | Request::Doctor) {
+                        self.repair()?;
                     }
-                    None => {
-                        duty.serve(self, call);
-                        due = Some(Time(0));
+                    match &mut self.owner {
+                        Some(owner) => {
+                            let reply = self.frontend.serve(&call.request, owner);
+                            owner.fatal.take().map_or(Ok(()), Err)?;
+                            call.answer(reply);
+                        }
+                        None => {
+                            duty.serve(self, call);
+                            due = Some(Time(0));
+                        }
                     }
-                },
+                }
                 news = self.meeting.next() => {
                     self.hear(duty, news)?;
                     due = Some(Time(0));
                 }
                 signal = signals.next() => match signal {
                     Signalled::Reload => duty.reload(self),
+                    Signalled::Deletion => {
+                        self.inspection = self.inspection.min(clock::now() + REPAIR_DELAY);
+                    }
                     Signalled::Stop => {
                         self.stop();
                         return Ok(Some(signal));
@@ -156,6 +181,30 @@ impl Process {
                 },
             }
         }
+    }
+
+    /// The one thing that wakes an idle process: it shows life, and looks for files that are gone.
+    fn inspect(&mut self, now: Time) -> Result<(), Error> {
+        watchdog::feed()?;
+        self.inspection = now + watchdog::PERIOD;
+        self.server.repair();
+        self.deletions = Deletions::watch(&self.shared, self.server.path());
+        self.repair()
+    }
+
+    /// Makes the state directory and its files again if they were deleted.
+    fn repair(&mut self) -> Result<(), Error> {
+        let has_new_home = self.places.follow_home();
+        if let Some(owner) = &mut self.owner {
+            owner.repair(&mut self.places)?;
+        }
+        if has_new_home {
+            self.tidy()?;
+            for member in self.linked.keys() {
+                lend(&self.meeting, *member, &self.places, &self.shared);
+            }
+        }
+        Ok(())
     }
 
     fn stop(&mut self) {
@@ -188,7 +237,7 @@ impl Process {
     /// Lets go of the state as a crash would.
     pub fn abandon(&mut self) {
         self.owner = None;
-        self.shared = None;
+        self.shared.clear();
         self.cleaning = false;
         self.meeting
             .broadcast(&Message::Owning { owning: false }, None);
@@ -230,10 +279,11 @@ impl Process {
             self.meeting.broadcast(&Message::Free { ports: free }, None);
             self.ports = ports;
         }
-        if owner.directory() != self.shared.as_ref() {
-            self.shared = owner.directory().cloned();
+        if owner.directories().ne(&self.shared) {
+            self.shared = owner.directories().cloned().collect();
+            self.deletions = Deletions::watch(&self.shared, self.server.path());
             for member in self.linked.keys() {
-                (self.shared.iter()).for_each(|it| lend(&self.meeting, *member, it, false));
+                lend(&self.meeting, *member, &self.places, &self.shared);
             }
         }
         if !(self.cleaning && owner.engine().is_empty()) {
@@ -256,18 +306,16 @@ impl Process {
     }
 
     /// Brings the owner in line with who is there and what they lend.
-    fn tidy(&mut self, now: Time) -> Result<Option<Time>, Error> {
+    fn tidy(&mut self) -> Result<(), Error> {
         let standbys = self.standbys();
         let Some(owner) = &mut self.owner else {
-            let stamp = self.kernel.stamp()?;
-            let is_current = |it: &_| stamp.is_some_and(|s| Manifest::current(it, s).is_some());
-            return Ok(self.places.tidy(now, is_current));
+            let current = self.places.current(self.kernel.stamp()?);
+            (self.places).tidy(|it| current.iter().any(|current| **current == *it));
+            return Ok(());
         };
         owner.standbys = standbys;
-        let current = owner.directory().map(Rc::as_ref);
-        let next = self.places.tidy(now, |it| Some(it) == current);
-        owner.relocate(&mut self.places)?;
-        Ok(next)
+        (self.places).tidy(|it| owner.directories().any(|current| **current == *it));
+        owner.relocate(&mut self.places)
     }
 
     fn hear(&mut self, duty: &mut dyn Duty, news: News) -> Result<(), Error> {
@@ -278,25 +326,28 @@ impl Process {
             }
             News::Unlinked(member) => {
                 let now = clock::now();
-                self.places.lender_left(member, now);
+                self.places.lender_left(member);
                 if self.linked.remove(&member).is_none() {
                     self.meeting.rescan.later(now);
                     return Ok(());
                 }
                 self.meeting.rescan.reset();
-                return Ok(self.meeting.scan(now)?);
+                self.meeting.scan(now);
+                return Ok(());
             }
             News::Message(from, message, fd) => (from, message, fd),
         };
         let acquaintance = self.linked.entry(from).or_default();
         match &message {
-            Message::Directory { label, lasting } => {
-                match fd.take().map(|fd| Directory::adopt(fd, label.clone())) {
-                    Some(Ok(directory)) => self.places.borrow(directory, from, *lasting),
-                    Some(Err(error)) => tracing::warn!("cannot use the directory {label}: {error}"),
-                    None => {}
-                }
-            }
+            Message::Directory {
+                label,
+                purpose,
+                relayed,
+            } => match fd.take().map(|fd| Directory::adopt(fd, label.clone())) {
+                Some(Ok(directory)) => self.places.borrow(directory, *purpose, from, *relayed),
+                Some(Err(error)) => tracing::warn!("cannot use the directory {label}: {error}"),
+                None => {}
+            },
             Message::Owning { owning } => acquaintance.owning = *owning,
             Message::Yielded => acquaintance.yielded = true,
             Message::Ask { id, request } => {
@@ -315,9 +366,6 @@ impl Process {
     }
 
     fn introduce(&mut self, to: Member) -> Result<(), Error> {
-        if let Some((home, lasting)) = self.places.offer() {
-            lend(&self.meeting, to, home, lasting);
-        }
         self.lend_current(to)?;
         let ports = self.ports.iter().copied().collect();
         self.meeting.send(to, &Message::Hold { ports }, None);
@@ -327,17 +375,21 @@ impl Process {
     }
 
     pub fn lend_current(&mut self, to: Member) -> Result<(), Error> {
-        if let Some((current, _)) = self.places.current(self.kernel.stamp()?) {
-            lend(&self.meeting, to, &current, false);
-        }
+        let current = self.places.current(self.kernel.stamp()?);
+        lend(&self.meeting, to, &self.places, &current);
         Ok(())
     }
 }
 
-fn lend(meeting: &Meeting, to: Member, directory: &Directory, lasting: bool) {
-    let label = directory.label().to_owned();
-    let message = Message::Directory { label, lasting };
-    meeting.send(to, &message, Some(directory.as_fd()));
+fn lend(meeting: &Meeting, to: Member, places: &Places, current: &[Rc<Directory>]) {
+    for place in places.to_lend(current) {
+        let message = Message::Directory {
+            label: place.directory.label().to_owned(),
+            purpose: place.purpose,
+            relayed: place.is_borrowed(),
+        };
+        meeting.send(to, &message, Some(place.directory.as_fd()));
+    }
 }
 
 async fn next(owner: &mut Option<Owner>) -> Happening {

@@ -1,74 +1,132 @@
 //! From a state directory and the kernel's tables to a running engine.
 
+use std::cmp::Reverse;
+use std::os::unix::net::UnixDatagram;
 use std::panic::{self, AssertUnwindSafe};
 
+use super::meeting::Turn;
 use super::places::Places;
 use super::saver::Saver;
-use super::{Error, clock};
+use super::{Error, clock, watchdog};
 use crate::crypto::OsRandom;
 use crate::ike::{Dump, Engine, Journal, JournalId, Role, Start};
 use crate::store::{Loaded, Manifest, Store, Unreadable};
 use crate::xfrm::Kernel;
 
+/// More than are opened between looking for the state and having read it.
+const DESCRIPTORS: usize = 16;
+/// What resuming one journal costs, in the watchdog's pieces of work.
+const WORK_PER_JOURNAL: usize = 5;
+
 /// The current state, locked and read, and not yet changed.
 pub struct Saved {
     saver: Saver,
     loaded: Loaded,
+    /// Held until the stamp has changed. A fresh start needs none.
+    turn: Option<Turn>,
 }
 
 pub enum Search {
     Found(Box<Saved>),
     /// No directory within reach is current.
     Nothing,
-    /// Another process owns the current directory.
+    /// Another process owns the state, or is about to.
     Locked,
     /// A later version wrote it. Only a standby gets this: a primary sets such journals aside.
     Newer,
 }
 
+/// A file that cannot be opened looks like one that is missing or damaged, so a process that is
+/// short of descriptors would discard good state.
+fn check_descriptors() -> Result<(), Error> {
+    let spare: Result<Vec<_>, _> = (0..DESCRIPTORS).map(|_| UnixDatagram::unbound()).collect();
+    spare.map(drop).map_err(|error| {
+        Error(format!(
+            "cannot take the state, which is left as it is: {error}"
+        ))
+    })
+}
+
 pub fn search(kernel: &mut Kernel, places: &mut Places, role: Role) -> Result<Search, Error> {
+    check_descriptors()?;
     places.look_around();
-    let Some((directory, manifest)) = places.current(kernel.stamp()?) else {
+    let current = places.current(kernel.stamp()?);
+    if current.is_empty() {
         return Ok(Search::Nothing);
-    };
+    }
     let timid = role == Role::Standby;
-    if timid && manifest.is_newer() {
+    if timid && (current.iter().filter_map(|it| Manifest::read(it))).any(|it| it.is_newer()) {
         return Ok(Search::Newer);
     }
-    let Some(mut store) = Store::lock(&directory)? else {
+    let stores: Result<Option<Vec<_>>, _> = current.iter().map(Store::lock).collect();
+    let Some(stores) = stores? else {
         return Ok(Search::Locked);
     };
-    // The last owner may have changed both just before it let go.
+    // The locks do not keep out a process that can reach only another copy.
+    let Some(turn) = Turn::take()? else {
+        return Ok(Search::Locked);
+    };
+    // The last owner may have changed the stamp and the manifests just before it let go.
     let stamp = kernel.stamp()?;
-    let Some(manifest) = stamp.and_then(|it| Manifest::current(&directory, it)) else {
+    let mut copies = Vec::new();
+    for mut store in stores {
+        if let Some(manifest) = stamp.and_then(|it| Manifest::current(store.directory(), it)) {
+            copies.push((store.load()?, store, manifest));
+        }
+    }
+    // Any copy will do, but one may have been damaged.
+    copies.sort_by_key(|(loaded, ..)| (Reverse(loaded.journals.len()), loaded.failure.is_some()));
+    let mut copies = copies.into_iter();
+    let Some((loaded, store, manifest)) = copies.next() else {
         return Ok(Search::Locked);
     };
-    let loaded = store.load()?;
     if timid && (loaded.unreadable.iter()).any(|(_, why)| *why == Unreadable::Newer) {
         return Ok(Search::Newer);
     }
-    let saver = Saver::new(Some(store), manifest, stamp);
-    Ok(Search::Found(Box::new(Saved { saver, loaded })))
+    // The others stay current throughout, in case this process is about to die. One that is left
+    // out here is outdated by the next stamp, and then written anew.
+    let mut stores = vec![store];
+    for (own, mut store, _) in copies {
+        let is_sound = own.failure.is_none() && own.unreadable.is_empty();
+        if is_sound
+            && loaded.unreadable.is_empty()
+            && store.align(&own.journals, &loaded.journals).is_ok()
+        {
+            stores.push(store);
+        }
+    }
+    Ok(Search::Found(Box::new(Saved {
+        saver: Saver::new(stores, manifest, stamp),
+        loaded,
+        turn: Some(turn),
+    })))
 }
 
 pub fn fresh(kernel: &mut Kernel, places: &mut Places) -> Result<Box<Saved>, Error> {
-    places.tidy(clock::now(), |_| false);
-    if let Some((home, _)) = places.offer().filter(|(it, _)| Manifest::exists(it)) {
+    places.tidy(|_| false);
+    if let Some(home) = places.home().filter(|it| Manifest::exists(it)) {
         tracing::warn!(
             "discarding the state in {}: it is damaged, outdated, or from another boot or \
              network namespace",
             home.label()
         );
     }
-    let mut saver = Saver::new(None, Manifest::default(), None);
+    let mut saver = Saver::new(Vec::new(), Manifest::default(), None);
     saver.relocate(kernel, places, None)?;
-    let loaded = Loaded::default();
-    Ok(Box::new(Saved { saver, loaded }))
+    Ok(Box::new(Saved {
+        saver,
+        loaded: Loaded::default(),
+        turn: None,
+    }))
 }
 
 impl Saved {
     pub fn resume(self, kernel: &mut Kernel, role: Role) -> Result<(Engine, Saver), Error> {
-        let Self { mut saver, loaded } = self;
+        let Self {
+            mut saver,
+            mut loaded,
+            turn,
+        } = self;
         let manifest = &mut saver.manifest;
         match role {
             Role::Primary => {
@@ -80,10 +138,11 @@ impl Saved {
                 manifest.orphaned.get_or_insert(clock::now());
             }
         }
+        let source = saver.labels();
         saver.restamp(kernel)?;
-        if let Some(error) = &loaded.failure {
-            saver.fail(kernel, error)?;
-        }
+        drop(turn);
+        // The failure is that of the first copy, from which the journals were loaded.
+        saver.write(kernel, |_, _| loaded.failure.take().map_or(Ok(()), Err))?;
 
         let mut journals = loaded.journals;
         let panicking = saver.manifest.keeps_panicking();
@@ -96,14 +155,15 @@ impl Saved {
         let count = journals.len();
         let generation = saver.manifest.generation;
         let dump = kernel.dump()?;
+        watchdog::allow(count * WORK_PER_JOURNAL + dump.policies.len());
         kernel.tune(&dump.policies);
         let Ok((engine, undecodable)) = start(role, generation, journals, dump) else {
             blame(kernel, &mut saver, role)?;
             return Err(Error::bug());
         };
-        if let Some(directory) = saver.directory().filter(|_| count > undecodable.len()) {
-            let (peers, label) = (count - undecodable.len(), directory.label());
-            tracing::info!("resumed the state of {peers} peer(s) from {label}");
+        if count > undecodable.len() {
+            let peers = count - undecodable.len();
+            tracing::info!("resumed the state of {peers} peer(s) from {source}");
         }
         rejected.extend((undecodable.into_iter()).map(|id| (id, "it does not decode".into())));
         for (id, why) in rejected {
@@ -134,7 +194,7 @@ fn start(
 
 /// Resuming is pure, so each journal can be tried alone. If none fails alone, all are to blame.
 fn blame(kernel: &mut Kernel, saver: &mut Saver, role: Role) -> Result<(), Error> {
-    let loaded = saver.store().map(Store::load).transpose()?;
+    let loaded = saver.stores().next().map(Store::load).transpose()?;
     let journals = loaded.unwrap_or_default().journals;
     let all: Vec<_> = journals.iter().map(|journal| journal.id).collect();
     let alone: Vec<_> = (all.iter().copied().zip(journals))

@@ -20,12 +20,12 @@ const ALLOWED: &[c_long] = &[
     SYS_accept4, SYS_bind, SYS_connect, SYS_getpeername, SYS_getsockname, SYS_getsockopt,
     SYS_listen, SYS_recvfrom, SYS_recvmsg, SYS_sendmmsg, SYS_sendmsg, SYS_sendto, SYS_setsockopt,
     SYS_shutdown, SYS_epoll_ctl, SYS_epoll_pwait, SYS_ppoll, SYS_timerfd_create,
-    SYS_timerfd_settime,
+    SYS_timerfd_gettime, SYS_timerfd_settime, SYS_timer_create, SYS_timer_settime,
     // The state, the secrets, the configuration and the log.
     SYS_close, SYS_faccessat, SYS_faccessat2, SYS_fchmod, SYS_fchmodat, SYS_fcntl, SYS_flock,
     SYS_fstat, SYS_fstatfs, SYS_ftruncate, SYS_getcwd, SYS_getdents64, SYS_lseek, SYS_memfd_create,
     SYS_mkdirat, SYS_newfstatat, SYS_openat, SYS_pread64, SYS_pwrite64, SYS_read, SYS_readlinkat,
-    SYS_renameat2, SYS_statx, SYS_unlinkat, SYS_write, SYS_writev,
+    SYS_renameat2, SYS_statx, SYS_fsync, SYS_unlinkat, SYS_write, SYS_writev,
     // Memory, threads, signals and time.
     SYS_brk, SYS_madvise, SYS_mmap, SYS_mprotect, SYS_mremap, SYS_munmap, SYS_exit, SYS_exit_group,
     SYS_futex, SYS_rseq, SYS_sched_getaffinity, SYS_sched_yield, SYS_set_robust_list,

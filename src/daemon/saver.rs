@@ -1,34 +1,35 @@
-//! Keeps one directory current, or else none: the kernel's stamp never names stale state.
+//! Keeps each copy of the state current or else outdates it: the kernel's stamp never names stale
+//! state.
 
 use std::io;
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::Error;
 use super::clock::{self, Retry};
 use super::places::Places;
+use super::{Error, watchdog};
 use crate::crypto::{OsRandom, Random};
-use crate::ike::{Commit, Engine, JournalId};
+use crate::ike::{Commit, Engine, JournalId, Time};
 use crate::store::{Directory, Manifest, Store};
 use crate::xfrm::{Kernel, Stamp};
 
 pub struct Saver {
-    /// Kept after a failure too, for its lock.
-    store: Option<Store>,
+    /// The copies of the state. There is none while it cannot be saved.
+    stores: Vec<Store>,
     pub manifest: Manifest,
     /// What the kernel should have. `None` after a cleanup, until there is something to save.
     stamp: Option<Stamp>,
-    /// Why the engine's state is not what is saved.
+    /// Why a directory that should have a copy has none.
     failure: Option<String>,
-    /// For the failure, or for a better directory that could not be used.
+    /// When to try that directory again.
     pub retry: Retry,
 }
 
 impl Saver {
-    /// `store` is current by `stamp`. Without one, call [`Saver::relocate`] before any commit.
-    pub fn new(store: Option<Store>, manifest: Manifest, stamp: Option<Stamp>) -> Self {
+    /// `stores` are alike, and current by `stamp`. Without any, call [`Saver::relocate`] next.
+    pub fn new(stores: Vec<Store>, manifest: Manifest, stamp: Option<Stamp>) -> Self {
         Self {
-            store,
+            stores,
             manifest,
             stamp,
             failure: None,
@@ -36,27 +37,39 @@ impl Saver {
         }
     }
 
-    pub fn store(&mut self) -> Option<&mut Store> {
-        self.store.as_mut()
+    pub fn stores(&mut self) -> impl Iterator<Item = &mut Store> {
+        self.stores.iter_mut()
     }
 
-    pub fn directory(&self) -> Option<&Rc<Directory>> {
-        self.store.as_ref().map(Store::directory)
+    pub fn directories(&self) -> impl Iterator<Item = &Rc<Directory>> {
+        self.stores.iter().map(Store::directory)
+    }
+
+    /// The directories in use, for a log line.
+    pub fn labels(&self) -> String {
+        let labels: Vec<_> = self.directories().map(|it| it.label()).collect();
+        labels.join(" and ")
+    }
+
+    pub fn is_saving(&self) -> bool {
+        !self.stores.is_empty()
     }
 
     pub fn failure(&self) -> Option<&str> {
         self.failure.as_deref()
     }
 
-    /// Saves the manifest under a new stamp, which makes every copy of the directory stale.
+    /// Saves the manifest under a new stamp, which outdates every directory but those in use.
     pub fn restamp(&mut self, kernel: &mut Kernel) -> Result<(), Error> {
         let new = OsRandom.u64();
         self.manifest.stamps = self.stamp.into_iter().chain([new]).collect();
-        self.write(kernel, |store, manifest| store.write_manifest(manifest))?;
-        match self.failure {
-            None => self.set_stamp(kernel, Some(new)),
-            Some(_) => Ok(()),
+        let failed = self.try_each(|store, manifest| store.write_manifest(manifest));
+        self.set_stamp(kernel, Some(new))?;
+        clear(failed);
+        if self.failure.is_some() {
+            self.retry.later(clock::now());
         }
+        Ok(())
     }
 
     pub fn save_manifest(&mut self, kernel: &mut Kernel) -> Result<(), Error> {
@@ -66,7 +79,8 @@ impl Saver {
         }
     }
 
-    /// On return the commit is saved, or nothing that is saved can be resumed.
+    /// On return each copy has the commit, or can no longer be resumed. A crash between two copies
+    /// leaves both fit to resume, since nothing that follows from the commit has been done.
     pub fn commit(&mut self, kernel: &mut Kernel, commit: &Commit) -> Result<(), Error> {
         if self.stamp.is_none() {
             self.restamp(kernel)?;
@@ -90,36 +104,49 @@ impl Saver {
         })
     }
 
-    fn write(
+    /// Makes a change to each copy, and outdates those that do not take it.
+    pub fn write(
         &mut self,
         kernel: &mut Kernel,
-        change: impl FnOnce(&mut Store, &Manifest) -> io::Result<()>,
+        change: impl FnMut(&mut Store, &Manifest) -> io::Result<()>,
     ) -> Result<(), Error> {
-        match (&mut self.store, &self.failure) {
-            (Some(store), None) => {
-                change(store, &self.manifest).or_else(|error| self.fail(kernel, &error))
-            }
-            _ => Ok(()),
+        let failed = self.try_each(change);
+        if !failed.is_empty() {
+            self.restamp(kernel)?;
+            clear(failed);
         }
+        Ok(())
     }
 
-    pub fn fail(&mut self, kernel: &mut Kernel, error: &io::Error) -> Result<(), Error> {
-        let why = self.directory().map(|it| describe(it, error));
-        self.go_unsaved(kernel, why.unwrap_or_default())
+    /// Takes the copies that fail out of use. They stay locked, since the stamp still names them.
+    fn try_each(
+        &mut self,
+        mut change: impl FnMut(&mut Store, &Manifest) -> io::Result<()>,
+    ) -> Vec<Store> {
+        let mut why = None;
+        let fails = |store: &mut Store| {
+            let changed = change(store, &self.manifest);
+            let changed = changed.map_err(|error| why = Some(describe(store.directory(), &error)));
+            changed.is_err()
+        };
+        let failed = self.stores.extract_if(.., fails).collect();
+        if let Some(why) = why {
+            self.failure = None;
+            self.fail(why);
+        }
+        failed
     }
 
-    fn go_unsaved(&mut self, kernel: &mut Kernel, why: String) -> Result<(), Error> {
-        if self.failure.is_none() {
-            self.set_stamp(kernel, Some(OsRandom.u64()))?;
-            tracing::error!(
+    fn fail(&mut self, why: String) {
+        match (&self.failure, self.is_saving()) {
+            (Some(_), _) => {}
+            (None, true) => tracing::warn!("{why}; it is kept in {} only", self.labels()),
+            (None, false) => tracing::error!(
                 "{why}; the tunnels carry on, but a restart would negotiate them again"
-            );
-            // They are of no use now, and hold keys.
-            let _ = self.store.as_mut().map(Store::clear);
+            ),
         }
         self.failure = Some(why);
         self.retry.later(clock::now());
-        Ok(())
     }
 
     fn set_stamp(&mut self, kernel: &mut Kernel, stamp: Option<Stamp>) -> Result<(), Error> {
@@ -137,99 +164,142 @@ impl Saver {
         }
     }
 
-    /// Notices files that were deleted, as a pod's volumes are.
-    pub fn verify(&mut self, kernel: &mut Kernel) -> Result<(), Error> {
-        if self.stamp.is_none() {
-            return Ok(());
-        }
-        self.write(kernel, |store, _| match store.is_whole() {
-            true => Ok(()),
-            false => Err(io::Error::other("its files were deleted")),
-        })
+    /// Removes the journals that were set aside long enough ago, and tells when to call again.
+    pub fn expire(&mut self, now: Time) -> Option<Time> {
+        clock::earliest(self.stores().map(|store| store.expire(now)))
     }
 
-    /// Moves the state to a better directory if there is one, or to any if it is not being saved.
-    /// The engine must have no action queued: its snapshot would be ahead of the kernel.
+    /// Takes a copy out of use if any of its files was deleted, and tells whether one was.
+    pub fn verify(&mut self, kernel: &mut Kernel) -> Result<bool, Error> {
+        let copies = self.stores.len();
+        if self.stamp.is_some() {
+            self.write(kernel, |store, _| match store.lacks_files() {
+                false => Ok(()),
+                true => Err(io::Error::other("its files were deleted")),
+            })?;
+        }
+        Ok(self.stores.len() < copies)
+    }
+
+    /// Brings the state to the best directory that works for each purpose, and takes it out of the
+    /// others. The engine must have no action queued: its snapshot would be ahead of the kernel.
     pub fn relocate(
         &mut self,
         kernel: &mut Kernel,
         places: &mut Places,
         engine: Option<&Engine>,
     ) -> Result<(), Error> {
-        let present = self.directory().filter(|_| self.failure.is_none()).cloned();
-        if present.is_none() {
+        // After a cleanup nothing is left until there is something to save.
+        if engine.is_some() && self.stamp.is_none() {
+            return Ok(());
+        }
+        if self.failure.is_some() {
             let _ = places.open_home();
-        } else if self.stamp.is_none() {
-            return Ok(());
         }
-        let mut why = places.home_error().map(str::to_owned);
-        let targets = places.better_than(present.as_deref());
-        if present.is_some() && targets.is_empty() {
-            self.retry.reset();
-            return Ok(());
+        let was_saving = self.is_saving();
+        let mut choice = Choice {
+            old: std::mem::take(&mut self.stores),
+            new: Vec::new(),
+            filled: false,
+            failure: places.home_error().map(str::to_owned),
+            engine,
+        };
+        for candidates in places.wanted() {
+            choice.pick(&candidates);
         }
-        // Even after a move there may be a better one left.
-        self.retry.later(clock::now());
-        for target in targets {
-            self.manifest.stamps = vec![OsRandom.u64()];
-            match self.fill(&target, engine) {
-                Ok(filled) => return self.switch_to(kernel, filled),
-                Err(error) => why = why.or(Some(describe(&target, &error))),
+        if choice.new.is_empty() {
+            std::mem::swap(&mut choice.new, &mut choice.old);
+        }
+        if choice.new.is_empty() {
+            choice.pick(&places.spares());
+        }
+
+        self.stores = choice.new;
+        let recovered = choice.failure.is_none() && self.failure.take().is_some();
+        match choice.failure {
+            Some(why) => self.fail(why),
+            None if self.is_saving() => self.retry.reset(),
+            None if engine.is_none() => {}
+            None => self.fail("no directory within reach can take the state".into()),
+        }
+        if choice.filled || !choice.old.is_empty() || self.stamp.is_none() {
+            self.restamp(kernel)?;
+        }
+        if self.is_saving() && engine.is_some() {
+            if !was_saving || (recovered && choice.filled) {
+                tracing::info!("the state is saved again, in {}", self.labels());
+            } else if choice.filled {
+                tracing::info!("moved the state to {}", self.labels());
             }
         }
-        self.manifest.stamps = self.stamp.into_iter().collect();
-        match present {
-            Some(_) => Ok(()),
-            None => self.go_unsaved(kernel, why.unwrap_or_default()),
-        }
-    }
-
-    /// Writes the whole state. It is not current until the kernel has the manifest's stamp.
-    fn fill(&mut self, target: &Rc<Directory>, engine: Option<&Engine>) -> io::Result<Store> {
-        // Nobody else has a use for a directory that is not current, so the lock may lapse.
-        self.store.take_if(|store| store.directory() == target);
-        let mut store = Store::lock(target)?
-            .ok_or_else(|| io::Error::other("an ikeep in another network namespace uses it"))?;
-        let written = (store.clear())
-            .and_then(|()| store.write_manifest(&self.manifest))
-            .and_then(|()| {
-                (engine.into_iter().flat_map(Engine::snapshot))
-                    .try_for_each(|commit| store.commit(&commit))
-            });
-        if let Err(error) = written {
-            let _ = store.clear();
-            self.store.get_or_insert(store);
-            return Err(error);
-        }
-        store.rest();
-        Ok(store)
-    }
-
-    fn switch_to(&mut self, kernel: &mut Kernel, new: Store) -> Result<(), Error> {
-        self.set_stamp(kernel, self.manifest.stamps.last().copied())?;
-        let label = new.directory().label();
-        if self.failure.take().is_some() {
-            tracing::info!("the state is saved again, in {label}");
-        } else if self.store.is_some() {
-            tracing::info!("moved the state to {label}");
-        }
-        let _ = self.store.replace(new).as_mut().map(Store::clear);
+        clear(choice.old);
         Ok(())
     }
 
-    /// Leaves nothing in the kernel or in the directory.
+    /// Leaves nothing in the kernel or in the directories.
     pub fn erase(&mut self, kernel: &mut Kernel) -> Result<(), Error> {
         self.set_stamp(kernel, None)?;
         self.manifest = Manifest::default();
-        let Some(store) = &mut self.store else {
-            return Ok(());
-        };
-        self.retry.reset();
-        self.failure = None;
-        if let Err(error) = store.clear() {
-            tracing::warn!("cannot empty {}: {error}", store.directory().label());
+        for store in &mut self.stores {
+            if let Err(error) = store.clear() {
+                tracing::warn!("cannot empty {}: {error}", store.directory().label());
+            }
         }
         Ok(())
+    }
+}
+
+/// The next set of copies, while it is being put together.
+struct Choice<'a> {
+    old: Vec<Store>,
+    new: Vec<Store>,
+    /// One of the new copies has just been written, and is not current until the next stamp.
+    filled: bool,
+    failure: Option<String>,
+    engine: Option<&'a Engine>,
+}
+
+impl Choice<'_> {
+    /// Adds the first of `candidates` that has the state or takes it.
+    fn pick(&mut self, candidates: &[Rc<Directory>]) {
+        for candidate in candidates {
+            let is_there = |store: &Store| store.directory() == candidate;
+            (self.new).extend(self.old.extract_if(.., |store| is_there(store)));
+            if self.new.iter().any(is_there) {
+                return;
+            }
+            match fill(candidate, self.engine) {
+                Ok(store) => {
+                    self.filled = true;
+                    return self.new.push(store);
+                }
+                Err(error) => _ = self.failure.get_or_insert(describe(candidate, &error)),
+            }
+        }
+    }
+}
+
+/// Writes the whole state, with a manifest that no stamp names yet.
+fn fill(target: &Rc<Directory>, engine: Option<&Engine>) -> io::Result<Store> {
+    let mut store = Store::lock(target)?
+        .ok_or_else(|| io::Error::other("an ikeep in another network namespace uses it"))?;
+    let commits = engine.into_iter().flat_map(Engine::snapshot);
+    let mut commits = commits.inspect(|_| watchdog::allow(1));
+    let written = (store.clear())
+        .and_then(|()| store.write_manifest(&Manifest::default()))
+        .and_then(|()| commits.try_for_each(|commit| store.commit(&commit)));
+    if let Err(error) = written {
+        let _ = store.clear();
+        return Err(error);
+    }
+    store.rest();
+    Ok(store)
+}
+
+/// Outdated copies are of no use, and hold keys.
+fn clear(stores: Vec<Store>) {
+    for mut store in stores {
+        let _ = store.clear();
     }
 }
 

@@ -8,11 +8,14 @@ pub struct Signals {
     terminate: Signal,
     interrupt: Signal,
     hangup: Signal,
+    deletion: Signal,
 }
 
 pub enum Signalled {
     Stop,
     Reload,
+    /// See [`super::deletions`].
+    Deletion,
 }
 
 impl Signals {
@@ -21,6 +24,7 @@ impl Signals {
             terminate: signal(SignalKind::terminate())?,
             interrupt: signal(SignalKind::interrupt())?,
             hangup: signal(SignalKind::hangup())?,
+            deletion: signal(SignalKind::io())?,
         })
     }
 
@@ -29,6 +33,7 @@ impl Signals {
             _ = self.terminate.recv() => Signalled::Stop,
             _ = self.interrupt.recv() => Signalled::Stop,
             _ = self.hangup.recv() => Signalled::Reload,
+            _ = self.deletion.recv() => Signalled::Deletion,
         }
     }
 }

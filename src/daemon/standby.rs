@@ -12,7 +12,7 @@ use super::process::{Duty, Next, Process};
 use super::relay::Relay;
 use super::resume::{self, Search};
 use super::signals::{Signalled, Signals};
-use super::{Error, Options, sandbox};
+use super::{Error, Options};
 use crate::control::{self, Call, Frontend, Node, Server};
 use crate::ike::{Role, Time};
 use crate::net::HeldPorts;
@@ -53,7 +53,7 @@ pub async fn run(options: Options) -> Result<(), Error> {
     }
     let listening = server.listen(&options.control_socket);
     let awaits_control_socket = is_taken(listening.inspect_err(|it| tracing::warn!("{it}")));
-    sandbox::confine(Role::Standby)?;
+    super::confine(Role::Standby)?;
     let meeting = Meeting::join(Part::Standby)?.expect("only a primary is ever turned away");
     let mut process = Process::new(kernel, places, meeting, Frontend::default(), server);
     let mut standby = Standby {
@@ -226,13 +226,15 @@ impl Duty for Standby {
         if let Some(owner) = process.other_owner() {
             return self.relay.ask(&process.meeting, owner, call, clock::now());
         }
-        let home = process.places.offer();
+        let home = process.places.home();
         let node = Node {
             role: Role::Standby,
             bind_errors: Vec::new(),
-            state_dir: process.places.home().into(),
-            state_on_tmpfs: home.is_some_and(|(home, _)| home.is_in_memory()),
+            state_dir: process.places.home_path().into(),
+            state_on_tmpfs: home.is_some_and(|home| home.is_in_memory()),
             save_error: process.places.home_error().map(str::to_owned),
+            copy_error: None,
+            log_lines_dropped: crate::log::dropped(),
             standbys: process.standbys() + 1,
             takeovers: 0,
             generation: 0,

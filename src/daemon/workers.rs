@@ -6,9 +6,9 @@ use std::thread;
 
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
+use super::resolver::Resolver;
 use crate::crypto::Agreement;
 use crate::ike::{Input, JournalId};
-use crate::net;
 use crate::wire::IkeSpi;
 
 /// So that, on one processor too, a storm of handshakes yields to probes and to whack.
@@ -27,6 +27,7 @@ impl Done {
 pub struct Workers {
     /// The thread starts with the first slow exchange.
     agreements: Option<mpsc::Sender<(IkeSpi, Agreement)>>,
+    resolver: Resolver,
     sender: UnboundedSender<Done>,
     results: UnboundedReceiver<Done>,
 }
@@ -36,6 +37,7 @@ impl Workers {
         let (sender, results) = unbounded_channel();
         Self {
             agreements: None,
+            resolver: Resolver::new(),
             sender,
             results,
         }
@@ -58,17 +60,18 @@ impl Workers {
         }
     }
 
-    pub fn locate(&self, peer: JournalId, name: Box<str>, local: Option<IpAddr>) {
-        let results = self.sender.clone();
-        tokio::task::spawn_blocking(move || {
-            let found = net::resolve(&name).and_then(|remotes| net::route(&remotes, local));
-            results.send(Done(Box::new(move || Input::Located { peer, found })))
-        });
+    pub fn locate(&mut self, peer: JournalId, name: Box<str>, local: Option<IpAddr>) {
+        self.resolver.locate(peer, name, local);
     }
 
     /// Cancelling loses nothing.
     pub async fn next(&mut self) -> Option<Done> {
-        self.results.recv().await
+        tokio::select! {
+            done = self.results.recv() => done,
+            Some((peer, found)) = self.resolver.next() => {
+                Some(Done(Box::new(move || Input::Located { peer, found })))
+            }
+        }
     }
 }
 

@@ -7,6 +7,7 @@ use crate::wire::NAT_T_PORT;
 
 /// May block for as long as DNS takes.
 pub fn resolve(name: &str) -> Result<Vec<IpAddr>, String> {
+    crate::sys::use_hosts_file_and_dns();
     let found = (name, 0).to_socket_addrs();
     let found = found.map_err(|error| format!("{name}: {error}"))?;
     Ok(found.map(|address| address.ip()).collect())

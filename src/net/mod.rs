@@ -2,6 +2,7 @@
 
 mod held;
 mod locate;
+pub mod probe;
 mod sockets;
 mod udp;
 mod watch;

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::future::poll_fn;
 use std::io;
 use std::mem::MaybeUninit;
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, ready};
@@ -43,6 +43,8 @@ pub struct Sockets {
     wanted: BTreeSet<Listener>,
     /// This host's addresses, if a listener has needed them since they last changed.
     addresses: Option<BTreeSet<IpAddr>>,
+    /// Why they could not be listed, while that lasts.
+    listing_error: Option<String>,
     open: BTreeMap<SocketAddr, Open>,
     failed: BTreeMap<SocketAddr, String>,
     sender: mpsc::Sender<Received>,
@@ -67,6 +69,7 @@ impl Default for Sockets {
         Self {
             wanted: BTreeSet::new(),
             addresses: None,
+            listing_error: None,
             open: BTreeMap::new(),
             failed: BTreeMap::new(),
             sender,
@@ -102,14 +105,27 @@ impl Sockets {
             .flat_map(|listener| self.addresses_of(listener))
             .collect();
         self.open.retain(|address, _| needed.contains(address));
-        self.failed.retain(|address, _| needed.contains(address));
+        // A failure of the listing stands under the wildcard address, for each port that needs it.
+        let is_unlisted = |address: &SocketAddr| {
+            let listener = Listener {
+                address: None,
+                port: address.port(),
+            };
+            self.listing_error.is_some()
+                && address.ip().is_unspecified()
+                && self.wanted.contains(&listener)
+        };
+        (self.failed).retain(|address, _| needed.contains(address) || is_unlisted(address));
         needed.into_iter().for_each(|address| self.bind(address));
     }
 
     /// Tries again what failed, and tells whether that opened a socket.
     pub fn retry(&mut self) -> bool {
         let failed: Vec<_> = self.failed.keys().copied().collect();
-        failed.iter().for_each(|address| self.bind(*address));
+        match self.listing_error {
+            Some(_) => self.refresh(),
+            None => failed.iter().for_each(|address| self.bind(*address)),
+        }
         self.failed.len() < failed.len()
     }
 
@@ -144,12 +160,31 @@ impl Sockets {
 
     fn addresses_of(&mut self, listener: Listener) -> Vec<SocketAddr> {
         let at = |ip: &IpAddr| SocketAddr::new(*ip, listener.port);
-        match &listener.address {
-            Some(ip) => vec![at(ip)],
-            None => (self.addresses.get_or_insert_with(local_addresses).iter())
-                .map(at)
-                .collect(),
+        if let Some(ip) = &listener.address {
+            return vec![at(ip)];
         }
+        if self.addresses.is_none() {
+            self.list_addresses();
+        }
+        if let Some(why) = &self.listing_error {
+            (self.failed).insert(at(&Ipv4Addr::UNSPECIFIED.into()), why.clone());
+        }
+        self.addresses.iter().flatten().map(at).collect()
+    }
+
+    /// If that fails, as when descriptors are short, the sockets that are open stay open.
+    fn list_addresses(&mut self) {
+        let listed = local_addresses();
+        let error = listed.as_ref().err();
+        let error = error.map(|it| format!("cannot list this host's addresses: {it}"));
+        match &error {
+            Some(why) if self.listing_error.is_none() => tracing::error!("{why}"),
+            Some(_) => {}
+            None => self.failed.retain(|it, _| !it.ip().is_unspecified()),
+        }
+        self.listing_error = error;
+        let in_use = || self.open.keys().map(SocketAddr::ip).collect();
+        self.addresses = Some(listed.unwrap_or_else(|_| in_use()));
     }
 
     fn bind(&mut self, address: SocketAddr) {
@@ -179,14 +214,10 @@ impl Sockets {
 }
 
 /// Without link-local IPv6 addresses, which mean nothing apart from their interface.
-fn local_addresses() -> BTreeSet<IpAddr> {
-    let interfaces = if_addrs::get_if_addrs().unwrap_or_else(|error| {
-        tracing::error!("cannot list this host's addresses: {error}");
-        Vec::new()
-    });
-    (interfaces.iter().map(if_addrs::Interface::ip))
-        .filter(|ip| !matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local()))
-        .collect()
+fn local_addresses() -> io::Result<BTreeSet<IpAddr>> {
+    let interfaces = if_addrs::get_if_addrs()?;
+    let all = interfaces.iter().map(if_addrs::Interface::ip);
+    Ok((all.filter(|ip| !matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local()))).collect())
 }
 
 fn open(local: SocketAddr, sender: mpsc::Sender<Received>) -> io::Result<Open> {

@@ -22,6 +22,9 @@ pub struct Directory {
     in_memory: bool,
 }
 
+/// The time of a directory's last change, and its size.
+pub(super) type Version = (i64, u64, i64);
+
 /// Ownership of a directory, until this is dropped or the process dies.
 pub struct Lock(#[expect(dead_code, reason = "closing it unlocks")] OwnedFd);
 
@@ -64,12 +67,23 @@ impl Directory {
         &self.label
     }
 
+    pub fn identity(&self) -> (u64, u64) {
+        self.identity
+    }
+
     pub fn is_in_memory(&self) -> bool {
         self.in_memory
     }
 
     pub fn is_deleted(&self) -> bool {
         fs::fstat(&self.fd).is_ok_and(|stat| stat.st_nlink == 0)
+    }
+
+    /// It changes when a file comes or goes. The time is too coarse for that by itself, so only a
+    /// tmpfs has one: there the size counts the files.
+    pub(super) fn version(&self) -> Option<Version> {
+        let stat = fs::fstat(&self.fd).ok().filter(|_| self.in_memory)?;
+        Some((stat.st_ctime, stat.st_ctime_nsec, stat.st_size))
     }
 
     /// `None` if another process has it. The lock is on the directory itself, so it works where

@@ -10,7 +10,7 @@ use std::time::Duration;
 use rustix::fs::OFlags;
 use zeroize::Zeroizing;
 
-use super::directory::DRAFT;
+use super::directory::{DRAFT, Version};
 use super::format::{self, HEADER_LEN, Layout, MAX_LEN, Parsed, Slot};
 use super::{Directory, Lock, Manifest, Unreadable, manifest};
 use crate::ike::{Commit, Journal, JournalId, RecordKey, Time};
@@ -29,6 +29,8 @@ pub struct Store {
     recent: Option<(JournalId, File)>,
     /// The journals that were set aside, by when they are to go.
     aside: Vec<(Time, String)>,
+    /// The version of the directory in which no file was last found missing.
+    whole_at: Option<Version>,
 }
 
 #[derive(Default)]
@@ -66,6 +68,7 @@ impl Store {
             layouts: BTreeMap::new(),
             recent: None,
             aside: Vec::new(),
+            whole_at: None,
         }))
     }
 
@@ -185,6 +188,23 @@ impl Store {
         Ok(())
     }
 
+    /// Makes this copy of the state, from which `own` was loaded, the same as another. A journal
+    /// changes in one step, so the copy can be resumed at any moment.
+    pub fn align(&mut self, own: &[Journal], other: &[Journal]) -> io::Result<()> {
+        let mut own: BTreeMap<_, _> = own.iter().map(|it| (it.id, it)).collect();
+        for journal in other {
+            if own.remove(&journal.id) != Some(journal) {
+                let records = journal.records.iter();
+                let records = records.map(|(key, value)| (*key, Some(value.expose())));
+                self.write(journal.id, records)?;
+            }
+        }
+        own.into_keys().try_for_each(|id| {
+            self.layouts.remove(&id);
+            self.directory.remove(&name(id))
+        })
+    }
+
     /// Closes the last commit's file, so that the next commit notices if it was deleted.
     pub fn rest(&mut self) {
         self.recent = None;
@@ -194,13 +214,26 @@ impl Store {
         manifest.write(&self.directory)
     }
 
-    /// Nobody has deleted the manifest or a journal.
-    pub fn is_whole(&self) -> bool {
-        let names = self.directory.names().unwrap_or_default();
+    /// Whether the manifest or a journal was deleted. The names are read only after a change, and a
+    /// failure to read them, as when descriptors are short, proves nothing.
+    pub fn lacks_files(&mut self) -> bool {
+        if self.directory.is_deleted() {
+            return true;
+        }
+        let version = self.directory.version();
+        if version.is_some() && version == self.whole_at {
+            return false;
+        }
+        let Ok(names) = self.directory.names() else {
+            return false;
+        };
         let journals = names.iter().filter(
             |it| matches!(classify(it), Some(Name::Journal(id)) if self.layouts.contains_key(&id)),
         );
-        journals.count() == self.layouts.len() && names.iter().any(|it| it == manifest::NAME)
+        let is_whole =
+            journals.count() == self.layouts.len() && names.iter().any(|it| it == manifest::NAME);
+        self.whole_at = version.filter(|_| is_whole);
+        !is_whole
     }
 
     /// Takes a journal out of use, and returns the name under which it stays for an hour.

@@ -286,14 +286,31 @@ fn a_journal_that_was_set_aside_goes_after_an_hour_across_restarts() {
 }
 
 #[test]
+fn a_copy_that_a_crash_left_behind_is_brought_in_line() {
+    let [ahead, behind] = [Fixture::new(), Fixture::new()];
+    let [mut first, mut second] = [ahead.load().0, behind.load().0];
+    save(&mut first, 1, &[(1, Some(NEW))]);
+    save(&mut first, 2, &[(1, Some(NEW))]);
+    save(&mut second, 1, &[(1, Some(OLD))]);
+    save(&mut second, 3, &[(1, Some(OLD))]);
+    let (wanted, own) = (first.load().unwrap(), second.load().unwrap());
+    second.align(&own.journals, &wanted.journals).unwrap();
+    for store in [&mut first, &mut second] {
+        save(store, 1, &[(2, Some(NEW))]);
+    }
+    drop((first, second));
+    assert_eq!(records(&behind.load().1), records(&ahead.load().1));
+}
+
+#[test]
 fn deleted_files_are_noticed_and_foreign_ones_kept() {
     let (fixture, _) = Fixture::with_history();
     fs::write(fixture.0.path().join("notes.journal"), "").unwrap();
     let (mut store, _) = fixture.load();
     store.write_manifest(&Manifest::default()).unwrap();
-    assert!(store.is_whole());
+    assert!(!store.lacks_files());
     fs::remove_file(fixture.path()).unwrap();
-    assert!(!store.is_whole());
+    assert!(store.lacks_files());
     assert!(store.commit(&commit(1, &[(1, Some(NEW))])).is_err());
     store.clear().unwrap();
     assert_eq!(fixture.files(), 1);

@@ -156,7 +156,7 @@ impl Site {
 
     /// The sizes of the files in ikeep's state directory.
     pub fn state_files(&self) -> Vec<u64> {
-        let files = self.gateway.pod.path("/etc/ipsec.d/ikeep").read_dir();
+        let files = self.gateway.pod.path("/dev/shm/ikeep").read_dir();
         let len = |file: std::fs::DirEntry| file.metadata().unwrap().len();
         files.unwrap().map(Result::unwrap).map(len).collect()
     }

@@ -1,5 +1,5 @@
 //! Containers as Submariner runs them: the node's network, a private root, an empty /run, and an
-//! /etc/ipsec.d that lives as long as the pod.
+//! /etc/ipsec.d and a /dev/shm that live as long as the pod.
 
 use super::process::{Place, Run};
 use super::{Node, host};
@@ -82,7 +82,7 @@ impl Pod {
         Self::container(node, engine, new_directory())
     }
 
-    /// The next container of the same pod: only /etc/ipsec.d and /host carry over.
+    /// The next container of the same pod: only /etc/ipsec.d, /dev/shm and /host carry over.
     pub fn restarted(&self) -> Self {
         Self::container(&self.node, self.engine, self.empty_dir.clone())
     }
@@ -106,6 +106,9 @@ impl Pod {
         fs::create_dir(pod.path("/run/pluto")).unwrap();
         pod.bind("/proc", "/proc");
         pod.bind("/dev", "/dev");
+        let shared_memory = pod.empty_dir.with_extension("shm");
+        fs::create_dir_all(&shared_memory).unwrap();
+        pod.bind(shared_memory, "/dev/shm");
         pod.bind(&pod.empty_dir, "/etc/ipsec.d");
         pod.bind(node.host_path(), "/host");
         if engine == Engine::Ikeep {

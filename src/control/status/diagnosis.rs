@@ -98,10 +98,23 @@ impl Report<'_> {
                  would cost traffic; run `ikeep standby`"
             }));
         }
+        if node.log_lines_dropped > 0 {
+            warnings.push(format!(
+                "{} log lines were dropped, because standard error does not take them; check the \
+                 program or the disk that receives the log",
+                node.log_lines_dropped
+            ));
+        }
+        if let Some(why) = &node.copy_error {
+            warnings.push(format!(
+                "a copy of the state is missing, so the tunnels may be negotiated again if the \
+                 primary and the standby are both down: {why}"
+            ));
+        }
         if !node.state_on_tmpfs && !node.state_dir.as_os_str().is_empty() {
             warnings.push(format!(
-                "the state in {} holds keys and is not on tmpfs; set IKEEP_STATE_DIR, or run a \
-                 standby with a tmpfs",
+                "the state in {} holds keys and is not on tmpfs; set IKEEP_STATE_DIR to a \
+                 directory that is",
                 node.state_dir.display()
             ));
         }

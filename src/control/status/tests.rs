@@ -28,6 +28,8 @@ fn guarded() -> Node {
         state_dir: "/run/ikeep".into(),
         state_on_tmpfs: true,
         save_error: None,
+        log_lines_dropped: 0,
+        copy_error: None,
         standbys: 1,
         takeovers: 0,
         generation: 3,

@@ -11,8 +11,8 @@ use std::task::{Context, Poll, ready};
 
 use rustix::io::Errno;
 use rustix::net::{
-    self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
+    self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags,
+    SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
 };
 use serde::{Deserialize, Serialize};
 use subtle::ConstantTimeEq;
@@ -169,8 +169,10 @@ fn receive(socket: &OwnedFd) -> rustix::io::Result<Option<Heard>> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
     let data = &mut [IoSliceMut::new(&mut bytes)];
-    let len = net::recvmsg(socket, data, &mut control, RecvFlags::CMSG_CLOEXEC)?.bytes;
-    if len == 0 {
+    let received = net::recvmsg(socket, data, &mut control, RecvFlags::CMSG_CLOEXEC)?;
+    let len = received.bytes;
+    // A descriptor for which there was no room is lost. The next link's introduction has it again.
+    if len == 0 || received.flags.contains(ReturnFlags::CTRUNC) {
         return Ok(Some(Heard::Closed));
     }
     let fd = control.drain().find_map(|message| match message {

@@ -17,8 +17,9 @@ use serde::{Deserialize, Serialize};
 use tokio::io::unix::AsyncFd;
 
 use self::link::{Heard, Invitation, Link, Note};
-pub use self::roster::{Member, Part};
+pub use self::roster::{Member, Part, Turn, is_listing_visible};
 use super::clock::{self, Retry};
+use super::places::Purpose;
 use crate::control::Request;
 use crate::ike::Time;
 use crate::sys;
@@ -27,10 +28,14 @@ use crate::sys;
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Message {
-    /// With a state directory's descriptor. `lasting`: it outlives the gateway's pod.
+    /// With a state directory's descriptor.
     Directory {
         label: String,
-        lasting: bool,
+        #[serde(flatten)]
+        purpose: Purpose,
+        /// The sender has it from another process, and not in its own file system.
+        #[serde(default)]
+        relayed: bool,
     },
     Hold {
         ports: Vec<u16>,
@@ -104,9 +109,12 @@ impl Meeting {
         Ok(Some(meeting))
     }
 
-    pub fn scan(&mut self, now: Time) -> io::Result<()> {
-        self.greet(roster::members()?, now);
-        Ok(())
+    /// If the list cannot be read, as when descriptors are short, the last reading stands meanwhile.
+    pub fn scan(&mut self, now: Time) {
+        match roster::members() {
+            Ok(members) => self.greet(members, now),
+            Err(_) => self.rescan.later(now),
+        }
     }
 
     fn greet(&mut self, members: BTreeSet<Member>, now: Time) {

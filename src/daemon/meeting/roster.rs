@@ -14,6 +14,10 @@ use crate::xfrm;
 
 /// The port's top byte. Ports that the kernel picks are process IDs or negative.
 const PREFIX: u32 = 0x6b;
+/// The same for a process that holds or wants the [`Turn`].
+const TURN_PREFIX: u32 = 0x6c;
+/// The same for `ikeep doctor`, which the others ignore.
+const TRIAL_PREFIX: u32 = 0x6d;
 const RANDOM_BITS: u32 = 22;
 const SOCKETS: &str = "/proc/thread-self/net/netlink";
 
@@ -43,32 +47,61 @@ impl Member {
     }
 }
 
+/// The right to take the state, which one process in the network namespace has at a time.
+pub struct Turn(#[expect(dead_code, reason = "closing it ends the turn")] OwnedFd);
+
+impl Turn {
+    /// `None` if another process has it or wants it too. Of two that want it at once, at least one
+    /// sees the other, as each is listed before it looks.
+    pub fn take() -> io::Result<Option<Self>> {
+        let (own, socket) = list(TURN_PREFIX << 24)?;
+        let is_rival = |port: &u32| port >> 24 == TURN_PREFIX && *port != own;
+        Ok((!listed()?.iter().any(is_rival)).then_some(Self(socket)))
+    }
+}
+
 /// The process is listed until the socket is closed.
 pub(super) fn enrol(part: Part) -> io::Result<(Member, OwnedFd)> {
+    let (port, socket) = list(PREFIX << 24 | (part as u32) << RANDOM_BITS)?;
+    Ok((Member(port), socket))
+}
+
+pub(super) fn members() -> io::Result<BTreeSet<Member>> {
+    Ok(listed()?.into_iter().filter_map(Member::at).collect())
+}
+
+/// Whether a process can see itself in the list, as the others would have to.
+pub fn is_listing_visible() -> io::Result<bool> {
+    let (own, _socket) = list(TRIAL_PREFIX << 24)?;
+    Ok(listed()?.contains(&own))
+}
+
+fn list(high_bits: u32) -> io::Result<(u32, OwnedFd)> {
     loop {
-        let random = OsRandom.u64() as u32 >> (32 - RANDOM_BITS);
-        let port = PREFIX << 24 | (part as u32) << RANDOM_BITS | random;
+        let port = high_bits | OsRandom.u64() as u32 >> (32 - RANDOM_BITS);
         // Only Mobile IPv6 uses this group.
         match xfrm::open_socket(port, 1 << (XFRMNLGRP_REPORT - 1)) {
             Err(Errno::ADDRINUSE) => {}
-            opened => return Ok((Member(port), opened?)),
+            opened => return Ok((port, opened?)),
         }
     }
 }
 
-pub(super) fn members() -> io::Result<BTreeSet<Member>> {
+/// The ports of the xfrm sockets that are in a group.
+fn listed() -> io::Result<Vec<u32>> {
     let read = || {
         fs::read_to_string(SOCKETS)
             .map_err(|error| io::Error::new(error.kind(), format!("{SOCKETS}: {error}")))
     };
     // Twice, because a reading can skip a line when another socket closes meanwhile.
-    Ok((read()? + &read()?).lines().filter_map(member).collect())
+    Ok((read()? + &read()?).lines().filter_map(port).collect())
 }
 
-fn member(line: &str) -> Option<Member> {
+fn port(line: &str) -> Option<u32> {
     let mut fields = line.split_ascii_whitespace().skip(1);
     let (protocol, port, groups) = (fields.next()?, fields.next()?, fields.next()?);
     let privileged = u32::from_str_radix(groups, 16).ok()? != 0;
-    Member::at(port.parse().ok()?)
+    port.parse()
+        .ok()
         .filter(|_| privileged && protocol.parse() == Ok(libc::NETLINK_XFRM))
 }

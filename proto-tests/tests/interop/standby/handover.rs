@@ -1,6 +1,7 @@
 //! The state changes hands, and has one owner at a time.
 
-use super::{Standby, Witness, cable, delete_pod, guarded_tunnel, resume, wait_for_log};
+use super::{AS_INIT, Standby, Witness, cable, delete_pod, freezable_tunnel, guarded_tunnel};
+use super::{resume, signal_init, wait_for_log};
 use crate::support::{Kind, cases, rekey, tunnel, wait_until_clean};
 use proto_tests::lab::Engine::{Ikeep, Libreswan4, Libreswan5};
 use proto_tests::lab::Signal::{SIGCONT, SIGKILL, SIGSTOP, SIGTERM};
@@ -48,29 +49,30 @@ cases! { crash_loop_and_upgrades, Options::default();
 }
 
 fn a_frozen_owner_is_waited_for(lab: &Lab, peer: Engine, encapsulated: bool) {
-    let (mut ours, peer, standby) = guarded_tunnel(lab, peer, &cable(encapsulated));
+    let (mut ours, peer, standby) = freezable_tunnel(lab, peer, &cable(encapsulated));
     let mut witness = Witness::new(lab, &ours, &peer);
     delete_pod(&mut ours, SIGKILL);
     standby.wait_for_takeover(1);
-    standby.signal(SIGSTOP);
+    signal_init(&standby, SIGSTOP);
+    ours.command = format!("{AS_INIT} {}", ours.command);
     ours.start();
     wait_for_log(&ours, "waiting for the ikeep process that has the state");
     assert!(ours.try_whack("--listen").text().contains("waiting for"));
-    standby.signal(SIGCONT);
+    signal_init(&standby, SIGCONT);
     wait_for_log(&ours, "resumed the state");
     ours.reconnect();
 
     // Now the primary is the one that freezes, and the next pod's primary starts beside it.
-    ours.daemon().signal(SIGSTOP);
+    signal_init(ours.daemon(), SIGSTOP);
     let next = Pod::new(&ours.node, Ikeep).command("pluto").spawn("next");
     lab::wait_until("the next primary says why it waits", lab::PATIENCE, || {
         next.log().contains("waiting for another ikeep daemon")
     });
-    ours.daemon().signal(SIGCONT);
+    signal_init(ours.daemon(), SIGCONT);
     witness.rekey(&peer);
     assert!(!next.log().contains("resumed"));
     assert_eq!(standby.log().matches("standing in").count(), 1);
-    ours.stop(SIGTERM);
+    signal_init(ours.daemon(), SIGTERM);
     lab::wait_until("the next primary resumes", lab::PATIENCE, || {
         next.log().contains("resumed the state")
     });
@@ -108,8 +110,8 @@ fn a_standby_with_no_volume_rescues_the_state_of_a_deleted_pod() {
         let standby = Standby::run(Pod::new(&ours.node, Ikeep), "", "standby");
         let mut witness = Witness::new(lab, &ours, &peer);
         ours.stop(SIGKILL);
-        standby.wait_for("moved the state to /run/ikeep", 1);
-        fs::remove_dir_all(ours.pod.path("/etc/ipsec.d/ikeep")).unwrap();
+        standby.wait_for_takeover(1);
+        fs::remove_dir_all(ours.pod.path("/dev/shm/ikeep")).unwrap();
         ours.new_pod();
         resume(&mut ours);
         witness.rekey(&peer);
@@ -122,7 +124,7 @@ fn a_directory_that_was_left_is_never_resumed() {
     Options::light().run(|lab| {
         let cable = cable(false);
         let (mut ours, peer) = tunnel(lab, Libreswan5, &cable);
-        ours.run("cp -a /etc/ipsec.d/ikeep /etc/ipsec.d/copy");
+        ours.run("cp -a /dev/shm/ikeep /etc/ipsec.d/copy");
         let standby = Standby::start(&ours.node, "standby");
         wait_for_log(&ours, "moved the state");
         let capture = lab.capture();
@@ -131,14 +133,11 @@ fn a_directory_that_was_left_is_never_resumed() {
         drop(standby);
         ours.stop(SIGKILL);
 
-        ours.run("cp -aT /etc/ipsec.d/copy /etc/ipsec.d/ikeep");
+        ours.run("cp -aT /etc/ipsec.d/copy /dev/shm/ikeep");
         let capture = lab.capture();
         ours.start();
         assert!(ours.traffic().is_empty());
-        assert!(
-            ours.log()
-                .contains("discarding the state in /etc/ipsec.d/ikeep")
-        );
+        wait_for_log(&ours, "discarding the state in /dev/shm/ikeep");
         ours.reconnect();
         capture.wait_for("a new IKE SA", lab::PATIENCE, |it| {
             it.is_response(Exchange::Auth)

@@ -56,36 +56,56 @@ impl Deref for Standby {
     }
 }
 
+/// Runs a program as the first process of a PID namespace. The kernel keeps the watchdog's SIGKILL
+/// from such a process, so it stays frozen for as long as a test needs on a slow machine.
+const AS_INIT: &str = "unshare --pid --fork --kill-child";
+
+/// Signals the program that [`AS_INIT`] has started.
+fn signal_init(parent: &Process, signal: Signal) {
+    let id = parent.id();
+    let child = std::fs::read_to_string(format!("/proc/{id}/task/{id}/children")).unwrap();
+    let child = nix::unistd::Pid::from_raw(child.trim().parse().unwrap());
+    nix::sys::signal::kill(child, signal).unwrap();
+}
+
+/// [`guarded_tunnel`] with a standby that runs [`AS_INIT`].
+fn freezable_tunnel(lab: &Lab, peer: Engine, cable: &Cable) -> (Gateway, Gateway, Standby) {
+    let (ours, peer) = tunnel(lab, peer, cable);
+    let prefix = format!("{AS_INIT} env IKEEP_STATE_DIR=/host/state");
+    let standby = Standby::run(Pod::new(&ours.node, Engine::Ikeep), &prefix, "standby");
+    wait_for_log(&ours, "moved the state to /host/state");
+    (ours, peer, standby)
+}
+
 /// One pair of subnets to ping on, and an idle one.
-fn cable(encapsulated: bool) -> Cable {
+pub fn cable(encapsulated: bool) -> Cable {
     let pairs = one_sided().pairs(&[(0, 0), (1, 1)]);
     pairs.encapsulated(encapsulated)
 }
 
-fn guarded_tunnel(lab: &Lab, peer: Engine, cable: &Cable) -> (Gateway, Gateway, Standby) {
+pub fn guarded_tunnel(lab: &Lab, peer: Engine, cable: &Cable) -> (Gateway, Gateway, Standby) {
     let (ours, peer) = tunnel(lab, peer, cable);
     let standby = Standby::start(&ours.node, "standby");
     wait_for_log(&ours, "moved the state to /host/state");
     (ours, peer, standby)
 }
 
-/// Ends the gateway's pod, and deletes its volume as the kubelet does.
-fn delete_pod(gateway: &mut Gateway, signal: Signal) {
+/// Ends the gateway's pod, whose volumes no later container sees.
+pub fn delete_pod(gateway: &mut Gateway, signal: Signal) {
     gateway.stop(signal);
-    let _ = std::fs::remove_dir_all(gateway.pod.path("/etc/ipsec.d/ikeep"));
     gateway.new_pod();
 }
 
 /// Starts the daemon, which must list its tunnels before any other call.
 #[track_caller]
-fn resume(gateway: &mut Gateway) {
+pub fn resume(gateway: &mut Gateway) {
     gateway.start();
     assert_eq!(gateway.traffic().len(), gateway.connections.len());
     gateway.reconnect();
 }
 
 /// Whether any socket on the node has the IKE port.
-fn port_is_taken(node: &Node) -> bool {
+pub fn port_is_taken(node: &Node) -> bool {
     !node.command("ss -Hnua sport = :4500").ok().is_empty()
 }
 

@@ -1,6 +1,7 @@
 //! A process on the node that lacks CAP_NET_ADMIN, root or not.
 
 use super::{Standby, Witness, cable, delete_pod, guarded_tunnel, resume, wait_for_log};
+use super::{freezable_tunnel, signal_init};
 use crate::support::cases;
 use proto_tests::lab::Engine::Ikeep;
 use proto_tests::lab::Signal::{SIGCONT, SIGKILL, SIGSTOP};
@@ -64,14 +65,14 @@ fn netlink() -> OwnedFd {
 }
 
 fn a_stranger_gets_nothing_and_stops_nobody(lab: &Lab, uid: u32) {
-    let (mut ours, peer, standby) = guarded_tunnel(lab, Ikeep, &cable(false));
+    let (mut ours, peer, mut standby) = freezable_tunnel(lab, Ikeep, &cable(false));
     let stranger = Stranger(ours.node.clone(), uid);
     let mut witness = Witness::new(lab, &ours, &peer);
 
     // A meeting socket listens only until it is answered, so a frozen standby keeps one open.
     delete_pod(&mut ours, SIGKILL);
     standby.wait_for_takeover(1);
-    standby.signal(SIGSTOP);
+    signal_init(&standby, SIGSTOP);
     ours.start();
     wait_for_log(&ours, "waiting for");
     let (names, ports) = (stranger.listening_names(), stranger.ports());
@@ -89,7 +90,7 @@ fn a_stranger_gets_nothing_and_stops_nobody(lab: &Lab, uid: u32) {
         net::send(&caller, &[0; 16], SendFlags::empty()).unwrap();
         caller
     });
-    standby.signal(SIGCONT);
+    signal_init(&standby, SIGCONT);
     wait_for_log(&ours, "resumed the state");
     assert_eq!(
         net::recv(&caller, &mut [0; 64], RecvFlags::empty()),
@@ -97,7 +98,8 @@ fn a_stranger_gets_nothing_and_stops_nobody(lab: &Lab, uid: u32) {
     );
 
     // Both die, and the stranger takes every name that they had.
-    drop(standby);
+    signal_init(&standby, SIGKILL);
+    standby.process.wait();
     delete_pod(&mut ours, SIGKILL);
     let squatted = stranger.act(|| {
         let listener = unix();

@@ -1,6 +1,6 @@
 use super::{contains, journals};
 use crate::standby::Witness;
-use crate::support::{Kind, cases, one_sided, rekey, tunnel};
+use crate::support::{Kind, cases, one_sided, rekey, tunnel, wait_for_log};
 use ikeep::store::read_journal;
 use proto_tests::lab::Engine::Ikeep;
 use proto_tests::lab::Signal::SIGKILL;
@@ -33,7 +33,7 @@ fn a_damaged_journal_costs_only_a_negotiation(lab: &Lab, damage: fn(&mut Vec<u8>
     let pings = [&victim, &bystander].map(|peer| ours.node.ping(&peer.node, 20));
     ours.stop(SIGKILL);
 
-    let paths = journals(&ours.pod.path("/etc/ipsec.d/ikeep")).into_iter();
+    let paths = journals(&ours.pod.path("/dev/shm/ikeep")).into_iter();
     let mut files: Vec<_> = paths.map(|path| (fs::read(&path).unwrap(), path)).collect();
     files.retain(|(bytes, _)| contains(bytes, ours.name().as_bytes()));
     let [(mut bytes, path)] = files.try_into().unwrap();
@@ -43,6 +43,7 @@ fn a_damaged_journal_costs_only_a_negotiation(lab: &Lab, damage: fn(&mut Vec<u8>
 
     ours.start();
     assert_eq!(ours.traffic().len(), 1);
+    wait_for_log(&ours, "set aside");
     assert_eq!(ours.log().matches("set aside").count(), 1);
     ours.reconnect();
     lab::wait_until("the orphaned SAs are replaced", PATIENCE, || {

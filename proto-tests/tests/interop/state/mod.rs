@@ -7,7 +7,7 @@ mod unwritable;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-fn journals(directory: &Path) -> Vec<PathBuf> {
+pub fn journals(directory: &Path) -> Vec<PathBuf> {
     let paths = fs::read_dir(directory)
         .unwrap()
         .map(|it| it.unwrap().path());
