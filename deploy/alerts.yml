@@ -3,11 +3,18 @@ groups:
   - name: ikeep
     rules:
       - alert: IkeepTunnelDown
-        expr: ikeep_tunnel_state{state=~"connecting|silent"} or ikeep_tunnel_state{state="waiting", cause!="none"}
+        expr: ikeep_tunnel_state{state=~"connecting|silent|broken"} or ikeep_tunnel_state{state="waiting", cause!="none"}
         for: 2m
         labels: { severity: critical }
         annotations:
           summary: "Tunnel {{ $labels.name }} is {{ $labels.state }} ({{ $labels.cause }}). `ikeep status` gives the next step."
+
+      - alert: IkeepTunnelAtRisk
+        expr: ikeep_tunnel_state{state="up"}
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "Tunnel {{ $labels.name }} is up, but will not stay so ({{ $labels.cause }}). `ikeep status` gives the next step."
 
       - alert: IkeepTunnelOneWay
         expr: |
@@ -24,7 +31,7 @@ groups:
         for: 7m
         labels: { severity: critical }
         annotations:
-          summary: "Only the standby runs on {{ $labels.instance }}. It removes the tunnels after 15 minutes."
+          summary: "Only the standby runs on {{ $labels.instance }}. It makes no new IKE SA, and removes a gateway's tunnels after 15 minutes."
 
       - alert: IkeepUnguarded
         expr: ikeep_standbys == 0 and on (instance) ikeep_tunnel_up == 1

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use super::Host;
 use crate::config::tunnels::{self, Config};
 use crate::config::{self, Keys, secrets};
-use crate::ike::{Command, Input};
+use crate::ike::{Command, Configuration, Input};
 
 #[derive(Debug, Clone, Default)]
 pub struct Sources {
@@ -112,7 +112,10 @@ impl Files {
         self.set_tunnel_keys(Rc::new(both), host);
 
         let count = config.connections.len();
-        if let Err(error) = host.command(Command::Configure(config.connections)) {
+        if let Err(error) = host.command(Command::Configure(Configuration {
+            connections: config.connections,
+            faulty: Vec::new(),
+        })) {
             self.set_tunnel_keys(before, host);
             let path = self.sources.config.clone().unwrap_or_default();
             return Err(format!("{}: {error}", path.display()));

@@ -77,7 +77,7 @@ impl Owner {
     pub fn resume(saved: Saved, role: Role, frontend: Rc<Frontend>) -> Result<Self, Error> {
         let mut kernel = Kernel::open()?;
         // Both before the tables and addresses are read, so that no change falls in between.
-        let events = Events::open(&kernel)?;
+        let events = Events::open(&mut kernel)?;
         let watch = Watch::open()?;
         let (engine, mut saver) = saved.resume(&mut kernel, role)?;
         let now = clock::now();
@@ -203,6 +203,7 @@ impl Owner {
     /// For when `Command::Cleanup` has emptied the engine.
     pub fn erase(&mut self) -> Result<(), Error> {
         self.kernel.tune(&[]);
+        self.kernel.remove_uplink_blocks()?;
         self.saver.erase(&mut self.kernel)
     }
 
@@ -281,7 +282,12 @@ impl Owner {
         match action {
             Action::Save(commit) => self.saver.commit(&mut self.kernel, &commit)?,
             Action::Kernel(op) => batch.ops.push(op),
-            Action::Send { path, bytes } => self.sockets.send(path, &bytes),
+            Action::Send { path, bytes } => {
+                if let Err(error) = self.sockets.send(path, &bytes) {
+                    let error = error.to_string();
+                    answer(Input::SendFailed { path, bytes, error });
+                }
+            }
             Action::Listen(listener) => {
                 self.sockets.listen(listener);
                 self.relistened = true;
@@ -330,14 +336,11 @@ impl Owner {
             answers.push_back(Input::Usage(self.kernel.measure(&measures)?));
         }
         for Refused { op, error } in self.kernel.apply(&ops)? {
-            match op {
-                KernelOp::AddSa(new) => answers.push_back(Input::InstallFailed {
-                    sa: new.0.id,
-                    unsupported: error.is_unsupported(),
-                    error: error.to_string(),
-                }),
-                _ => tracing::error!("the kernel refused {op:?}: {error}"),
-            }
+            answers.push_back(Input::Refused {
+                op: op.clone(),
+                unsupported: error.is_unsupported(),
+                error: error.to_string(),
+            });
         }
         Ok(())
     }

@@ -7,14 +7,15 @@ use std::time::Duration;
 
 use super::clock::{self, Retry};
 use super::meeting::{Meeting, Member, Message, Part};
+use super::owner::Owner;
 use super::places::Places;
 use super::process::{Duty, Next, Process};
 use super::relay::Relay;
 use super::resume::{self, Search};
 use super::signals::{Signalled, Signals};
 use super::{Error, Options};
-use crate::control::{self, Call, Frontend, Node, Server};
-use crate::ike::{Role, Time};
+use crate::control::{self, Call, Frontend, Host, Node, Server};
+use crate::ike::{Command, Role, Time};
 use crate::net::HeldPorts;
 use crate::xfrm::Kernel;
 
@@ -33,6 +34,8 @@ struct Standby {
     /// Since when no process has owned the state.
     vacant: Option<Time>,
     facing_newer: bool,
+    /// The gateway's tunnels are gone, and those of ikeep.toml are kept for good.
+    past_deadline: bool,
     /// Until when readiness may wait for the others to tell their ports.
     starting: Option<Time>,
     introduced: Vec<Member>,
@@ -63,6 +66,7 @@ pub async fn run(options: Options) -> Result<(), Error> {
         claimants: Vec::new(),
         vacant: None,
         facing_newer: false,
+        past_deadline: false,
         starting: Some(clock::now() + INTRODUCTIONS),
         introduced: Vec::new(),
         awaits_control_socket,
@@ -112,7 +116,7 @@ impl Standby {
         Ok(())
     }
 
-    /// Gives up at the deadline, and otherwise tells when that is.
+    /// Gives up the gateway's tunnels at the deadline, and otherwise tells when that is.
     fn watch_deadline(&mut self, process: &mut Process, now: Time) -> Option<Time> {
         let since = match &process.owner {
             Some(owner) => owner.orphaned(),
@@ -120,9 +124,17 @@ impl Standby {
         };
         let deadline = since? + DEADLINE;
         if now < deadline {
+            self.past_deadline = false;
             return Some(deadline);
         }
-        if process.owner.is_none() {
+        if self.past_deadline {
+            return None;
+        }
+        let configured = |it: &&mut Owner| it.engine().has_configured_connections();
+        if let Some(owner) = process.owner.as_mut().filter(configured) {
+            self.past_deadline = true;
+            let _ = owner.command(Command::DeleteWhackConnections);
+        } else if process.owner.is_none() {
             self.held.free_all();
             process.ports.clear();
         } else if process.start_cleanup() {

@@ -7,7 +7,7 @@ use super::kernel::{Leftovers, Policies};
 use super::timers::Timers;
 use super::{
     Action, Event, EventKind, Identity, JournalId, KernelOp, Keyring, Path, PeerKey, Role, SaId,
-    Time,
+    Subnets, Time,
 };
 use crate::crypto::{Ivs, Random, Secret};
 use crate::wire::{Datagram, EspSpi, IkeSpi};
@@ -32,6 +32,8 @@ pub struct Context {
     pub half_open: HalfOpens,
     pub policies: Policies,
     pub leftovers: Leftovers,
+    /// Tunnels whose settling may concern other peers' tunnels, for the engine to look at next.
+    pub settled: Vec<(JournalId, Subnets)>,
 }
 
 impl Context {
@@ -51,6 +53,7 @@ impl Context {
             sa_owners: BTreeMap::new(),
             policies: Policies::default(),
             leftovers: Leftovers::default(),
+            settled: Vec::new(),
         }
     }
 
@@ -75,6 +78,9 @@ impl Context {
 /// It is what makes a crash between any two of them safe.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Stage {
+    /// Outbound policies that were removed come back before all else, since traffic is leaving in
+    /// the clear meanwhile.
+    StopLeaks,
     /// Policies come and go before the record that says so. After a crash in between, new ones
     /// are taken over like any leftovers, and a saved tombstone finishes the removal.
     Guard,

@@ -10,6 +10,7 @@ mod api;
 mod context;
 mod engine;
 mod exchange;
+mod gateway;
 mod kernel;
 pub mod limits;
 mod peer;
@@ -24,7 +25,7 @@ mod tunnel;
 
 pub use api::*;
 pub use engine::{Engine, Role, Start};
-pub use kernel::{POLICY_PRIORITIES, REQIDS};
+pub use kernel::{POLICY_PRIORITIES, REQIDS, block_policies};
 
 /// The version of the records' encoding. A journal of a later version must not be given to
 /// [`Engine::resume`].

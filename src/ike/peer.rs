@@ -1,7 +1,8 @@
 //! All that ikeep has with one peer, and the changes that several parts of the engine make to it.
 
+use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use super::context::Context;
 use super::exchange::Attempt;
@@ -10,7 +11,7 @@ use super::snapshot::Table;
 use super::timers::Backoff;
 use super::tunnel::{Trouble, Tunnel};
 use super::{
-    Cause, EventKind, Identity, IkeSettings, JournalId, Path, PeerKey, Subnets, Time, timing,
+    Cause, EventKind, Host, Identity, IkeSettings, JournalId, Path, PeerKey, Subnets, Time, timing,
 };
 use crate::crypto::Group;
 use crate::wire::EspSpi;
@@ -40,6 +41,10 @@ pub struct Peer {
     pub trouble: Trouble,
     /// Why we refused a child that matches none of the tunnels.
     pub refusal: Trouble,
+    /// Why we turned away the last caller that may have been this peer.
+    pub last_caller: Trouble,
+    /// When this host last refused to send it a message, and why.
+    pub unsent: Option<Box<(Time, Cause)>>,
     pub timer: Option<Time>,
 }
 
@@ -62,6 +67,8 @@ impl Peer {
             group: None,
             trouble: Trouble::default(),
             refusal: Trouble::default(),
+            last_caller: Trouble::default(),
+            unsent: None,
             timer: None,
         }
     }
@@ -83,6 +90,17 @@ impl Peer {
             .note(cause, self.tunnels.iter().next().and_then(Tunnel::name), cx);
     }
 
+    /// Why messages to the peer are not getting out, if the last one did not.
+    pub fn send_failure(&self, now: Time) -> Option<&Cause> {
+        let (at, cause) = self.unsent.as_deref()?;
+        (now.since(*at) <= timing::MAX_RETRANSMIT + timing::FIRST_RETRANSMIT).then_some(cause)
+    }
+
+    /// Why a request has no answer.
+    pub fn silence(&self, remote: SocketAddr, now: Time) -> Cause {
+        (self.send_failure(now).cloned()).unwrap_or(Cause::NoAnswer { remote })
+    }
+
     pub fn local_id(&self, address: IpAddr) -> Identity {
         self.key
             .local_id
@@ -91,8 +109,16 @@ impl Peer {
     }
 
     /// Between two ikeeps, the lower ID goes first in a crossing and clears duplicates away.
+    /// With equal IDs it is the end that has the lowest subnet, since across a NAT the two ends do
+    /// not see the same addresses.
     pub fn is_senior(&self, local_id: &Identity, local: IpAddr, remote: IpAddr) -> bool {
-        (local_id, local) < (&self.key.remote_id, remote)
+        let by_subnets = || {
+            let subnets = || self.tunnels.iter().map(|tunnel| tunnel.subnets);
+            let (ours, theirs) = (subnets().map(|it| it.local), subnets().map(|it| it.remote));
+            ours.min().cmp(&theirs.min())
+        };
+        let order = local_id.cmp(&self.key.remote_id).then_with(by_subnets);
+        order.then(local.cmp(&remote)) == Ordering::Less
     }
 
     /// Whether it is for us to remove what is redundant on this lineage.
@@ -101,13 +127,36 @@ impl Peer {
         !lineage.traits.ikeep || self.is_senior(&lineage.local_id, local.ip(), remote.ip())
     }
 
-    /// Where new children go.
     pub fn best_lineage(&self) -> Option<&Lineage> {
+        self.best_among(|_| true)
+    }
+
+    fn best_among(&self, fits: impl Fn(&Lineage) -> bool) -> Option<&Lineage> {
         let rank = |it: &&Lineage| (!it.is_outdated(), it.work.live_children > 0, it.born);
-        self.lineages
-            .iter()
-            .filter(|lineage| lineage.is_answering())
-            .max_by_key(rank)
+        let answering = self.lineages.iter().filter(|it| it.is_answering());
+        answering.filter(|it| fits(it)).max_by_key(rank)
+    }
+
+    /// Where the tunnel's new children go. Several hosts may call with the ID of a peer that has no
+    /// address, as two clusters with one private IP do, and each knows only its own subnets.
+    pub fn best_lineage_for(&self, tunnel: &Tunnel) -> Option<&Lineage> {
+        let last_seen = tunnel.gateways.filter(|_| self.key.remote == Host::Any);
+        self.best_among(|lineage| {
+            last_seen.is_none_or(|it| it.remote == lineage.path.remote.ip())
+                || self.children_of(tunnel).any(|(_, on)| on.id == lineage.id)
+        })
+    }
+
+    /// Whether two lineages lead to the same host, so that either can do the work of the other.
+    pub fn is_same_host(&self, one: &Lineage, other: &Lineage) -> bool {
+        let also_on_other = |child: &ChildSa| {
+            let tunnel = self.tunnels.get(child.tunnel);
+            tunnel.is_some_and(|it| self.children_of(it).any(|(_, on)| on.id == other.id))
+        };
+        self.key.remote != Host::Any
+            || one.path.remote.ip() == other.path.remote.ip()
+            || one.work.live_children == 0
+            || self.children_in(one.id).any(also_on_other)
     }
 
     /// A tunnel's live children, oldest first.

@@ -131,6 +131,10 @@ impl Subnets {
         meet(self.local, other.local) && meet(self.remote, other.remote)
     }
 
+    pub(super) fn contains(self, other: Self) -> bool {
+        self.local.contains(&other.local) && self.remote.contains(&other.remote)
+    }
+
     /// The higher, the more specific.
     pub(super) fn prefix_bits(self) -> u32 {
         u32::from(self.local.prefix_len()) + u32::from(self.remote.prefix_len())

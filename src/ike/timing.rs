@@ -44,7 +44,7 @@ pub const KEEPALIVE: Duration = seconds(20);
 
 /// Rekeys come early by up to a tenth of the lifetime, but by no more than this.
 pub const REKEY_SPREAD: Duration = seconds(150);
-/// From an SA's lifetime to its hard limit.
+/// A child SA that could not be rekeyed is deleted this long after the end of its lifetime.
 pub const REKEY_MARGIN: Duration = seconds(31 * 60);
 /// An IKE SA whose rekey the peer has refused for this long is replaced from scratch.
 pub const OVERDUE: Duration = seconds(10 * 60);
@@ -59,11 +59,11 @@ pub const OBSERVE: Duration = seconds(3);
 /// Of two children made this far apart, both ends take the same one for the newer.
 pub const CLEARLY_NEWER: Duration = seconds(1);
 
-pub const TOMBSTONE: Duration = seconds(2);
-/// A resumed whack connection that is not added again within this time is deleted.
-pub const READD: Duration = seconds(10 * 60);
-/// Whack connections' policies are repaired only this soon after a call from the gateway.
-pub const POLL_FRESH: Duration = seconds(15);
+/// How long a connection that has left ikeep.toml keeps its tunnel.
+pub const UNCONFIGURED: Duration = seconds(2);
+/// How long a peer that has just made a child gets to install it, while only leftovers are sent on.
+/// A peer that calls has nearly always lost those.
+pub const LEFTOVER_PATIENCE: Duration = Duration::from_millis(250);
 /// How long kernel objects with no saved state are left to forward.
 pub const LEFTOVER: Duration = seconds(15 * 60);
 /// How long inbound leftovers stay once their replacement works.
@@ -71,3 +71,5 @@ pub const LEFTOVER_LINGER: Duration = seconds(8);
 /// Between comparisons with the kernel, which make up for lost events.
 pub const AUDIT: Duration = seconds(60);
 pub const AUDIT_AFTER_CHANGE: Duration = Duration::from_millis(300);
+/// Between tries of what the kernel has refused.
+pub const AUDIT_AFTER_REFUSAL: Duration = seconds(2);

@@ -5,8 +5,9 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 
 use super::context::Context;
+use super::kernel::Demand;
 use super::timers::Backoff;
-use super::{Cause, ChildSettings, EventKind, Origin, Path, Reqid, Subnets, Time, Usage, timing};
+use super::{Cause, ChildSettings, EventKind, Origin, Path, Reqid, Subnets, Time, Usage};
 use crate::crypto::Group;
 use crate::wire::EspSpi;
 
@@ -27,21 +28,56 @@ pub struct Name {
     pub added: bool,
 }
 
+/// Whether a connection still asks for the tunnel.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "Option<Time>", into = "Option<Time>")]
+pub enum Standing {
+    Named,
+    /// Its name has gone to another way to the same peer. It is kept up until that one works.
+    Replaced,
+    /// It carries traffic for as long as its children last, but not beyond `until`.
+    Deleted {
+        until: Time,
+    },
+}
+
+/// A replaced tunnel is saved as one whose deletion never comes.
+const NEVER: Time = Time(u64::MAX);
+
+impl From<Option<Time>> for Standing {
+    fn from(end: Option<Time>) -> Self {
+        match end {
+            None => Self::Named,
+            Some(NEVER) => Self::Replaced,
+            Some(until) => Self::Deleted { until },
+        }
+    }
+}
+
+impl From<Standing> for Option<Time> {
+    fn from(standing: Standing) -> Self {
+        match standing {
+            Standing::Named => None,
+            Standing::Replaced => Some(NEVER),
+            Standing::Deleted { until } => Some(until),
+        }
+    }
+}
+
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Tunnel {
     pub subnets: Subnets,
     pub reqid: Reqid,
-    /// Under a tombstone, the last name is kept for the log only.
+    /// Unless it is `Standing::Named`, this is the name that it had last.
     pub names: Vec<Name>,
     pub settings: ChildSettings,
-    /// Where the outbound policy points. While that is unknown, it blocks.
+    /// Where the outbound policy points. While that is unknown, it only holds the traffic.
     pub gateways: Option<Gateways>,
     /// The policies are wanted: since a route or the first child, until the tunnel goes.
     pub guarded: bool,
     pub keep_up: bool,
     pub down: bool,
-    /// When a delete takes effect.
-    pub tombstone: Option<Time>,
+    pub standing: Standing,
     #[serde(skip)]
     pub live: Live,
 }
@@ -99,17 +135,43 @@ impl Tunnel {
         self.names.first().map(|name| &*name.text)
     }
 
-    pub fn is_enabled(&self) -> bool {
-        !self.down && self.tombstone.is_none()
+    pub fn is_named(&self) -> bool {
+        self.standing == Standing::Named
     }
 
-    /// Losing its last name deletes the tunnel, after a moment in which that can be undone.
-    pub fn drop_name(&mut self, name: &str, now: Time) {
+    pub fn is_enabled(&self) -> bool {
+        !self.down && !matches!(self.standing, Standing::Deleted { .. })
+    }
+
+    pub fn is_configured(&self) -> bool {
+        self.names.iter().any(|name| name.origin == Origin::Config)
+    }
+
+    pub fn demand(&self) -> Demand {
+        let added = self.names.iter().any(|name| name.added);
+        match self.standing {
+            Standing::Deleted { .. } => Demand::Deleted,
+            Standing::Replaced => Demand::Replaced,
+            Standing::Named if added || self.is_configured() => Demand::Wanted,
+            Standing::Named => Demand::Resumed,
+        }
+    }
+
+    /// Losing its last name deletes the tunnel at `until`. Before that it can be given a name again.
+    pub fn drop_name(&mut self, name: &str, until: Time) {
         if self.names.len() > 1 {
             self.names.retain(|other| *other.text != *name);
         } else {
-            self.tombstone = Some(now + timing::TOMBSTONE);
+            self.delete_by(until);
         }
+    }
+
+    pub fn delete_by(&mut self, deadline: Time) {
+        let until = match self.standing {
+            Standing::Deleted { until } => until.min(deadline),
+            Standing::Named | Standing::Replaced => deadline,
+        };
+        self.standing = Standing::Deleted { until };
     }
 
     pub fn fail(&mut self, cause: Cause, cx: &mut Context) {

@@ -29,7 +29,9 @@ impl Events {
             EventKind::Failed(cause) if connection.is_none() || by_a_stranger(cause) => {
                 warn!(target: STRANGER, connection, event, "{kind}");
             }
-            EventKind::Failed(_) | EventKind::PolicyRepaired => warn!(connection, event, "{kind}"),
+            EventKind::Failed(_) | EventKind::PolicyRepaired | EventKind::PoliciesWithdrawn => {
+                warn!(connection, event, "{kind}")
+            }
             _ => info!(connection, event, "{kind}"),
         }
     }
@@ -58,6 +60,8 @@ fn by_a_stranger(cause: &Cause) -> bool {
     matches!(
         cause,
         Cause::AuthenticationFailed { by_peer: false }
+            | Cause::WrongId { .. }
+            | Cause::Caller(_)
             | Cause::NoProposal {
                 by_peer: false,
                 esp: false,
@@ -80,6 +84,7 @@ fn label(kind: &EventKind) -> &'static str {
         EventKind::PskChanged => "psk_changed",
         EventKind::TookOver => "took_over",
         EventKind::PolicyRepaired => "policy_repaired",
+        EventKind::PoliciesWithdrawn => "policies_withdrawn",
         EventKind::ConnectionRemoved { .. } => "connection_removed",
         EventKind::Dropped { .. } => "dropped",
     }

@@ -26,6 +26,7 @@ pub fn state_word(state: State) -> &'static str {
         State::Silent => "silent",
         State::Connecting => "connecting",
         State::Waiting => "waiting",
+        State::Broken => "broken",
         State::Down => "down",
     }
 }
@@ -144,10 +145,14 @@ fn each_tunnel(page: &mut Page, tunnels: &[Status<'_>]) {
     );
     page.labelled(
         "tunnel_state",
-        "The state of each tunnel that is not up, and why.",
+        "The state of each tunnel that is not up or has a fault, and why.",
         ["name", "state", "cause"],
-        (tunnels.iter().filter(|it| it.state != State::Up)).map(|it| {
-            let cause = it.cause.map_or("none", |cause| cause.label());
+        (tunnels
+            .iter()
+            .filter(|it| it.state != State::Up || it.is_failing()))
+        .map(|it| {
+            let fault = it.cause.as_ref().filter(|cause| cause.is_fault());
+            let cause = fault.map_or("none", |cause| cause.label());
             ([it.name, state_word(it.state), cause], 1)
         }),
     );

@@ -134,13 +134,13 @@ impl Sockets {
         &self.failed
     }
 
-    /// Never waits: what the kernel does not take at once is lost, as it might be on the way.
-    pub fn send(&self, path: Path, bytes: &[u8]) {
-        let Some(open) = self.open.get(&path.local) else {
-            return;
-        };
-        if let Err(error) = SockRef::from(&*open.socket).send_to(bytes, &path.remote.into()) {
-            tracing::trace!("cannot send to {}: {error}", path.remote);
+    /// Never waits: what the kernel has no room for is lost, as it might be on the way.
+    pub fn send(&self, path: Path, bytes: &[u8]) -> io::Result<()> {
+        let closed = || io::Error::other(format!("no socket is open on {}", path.local));
+        let open = self.open.get(&path.local).ok_or_else(closed)?;
+        match SockRef::from(&*open.socket).send_to(bytes, &path.remote.into()) {
+            Err(error) if error.kind() != io::ErrorKind::WouldBlock => Err(error),
+            _ => Ok(()),
         }
     }
 

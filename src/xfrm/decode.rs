@@ -10,7 +10,8 @@ use netlink_packet_core::{NlaBuffer, NlasIterator};
 use netlink_packet_xfrm::constants::*;
 use netlink_packet_xfrm::{
     Address, EncapTmpl, UserAcquire, UserExpire, UserMapping, UserPolicyInfo, UserSaInfo,
-    UserTemplate, XFRM_USER_POLICY_INFO_LEN, XFRM_USER_SA_INFO_LEN, XFRM_USER_TEMPLATE_LEN,
+    UserTemplate, XFRM_USER_POLICY_ID_LEN, XFRM_USER_POLICY_INFO_LEN, XFRM_USER_SA_INFO_LEN,
+    XFRM_USER_TEMPLATE_LEN,
 };
 
 use super::encode;
@@ -44,11 +45,14 @@ fn sa_id(info: &UserSaInfo) -> Option<SaId> {
 pub(super) fn sa(payload: &[u8]) -> Option<FoundSa> {
     let info = UserSaInfo::parse(payload).ok()?;
     let mut encapsulation = None;
-    let mut keyed = false;
+    let (mut keyed, mut sequence) = (false, 0);
     for attribute in attributes(payload, XFRM_USER_SA_INFO_LEN) {
         match attribute.kind() {
             XFRMA_MARK | XFRMA_IF_ID => return None,
             XFRMA_ALG_AEAD | XFRMA_ALG_CRYPT => keyed = true,
+            // Either has the outbound and the inbound number side by side.
+            XFRMA_REPLAY_VAL => sequence = highest_of_two(attribute.value(), 0),
+            XFRMA_REPLAY_ESN_VAL => sequence = highest_of_two(attribute.value(), 1),
             XFRMA_ENCAP => {
                 let ports = EncapTmpl::parse(attribute.value()).ok()?;
                 encapsulation = Some(Encapsulation {
@@ -67,8 +71,15 @@ pub(super) fn sa(payload: &[u8]) -> Option<FoundSa> {
         usage: Usage {
             bytes: info.lifetime_cur.bytes,
             packets: info.lifetime_cur.packets,
+            sequence,
         },
     })
+}
+
+/// The higher of two 32-bit words that follow `skipped` others.
+fn highest_of_two(bytes: &[u8], skipped: usize) -> u32 {
+    let words = bytes.as_chunks().0.iter().skip(skipped).take(2);
+    words.map(|it| u32::from_ne_bytes(*it)).max().unwrap_or(0)
 }
 
 fn policy_id(info: &UserPolicyInfo) -> Option<PolicyId> {
@@ -92,9 +103,22 @@ fn policy_id(info: &UserPolicyInfo) -> Option<PolicyId> {
 
 /// `None` for a policy that no [`PolicyId`] names.
 pub(super) fn policy(payload: &[u8]) -> Option<Policy> {
-    let info = UserPolicyInfo::parse(payload).ok()?;
+    policy_with(payload, attributes(payload, XFRM_USER_POLICY_INFO_LEN))
+}
+
+/// The notice of a deletion has the policy as one of its attributes.
+fn deleted_policy(payload: &[u8]) -> Option<Policy> {
+    let all = || attributes(payload, XFRM_USER_POLICY_ID_LEN);
+    policy_with(all().find(|it| it.kind() == XFRMA_POLICY)?.value(), all())
+}
+
+fn policy_with<'a>(
+    info: &[u8],
+    attributes: impl Iterator<Item = NlaBuffer<&'a [u8]>>,
+) -> Option<Policy> {
+    let info = UserPolicyInfo::parse(info).ok()?;
     let mut rule = Rule::Other;
-    for attribute in attributes(payload, XFRM_USER_POLICY_INFO_LEN) {
+    for attribute in attributes {
         match attribute.kind() {
             XFRMA_MARK | XFRMA_IF_ID | XFRMA_SEC_CTX => return None,
             XFRMA_POLICY_TYPE if attribute.value().first() != Some(&XFRM_POLICY_TYPE_MAIN) => {
@@ -151,6 +175,13 @@ pub(super) fn event(kind: u16, payload: &[u8]) -> Option<KernelEvent> {
                 from: SocketAddr::new(address(moved.new_saddr, family)?, moved.new_sport),
             })
         }
+        XFRM_MSG_DELPOLICY => Some(gone(deleted_policy(payload))),
+        XFRM_MSG_UPDPOLICY => Some(gone(policy(payload))),
+        XFRM_MSG_FLUSHPOLICY => Some(KernelEvent::PoliciesFlushed),
         _ => Some(KernelEvent::Changed),
     }
+}
+
+fn gone(policy: Option<Policy>) -> KernelEvent {
+    policy.map_or(KernelEvent::Changed, |it| KernelEvent::PolicyGone(it.id))
 }

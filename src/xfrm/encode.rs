@@ -10,13 +10,14 @@ use netlink_packet_xfrm::{
     policy, state,
 };
 
+use super::uplink::Interfaces;
 use crate::crypto::{Integrity, Protection, SaKeys};
 use crate::ike::{Direction, KernelOp, Policy, PolicyId, Rule, Sa, SaId};
 
 const REPLAY_WINDOW: u32 = 1024;
 const GCM_TAG_BITS: u32 = 128;
 
-pub(super) fn operation(op: &KernelOp) -> XfrmMessage {
+pub(super) fn operation(op: &KernelOp, interfaces: &mut Interfaces) -> XfrmMessage {
     match op {
         KernelOp::AddSa(new) => XfrmMessage::AddSa(sa(&new.0, &new.1)),
         // The kernel wants keys here, and ignores them.
@@ -26,6 +27,8 @@ pub(super) fn operation(op: &KernelOp) -> XfrmMessage {
         KernelOp::RemoveSa(id) => XfrmMessage::DeleteSa(sa_id(*id)),
         KernelOp::SetPolicy(new) => XfrmMessage::UpdatePolicy(policy(new)),
         KernelOp::RemovePolicy(id) => XfrmMessage::DeletePolicy(policy_id(*id)),
+        KernelOp::SetUplinkBlock(block) => interfaces.set(*block),
+        KernelOp::RemoveUplinkBlock(block) => interfaces.remove(*block),
     }
 }
 
@@ -99,8 +102,7 @@ fn sa(sa: &Sa, keys: &SaKeys) -> state::ModifyMessage {
         saddr: Address::from_ip(&sa.source),
         lifetime_cfg: LifetimeConfig {
             soft_packet_limit: sa.soft_packets.unwrap_or(XFRM_INF),
-            // Zero would mean never.
-            hard_add_expires_seconds: sa.hard_lifetime.as_secs().max(1),
+
             ..LifetimeConfig::default()
         },
         reqid: sa.reqid.0,

@@ -5,7 +5,8 @@ use std::os::fd::OwnedFd;
 
 use netlink_packet_xfrm::constants::*;
 use rustix::io::Errno;
-use rustix::net::{RecvFlags, recv, sockopt};
+use rustix::net::netlink::SocketAddrNetlink;
+use rustix::net::{RecvFlags, getsockname, recv, sockopt};
 use socket2::{SockFilter, SockRef};
 use tokio::io::unix::AsyncFd;
 use tokio::task::coop::cooperative;
@@ -17,14 +18,14 @@ use crate::sys;
 
 /// Datagrams read at a time, so that a storm of events starves nothing else.
 const BURST: usize = 256;
-/// An event that is longer loses only attributes, which are not read.
+/// An event that is longer is about an SA, and loses only attributes that are not read.
 const EVENT_LEN: usize = 4096;
 
 pub struct Events(AsyncFd<OwnedFd>);
 
 impl Events {
     /// Changes that are made through `kernel` are left out.
-    pub fn open(kernel: &Kernel) -> Result<Self, Error> {
+    pub fn open(kernel: &mut Kernel) -> Result<Self, Error> {
         let groups = [
             XFRMNLGRP_ACQUIRE,
             XFRMNLGRP_EXPIRE,
@@ -33,13 +34,14 @@ impl Events {
             XFRMNLGRP_MAPPING,
         ];
         let socket = socket::open_socket(0, groups.iter().map(|it| 1 << (it - 1)).sum())?;
+        kernel.events_port = SocketAddrNetlink::try_from(getsockname(&socket)?)?.pid();
         SockRef::from(&socket).attach_filter(&unless_from(kernel.requests.port))?;
         // In a user namespace the default size has to do.
         let _ = sockopt::set_socket_recv_buffer_size_force(&socket, 1 << 20);
         Ok(Self(sys::watch(socket)?))
     }
 
-    /// Has `Changed` at most once, and last. Cancelling loses nothing.
+    /// If another program has changed anything, the last event is `Changed`. Cancelling loses nothing.
     pub async fn next(&self) -> io::Result<Vec<KernelEvent>> {
         let mut ready = cooperative(self.0.ready(sys::INPUT)).await?;
         let (events, drained) = self.read();
@@ -65,12 +67,18 @@ impl Events {
                     break;
                 }
                 // ENOBUFS: events were lost.
-                Err(_) => Some(KernelEvent::Changed),
+                Err(_) => Some(KernelEvent::Lost),
             };
-            match event {
-                Some(KernelEvent::Changed) => changed = true,
-                event => events.extend(event),
-            }
+            changed |= matches!(
+                event,
+                Some(
+                    KernelEvent::Changed
+                        | KernelEvent::PolicyGone(_)
+                        | KernelEvent::PoliciesFlushed
+                        | KernelEvent::Lost
+                )
+            );
+            events.extend(event.filter(|it| *it != KernelEvent::Changed));
         }
         // Another program's new SA comes with its keys.
         socket::wipe(&mut buffer);

@@ -1,18 +1,19 @@
 //! Changing and reading the kernel's tables.
 
 use std::collections::HashMap;
+use std::fs;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
-use std::time::Duration;
 
 use netlink_packet_xfrm::XfrmMessage;
-use netlink_packet_xfrm::constants::{XFRM_MSG_GETPOLICY, XFRM_MSG_GETSA};
+use netlink_packet_xfrm::constants::{XFRM_MSG_GETPOLICY, XFRM_MSG_GETSA, XFRMNLGRP_ACQUIRE};
 use rustix::io::Errno;
 
 use super::hashing::Thresholds;
 use super::socket::{BATCH, Error, Requests};
-use super::{decode, encode};
+use super::uplink::Interfaces;
+use super::{Listener, decode, encode, listeners};
 use crate::crypto::{EspSuite, OsRandom, Protection, Random};
-use crate::ike::{Dump, FoundSa, KernelOp, Reqid, Sa, SaId, Usage};
+use crate::ike::{Dump, FoundSa, KernelOp, POLICY_PRIORITIES, REQIDS, Reqid, Sa, SaId, Usage};
 use crate::wire::EspSpi;
 
 /// Asking for one SA costs about as much as this many entries of a dump.
@@ -20,6 +21,8 @@ const LOOKUP_COST: usize = 4;
 
 pub struct Kernel {
     pub(super) requests: Requests,
+    /// The port of the socket on which this process hears of events, if it has one.
+    pub(super) events_port: u32,
     /// Roughly how many SAs a dump would have.
     population: usize,
     /// Those that suited the last policies seen, for IPv6 and for IPv4.
@@ -36,6 +39,7 @@ impl Kernel {
     pub fn open() -> Result<Self, Error> {
         let mut kernel = Self {
             requests: Requests::open()?,
+            events_port: 0,
             population: 0,
             thresholds: [None; 2],
         };
@@ -46,12 +50,19 @@ impl Kernel {
 
     /// Carries out all of `ops` in order, whichever of them fail.
     pub fn apply<'a>(&mut self, ops: &'a [KernelOp]) -> Result<Vec<Refused<'a>>, Error> {
-        let mut refused = Vec::new();
+        let (mut refused, mut interfaces) = (Vec::new(), Interfaces::default());
         for batch in ops.chunks(BATCH) {
-            let requests = batch.iter().map(encode::operation);
+            let requests = batch
+                .iter()
+                .map(|op| encode::operation(op, &mut interfaces));
             self.requests.exchange(requests, |position, reply| {
                 if let (Some(op), Err(error)) = (batch.get(position), reply) {
-                    let removal = matches!(op, KernelOp::RemoveSa(_) | KernelOp::RemovePolicy(_));
+                    let removal = matches!(
+                        op,
+                        KernelOp::RemoveSa(_)
+                            | KernelOp::RemovePolicy(_)
+                            | KernelOp::RemoveUplinkBlock(_)
+                    );
                     if !(removal && [Errno::SRCH, Errno::NOENT].contains(&error.errno)) {
                         refused.push(Refused { op, error });
                     }
@@ -103,10 +114,21 @@ impl Kernel {
         self.requests.dump(XFRM_MSG_GETPOLICY, |entry| {
             policies.extend(decode::policy(entry));
         })?;
+        let has_others = (policies.iter()).any(|it| !POLICY_PRIORITIES.contains(&it.priority));
         Ok(Dump {
             sas: self.sas()?,
+            other_daemon: has_others && self.has_other_daemon(),
             policies,
         })
+    }
+
+    /// Every IKE daemon listens for the kernel's requests for SAs, by netlink or by PF_KEY. In doubt
+    /// there is one, so that its tunnels are left alone.
+    fn has_other_daemon(&self) -> bool {
+        let acquires =
+            |it: &Listener| it.has_joined(XFRMNLGRP_ACQUIRE) && it.port != self.events_port;
+        let key_sockets = fs::read_to_string("/proc/thread-self/net/pfkey").unwrap_or_default();
+        key_sockets.lines().count() > 1 || listeners().map_or(true, |all| all.iter().any(acquires))
     }
 
     /// Whether the kernel takes an SA of this kind: adds one on loopback, and removes it.
@@ -123,7 +145,8 @@ impl Kernel {
             id,
             source: loopback,
             inbound: false,
-            reqid: Reqid(u32::MAX),
+            // If this process dies here, the daemon takes it for a leftover of its own.
+            reqid: Reqid(*REQIDS.end()),
             suite: EspSuite {
                 protection,
                 group: None,
@@ -132,10 +155,10 @@ impl Kernel {
             encapsulation: None,
             selector: None,
             soft_packets: None,
-            hard_lifetime: Duration::from_secs(1),
         };
         let add = KernelOp::AddSa(Box::new((sa, encode::blank_keys(protection))));
-        self.requests.ask(encode::operation(&add))?;
+        self.requests
+            .ask(encode::operation(&add, &mut Interfaces::default()))?;
         self.apply(&[KernelOp::RemoveSa(id)]).map(drop)
     }
 }

@@ -7,11 +7,14 @@ mod encode;
 mod events;
 mod hashing;
 mod kernel;
+mod listeners;
 mod socket;
 mod stamp;
+mod uplink;
 
 pub use events::Events;
 pub use kernel::{Kernel, Refused};
+pub use listeners::{Listener, listeners};
 pub use socket::{Error, open_socket};
 pub use stamp::Stamp;
 

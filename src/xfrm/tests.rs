@@ -1,8 +1,6 @@
 //! Requests and dumps share their layout, so each is the other's check. The interop tests show
 //! that the kernel agrees.
 
-use std::time::Duration;
-
 use netlink_packet_core::Emitable;
 use netlink_packet_xfrm::constants::*;
 use netlink_packet_xfrm::{XfrmAttrs, XfrmMessage};
@@ -28,6 +26,10 @@ fn policy(source: &str, destination: &str, rule: Rule) -> Policy {
     Policy { id, priority, rule }
 }
 
+fn operation(op: &KernelOp) -> XfrmMessage {
+    encode::operation(op, &mut Default::default())
+}
+
 fn sa() -> Sa {
     Sa {
         id: SaId {
@@ -48,12 +50,11 @@ fn sa() -> Sa {
         }),
         selector: None,
         soft_packets: None,
-        hard_lifetime: Duration::from_secs(60),
     }
 }
 
 fn request() -> XfrmMessage {
-    encode::operation(&KernelOp::MoveSa(Box::new(sa())))
+    operation(&KernelOp::MoveSa(Box::new(sa())))
 }
 
 #[test]
@@ -64,7 +65,7 @@ fn policies_read_back_as_they_were_written() {
     for rule in [Rule::Block, protect(None), protect(across_families)] {
         for (source, destination) in [("0.0.0.0/1", "10.0.0.0/8"), ("::/0", "fd00::1/128")] {
             let policy = policy(source, destination, rule);
-            let written = bytes(&encode::operation(&KernelOp::SetPolicy(policy)));
+            let written = bytes(&operation(&KernelOp::SetPolicy(policy)));
             assert_eq!(decode::policy(&written), Some(policy));
         }
     }
@@ -88,7 +89,7 @@ fn objects_of_an_interface_or_a_single_port_are_not_ours_to_see() {
     assert_eq!(decode::sa(&bytes(&XfrmMessage::AddSa(sa))), None);
 
     let op = KernelOp::SetPolicy(policy("10.1.0.0/16", "10.2.0.0/16", Rule::Block));
-    let XfrmMessage::UpdatePolicy(mut policy) = encode::operation(&op) else {
+    let XfrmMessage::UpdatePolicy(mut policy) = operation(&op) else {
         panic!("not an update");
     };
     policy.user_policy_info.selector.dport = 22;

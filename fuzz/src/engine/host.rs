@@ -82,7 +82,20 @@ impl Script<'_> {
             0 => Command::Add(self.replacement()?.into()),
             count => {
                 let entry = |_| Some((self.replacement()?, self.flag()));
-                Command::Configure((1..count).filter_map(entry).collect())
+                let mut connections: Vec<_> = (1..count).filter_map(entry).collect();
+                let faulty = |(it, _): (Connection, bool)| Faulty {
+                    name: it.name,
+                    subnets: it.subnets,
+                    reason: "it has a mistake".into(),
+                };
+                let faulty = connections
+                    .extract_if(.., |(it, _)| it.name.len() % 3 == usize::from(count) % 3)
+                    .map(faulty)
+                    .collect();
+                Command::Configure(Configuration {
+                    connections,
+                    faulty,
+                })
             }
         };
         self.world.command(A, command).ok()
@@ -135,7 +148,11 @@ impl Script<'_> {
             _ => {
                 let policy = self.pick(&policies)?;
                 self.world.nodes[A].kernel.policies.remove(&policy);
-                KernelEvent::Changed
+                self.pick(&[
+                    KernelEvent::Changed,
+                    KernelEvent::PolicyGone(policy),
+                    KernelEvent::Lost,
+                ])?
             }
         };
         self.world.kernel_event(A, event);
@@ -152,7 +169,10 @@ impl Script<'_> {
                 self.world.nodes[A].has_address ^= true;
                 self.world.input(A, Input::NetworkChanged);
             }
-            2 => self.world.nodes[A].kernel.refuses ^= true,
+            2 => {
+                let kind = self.pick(&OpKind::ALL).filter(|_| self.flag());
+                self.world.nodes[A].kernel.refuses = kind.into_iter().collect();
+            }
             3 => self.world.nodes[A].polls ^= true,
             _ => {
                 let sa = self.pick(&Vec::from_iter(self.world.nodes[A].kernel.own_sas()))?;

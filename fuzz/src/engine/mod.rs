@@ -160,6 +160,7 @@ fn play(mut input: &[u8]) {
     let world = &mut script.world;
     world.nodes[A].wanted.clear();
     world.nodes[A].crash = None;
+    world.nodes[A].kernel.refuses.clear();
     world.start(A, Role::Primary);
     check_reports(world);
     world.command(A, Command::Cleanup).expect("a cleanup works");

@@ -85,7 +85,7 @@ impl Core {
     fn perform(&mut self, action: Action) -> Option<Input<'static>> {
         match action {
             Action::Save(commit) => self.store.commit(commit),
-            Action::Kernel(op) => self.kernel.apply(self.now, op).unwrap(),
+            Action::Kernel(op) => self.kernel.apply(op).unwrap(),
             Action::Send { path, bytes } => self.sent.push((path, bytes)),
             Action::Listen(_) | Action::Unlisten(_) | Action::Report(_) => {}
             Action::Dump => return Some(Input::Dump(self.kernel.dump())),

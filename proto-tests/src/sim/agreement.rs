@@ -38,6 +38,7 @@ impl World {
         let node = &self.nodes[node];
         assert_eq!(node.kernel.own_sas(), [].into());
         assert_eq!(node.kernel.own_policies(), [].into());
+        assert_eq!(node.kernel.uplink_blocks, [].into());
         assert_eq!(node.store, Store::default());
         assert_eq!(node.listeners, [].into());
         assert!(node.engine().is_empty());

@@ -89,7 +89,9 @@ impl World {
         let host = &self.nodes[node];
         let kernel = &host.kernel;
         let foreign = match op {
-            KernelOp::AddSa(_) => false,
+            KernelOp::AddSa(_) | KernelOp::SetUplinkBlock(_) | KernelOp::RemoveUplinkBlock(_) => {
+                false
+            }
             KernelOp::MoveSa(sa) => kernel.foreign_sas.contains(&sa.id),
             KernelOp::RemoveSa(id) => kernel.foreign_sas.contains(id),
             KernelOp::SetPolicy(policy) => kernel.foreign_policies.contains(&policy.id),

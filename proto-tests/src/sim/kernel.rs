@@ -13,7 +13,6 @@ pub struct KernelSa {
     pub sa: Sa,
     pub keys: SaKeys,
     pub usage: Usage,
-    pub added: Time,
 }
 
 #[derive(Debug, Default, Clone)]
@@ -23,11 +22,43 @@ pub struct Kernel {
     /// The objects of other programs, which ikeep must leave alone.
     pub foreign_sas: BTreeSet<SaId>,
     pub foreign_policies: BTreeSet<PolicyId>,
-    /// Refuses every SA, as a kernel without the algorithm does.
-    pub refuses: bool,
+    pub uplink_blocks: BTreeSet<Subnets>,
+    /// Another IKE daemon runs.
+    pub other_daemon: bool,
+    /// The kinds of operation that it refuses.
+    pub refuses: BTreeSet<OpKind>,
     /// The chance in a hundred that an event is lost without a trace.
     pub event_loss: u64,
     acquired: BTreeMap<PolicyId, Time>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum OpKind {
+    AddSa,
+    MoveSa,
+    RemoveSa,
+    SetPolicy,
+    RemovePolicy,
+}
+
+impl OpKind {
+    pub const ALL: [Self; 5] = [
+        Self::AddSa,
+        Self::MoveSa,
+        Self::RemoveSa,
+        Self::SetPolicy,
+        Self::RemovePolicy,
+    ];
+
+    pub(super) fn of(op: &KernelOp) -> Self {
+        match op {
+            KernelOp::AddSa(_) => Self::AddSa,
+            KernelOp::MoveSa(_) => Self::MoveSa,
+            KernelOp::RemoveSa(_) => Self::RemoveSa,
+            KernelOp::SetPolicy(_) | KernelOp::SetUplinkBlock(_) => Self::SetPolicy,
+            KernelOp::RemovePolicy(_) | KernelOp::RemoveUplinkBlock(_) => Self::RemovePolicy,
+        }
+    }
 }
 
 /// The inner source and destination of a packet.
@@ -58,16 +89,12 @@ impl KernelSa {
         let suite = self.sa.suite;
         (suite.protection, suite.esn, self.keys.clone())
     }
-
-    pub(super) fn expiry(&self) -> Time {
-        self.added + self.sa.hard_lifetime
-    }
 }
 
 impl Kernel {
-    pub fn apply(&mut self, now: Time, op: KernelOp) -> Result<(), &'static str> {
+    pub fn apply(&mut self, op: KernelOp) -> Result<(), &'static str> {
         match op {
-            KernelOp::AddSa(_) if self.refuses => return Err("Requested type not found"),
+            _ if self.refuses.contains(&OpKind::of(&op)) => return Err("the story says so"),
             KernelOp::AddSa(add) if self.sas.contains_key(&add.0.id) => return Err("File exists"),
             KernelOp::AddSa(add) => {
                 let (sa, keys) = *add;
@@ -75,7 +102,6 @@ impl Kernel {
                     sa,
                     keys,
                     usage: Usage::default(),
-                    added: now,
                 };
                 self.sas.insert(entry.sa.id, entry);
                 self.acquired.clear();
@@ -87,12 +113,13 @@ impl Kernel {
                 {
                     sa.encapsulation = moved.encapsulation;
                     sa.soft_packets = moved.soft_packets;
-                    sa.hard_lifetime = moved.hard_lifetime;
                 }
             }
             KernelOp::RemoveSa(id) => drop(self.sas.remove(&id)),
             KernelOp::SetPolicy(policy) => drop(self.policies.insert(policy.id, policy)),
             KernelOp::RemovePolicy(id) => drop(self.policies.remove(&id)),
+            KernelOp::SetUplinkBlock(block) => drop(self.uplink_blocks.insert(block.subnets)),
+            KernelOp::RemoveUplinkBlock(block) => drop(self.uplink_blocks.remove(&block.subnets)),
         }
         Ok(())
     }
@@ -108,6 +135,7 @@ impl Kernel {
         Dump {
             sas: self.sas.values().map(found).collect(),
             policies: self.policies.values().copied().collect(),
+            other_daemon: self.other_daemon,
         }
     }
 
@@ -129,11 +157,14 @@ impl Kernel {
             .min_by_key(|policy| policy.priority)
     }
 
-    /// Whether packets between these two hosts neither leave nor enter in the clear.
+    /// Whether packets between these two hosts neither leave nor enter in the clear, or, on a node
+    /// that has withdrawn its policies, at least do not leave by the uplink.
     pub(super) fn covers(&self, (local, remote): Inner) -> bool {
-        self.policy(Direction::Out, (local, remote)).is_some()
-            && self.policy(Direction::In, (remote, local)).is_some()
-            && self.policy(Direction::Forward, (remote, local)).is_some()
+        let blocks = |it: &Subnets| it.local.contains(&local) && it.remote.contains(&remote);
+        self.uplink_blocks.iter().any(blocks)
+            || (self.policy(Direction::Out, (local, remote)).is_some()
+                && self.policy(Direction::In, (remote, local)).is_some()
+                && self.policy(Direction::Forward, (remote, local)).is_some())
     }
 
     /// Every form in which the packet may leave: of two SAs that fit, Linux may take either.
@@ -148,6 +179,7 @@ impl Kernel {
             return Vec::new();
         };
         (self.sas.values())
+            .filter(|entry| entry.sa.suite.esn || entry.usage.sequence < u32::MAX)
             .filter(|entry| !entry.sa.inbound && entry.satisfies(rule) && entry.selects(inner))
             .map(|entry| Esp {
                 id: entry.sa.id,
@@ -189,6 +221,7 @@ impl Kernel {
 
     pub(super) fn count(&mut self, id: SaId) -> Option<KernelEvent> {
         let KernelSa { sa, usage, .. } = self.sas.get_mut(&id)?;
+        usage.sequence = usage.sequence.saturating_add(1);
         usage.packets += 1;
         usage.bytes += 84;
         (sa.soft_packets == Some(usage.packets)).then_some(KernelEvent::Worn(id))

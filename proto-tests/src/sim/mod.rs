@@ -17,7 +17,7 @@ mod traffic;
 mod wiretap;
 mod world;
 
-pub use kernel::{Kernel, KernelSa};
+pub use kernel::{Kernel, KernelSa, OpKind};
 pub use network::{Fate, Nat, Network};
 pub use node::{Crash, Node, OneKey, PSK};
 pub use rng::Rng;

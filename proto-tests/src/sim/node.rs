@@ -36,6 +36,8 @@ type Tamper = Box<dyn FnMut(&mut Vec<Action>)>;
 pub struct Node {
     pub address: IpAddr,
     pub has_address: bool,
+    /// Its own firewall refuses to let IKE out.
+    pub firewalled: bool,
     pub nat: Option<Nat>,
     pub kernel: Kernel,
     pub store: Store,
@@ -70,6 +72,7 @@ impl Node {
         Self {
             address,
             has_address: true,
+            firewalled: false,
             nat: None,
             kernel: Kernel::default(),
             store: Store::default(),

@@ -4,8 +4,8 @@ use ikeep::ike::*;
 use ikeep::wire::{Datagram, Exchange, Header};
 
 use super::trace::describe_op;
-use super::world::Due;
-use super::{Fate, World};
+
+use super::{Fate, OpKind, World};
 
 impl World {
     pub fn input(&mut self, node: usize, input: Input<'_>) {
@@ -112,7 +112,12 @@ impl World {
                 self.note(node, || format!("saves {count} records"));
             }
             Action::Kernel(op) => return self.change_kernel(node, op),
-            Action::Send { path, bytes } => self.send(node, path, &bytes),
+            Action::Send { path, bytes } => {
+                let refused = !host.has_address || host.firewalled;
+                self.send(node, path, &bytes, refused);
+                let error = "Operation not permitted".into();
+                return refused.then_some(Input::SendFailed { path, bytes, error });
+            }
             Action::Listen(listener) => drop(host.listeners.insert(listener)),
             Action::Unlisten(listener) => {
                 host.listeners.remove(&listener);
@@ -160,29 +165,20 @@ impl World {
         self.check_op(node, &op);
         let covered = self.covered(node);
         self.launch_stragglers(node);
-        let sa = match &op {
-            KernelOp::AddSa(add) => Some(add.0.id),
-            KernelOp::MoveSa(sa) => Some(sa.id),
-            _ => None,
-        };
-        let kernel = &mut self.nodes[node].kernel;
-        if let Err(error) = kernel.apply(self.now, op) {
-            return Some(Input::InstallFailed {
-                sa: sa?,
-                unsupported: kernel.refuses,
+        if let Err(error) = self.nodes[node].kernel.apply(op.clone()) {
+            let refuses = &self.nodes[node].kernel.refuses;
+            return Some(Input::Refused {
+                unsupported: refuses.contains(&OpKind::of(&op)),
+                op,
                 error: error.into(),
             });
-        }
-        if let Some(entry) = sa.and_then(|id| kernel.sas.get(&id)) {
-            let (id, left) = (entry.sa.id, entry.expiry().since(self.now));
-            self.schedule(left, Due::Expiry(node, id));
         }
         self.check_still_covered(node, &covered);
         self.probe();
         None
     }
 
-    fn send(&mut self, node: usize, path: Path, bytes: &[u8]) {
+    fn send(&mut self, node: usize, path: Path, bytes: &[u8], refused: bool) {
         let mut fate = Fate::Pass;
         match Datagram::classify(path.local.port(), bytes) {
             Datagram::Keepalive => self.keepalives += 1,
@@ -198,6 +194,8 @@ impl World {
                 self.seen.push(seen);
             }
         }
-        self.transmit(node, path, bytes, fate);
+        if !refused {
+            self.transmit(node, path, bytes, fate);
+        }
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use ikeep::ike::{Command, Input, KernelEvent, Path, Role, SaId, Time};
+use ikeep::ike::{Command, Input, KernelEvent, Path, Role, Time};
 
 use super::invariants::Checks;
 use super::trace::Trace;
@@ -34,7 +34,7 @@ pub(super) enum Due {
     Input(usize, u64, Input<'static>),
     Primary(usize),
     Standby(usize, u64),
-    Expiry(usize, SaId),
+
     Poll,
     Traffic,
 }
@@ -142,15 +142,6 @@ impl World {
                 self.start(node, Role::Standby);
             }
             Due::Input(..) | Due::Primary(_) | Due::Standby(..) => {}
-            Due::Expiry(node, id) => {
-                let sas = &mut self.nodes[node].kernel.sas;
-                if sas.get(&id).is_some_and(|sa| sa.expiry() <= self.now) {
-                    sas.remove(&id);
-                    self.note(node, || format!("SA {} expires", id.spi));
-                    self.kernel_event(node, KernelEvent::Changed);
-                    self.probe();
-                }
-            }
             Due::Poll => {
                 for node in 0..self.nodes.len() {
                     if self.nodes[node].polls {

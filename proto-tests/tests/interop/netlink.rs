@@ -35,14 +35,20 @@ fn only_another_program_s_changes_are_events() {
                 .unwrap();
             let _inside = runtime.enter();
             let (mut ours, mut theirs) = (Kernel::open().unwrap(), Kernel::open().unwrap());
-            let events = Events::open(&ours).unwrap();
+            let events = Events::open(&mut ours).unwrap();
             add(&mut ours, &[policy(0)]);
             let gcm = proto_tests::sim::peer::gcm();
             ours.probe(gcm, false, false).unwrap();
             ours.apply(&[KernelOp::RemovePolicy(policy(0).id)]).unwrap();
             assert_eq!(events.read(), (vec![], true));
             add(&mut theirs, &[policy(1)]);
-            assert_eq!(events.read(), (vec![KernelEvent::Changed], true));
+            assert_eq!(
+                events.read(),
+                (
+                    vec![KernelEvent::PolicyGone(policy(1).id), KernelEvent::Changed],
+                    true
+                )
+            );
         });
     });
 }

@@ -42,13 +42,13 @@ impl Story {
     }
 
     fn play(self, world: &mut World) {
-        // A delete waits out its tombstone, so the other request waits for it.
+        // A delete takes effect after a while, so the other request waits for it.
         let deletes = || {
             self.moves()
                 .flat_map(|(node, it)| Self::deleted(it).map(move |index| (node, index)))
         };
         deletes().for_each(|(node, index)| world.delete(node, &name(other(node), index)));
-        let end = world.now + secs(4);
+        let end = world.now + secs(12);
         while deletes().next().is_some() && world.seen.is_empty() && world.now < end {
             world.run(World::LATENCY / 2);
         }

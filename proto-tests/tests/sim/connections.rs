@@ -94,7 +94,7 @@ fn a_delete_that_the_same_add_follows_costs_nothing() {
     let before = (child_spi(&world), world.seen.len());
     world.delete(A, AT_A);
     assert_eq!(world.nodes[A].engine().status(world.now).count(), 0);
-    world.run(millis(1900));
+    world.run(millis(9900));
     world.add(A, connection(A, B, 0), true);
     world.run(secs(10));
     assert_eq!((child_spi(&world), world.seen.len()), before);
@@ -104,11 +104,11 @@ fn a_delete_that_the_same_add_follows_costs_nothing() {
 fn a_pending_delete_takes_effect_by_time_at_shutdown_or_after_a_crash() {
     type Ending = fn(&mut World);
     let endings: [Ending; 3] = [
-        |world| world.run(secs(3)),
+        |world| world.run(secs(11)),
         |world| world.command(A, Command::Shutdown).unwrap(),
         |world| {
-            world.restart(A, secs(5), false);
-            world.run(secs(6));
+            world.restart(A, secs(11), false);
+            world.run(secs(12));
         },
     ];
     for ending in endings {
@@ -213,36 +213,6 @@ fn cleanup_removes_everything_whether_or_not_the_peer_answers() {
         world.assert_nothing_left(A);
         assert_eq!(world.nodes[B].kernel.sas.is_empty(), answers);
     }
-}
-
-#[test]
-fn a_new_configuration_changes_only_what_differs_and_a_bad_one_nothing() {
-    let configured = |index| {
-        (
-            Connection {
-                origin: Origin::Config,
-                ..connection(A, B, index)
-            },
-            true,
-        )
-    };
-    let configure = |indices: [usize; 2]| Command::Configure(indices.map(configured).into());
-    let mut world = Setup::with(Mode::OneWay, 3).build();
-    world.nodes[A].wanted.clear();
-    world.start_all();
-    world.command(A, configure([0, 1])).unwrap();
-    world.run(secs(1));
-    let (spi, before) = (child_spi(&world), activity(&world));
-
-    assert!(world.command(A, configure([2, 2])).is_err());
-    assert_eq!(activity(&world), before);
-
-    world.command(A, configure([0, 2])).unwrap();
-    world.run(secs(10));
-    let statuses = world.nodes[A].engine().status(world.now);
-    let listed: Vec<_> = statuses.map(|it| (it.name.to_owned(), it.state)).collect();
-    assert_eq!(listed, [0, 2].map(|index| (name(B, index), State::Up)));
-    assert_eq!(child_spi(&world), spi);
 }
 
 #[test]

@@ -67,6 +67,7 @@ fn resume(scene: &Scene) -> (Vec<String>, String) {
         generation: 2,
         journals: vec![store::read_journal(&file).unwrap()],
         kernel: Dump {
+            other_daemon: false,
             sas: scene.sas.iter().map(found).collect(),
             policies: Vec::new(),
         },
@@ -74,6 +75,14 @@ fn resume(scene: &Scene) -> (Vec<String>, String) {
     };
     let (mut engine, rejected) = Engine::resume(scene.now, start);
     assert_eq!(rejected, [], "{}", scene.name);
+    // The dump has no policies, and they come back with the gateway's calls.
+    let names: Vec<_> = engine
+        .status(scene.now)
+        .map(|it| it.name.to_owned())
+        .collect();
+    for name in names {
+        engine.command(scene.now, Command::Route(name)).unwrap();
+    }
     let sent = iter::from_fn(|| engine.poll_action()).filter_map(|action| match action {
         Action::Send { bytes, .. } => Some(hex::encode(bytes)),
         _ => None,

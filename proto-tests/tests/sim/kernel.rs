@@ -49,8 +49,8 @@ fn another_programs_tunnel_outlives_resume_lost_state_and_cleanup() {
     }
 }
 
-#[test]
-fn a_policy_that_leads_to_another_gateway_is_not_taken() {
+/// Node A has another program's policy for its subnets, which leads to a third gateway.
+fn with_policy_to_another_gateway(other_daemon: bool) -> (World, PolicyId) {
     let mut world = Setup::default().build();
     let id = PolicyId {
         source: subnet(A, 0),
@@ -61,27 +61,43 @@ fn a_policy_that_leads_to_another_gateway_is_not_taken() {
         reqid: Reqid(7),
         tunnel: Some((address(A), address(77))),
     };
-    let node = &mut world.nodes[A];
-    node.kernel.policies.insert(
-        id,
-        Policy {
-            id,
-            priority: 1,
-            rule,
-        },
-    );
-    node.kernel.foreign_policies.insert(id);
-    node.wanted.clear();
+    let (kernel, priority) = (&mut world.nodes[A].kernel, 1);
+    kernel.policies.insert(id, Policy { id, priority, rule });
+    kernel.other_daemon = other_daemon;
+    (world, id)
+}
+
+#[test]
+fn a_running_daemons_policy_to_another_gateway_is_not_taken() {
+    let (mut world, id) = with_policy_to_another_gateway(true);
+    world.nodes[A].kernel.foreign_policies.insert(id);
+    world.nodes[A].wanted.clear();
     world.start_all();
-    let calls = [
-        Command::Add(connection(A, B, 0).into()),
-        Command::Initiate(AT_A.into()),
-    ];
-    let result = calls
-        .into_iter()
-        .try_for_each(|call| world.command(A, call));
+    let result = world.command(A, Command::Add(connection(A, B, 0).into()));
     assert!(matches!(result, Err(CommandError::PolicyTaken { .. })));
-    world.run(minutes(1));
+
+    // In ikeep.toml it is one tunnel's mistake, and the others run.
+    let connections = [0, 1].map(|it| (connection(A, B, it), true)).into();
+    let faulty = Vec::new();
+    (world.command(
+        A,
+        Command::Configure(Configuration {
+            connections,
+            faulty,
+        }),
+    ))
+    .unwrap();
+    world.run(minutes(20));
+    assert_eq!(world.status(A, AT_A).state, State::Broken);
+    assert_eq!(world.nodes[A].kernel.own_policies().len(), 3);
+}
+
+#[test]
+fn a_dead_daemons_policy_to_another_gateway_is_taken_over() {
+    let (mut world, _) = with_policy_to_another_gateway(false);
+    world.start_all();
+    world.run_until(secs(2), World::carries_all);
+    prove_alive(&mut world, secs(30));
 }
 
 #[test]
@@ -121,20 +137,22 @@ fn a_removed_policy_is_put_back_even_if_the_event_is_lost() {
 }
 
 #[test]
-fn policies_stay_removed_on_a_node_that_is_no_longer_the_gateway() {
-    for (origin, expected) in [(Origin::Whack, 0), (Origin::Config, 3)] {
-        let mut world = Setup::with(Mode::OneWay, 1).build();
-        edit(&mut world, A, |it| it.origin = origin);
-        world.start_all();
-        world.nodes[A].polls = false;
-        world.run(secs(20));
+fn a_removed_policy_is_put_back_on_the_event_itself() {
+    for role in [Role::Primary, Role::Standby] {
+        let mut world = Setup::with(Mode::OneWay, 2).established();
+        world.start(A, role);
         world.traffic.lossy = true;
-        world.nodes[A].kernel.policies.clear();
-        world.kernel_event(A, KernelEvent::Changed);
-        world.run(secs(20));
-        assert_eq!(world.nodes[A].kernel.policies.len(), expected);
-        world.nodes[A].polls = true;
-        world.settle(secs(10));
+        let before = world.nodes[A].kernel.policies.clone();
+        for id in before.keys() {
+            world.nodes[A].kernel.policies.remove(id);
+            world.input(A, Input::Kernel(KernelEvent::PolicyGone(*id)));
+            assert_eq!(world.nodes[A].kernel.policies, before);
+        }
+        for event in [KernelEvent::PoliciesFlushed, KernelEvent::Lost] {
+            world.nodes[A].kernel.policies.clear();
+            world.input(A, Input::Kernel(event));
+            assert_eq!(world.nodes[A].kernel.policies, before);
+        }
     }
 }
 
@@ -171,7 +189,7 @@ fn a_server_without_state_forwards_until_its_client_calls_again() {
 fn a_kernel_without_the_algorithm_is_named_and_tried_again() {
     for node in [A, B] {
         let mut world = Setup::with(Mode::OneWay, 1).build();
-        world.nodes[node].kernel.refuses = true;
+        world.nodes[node].kernel.refuses = [OpKind::AddSa].into();
         world.start_all();
         world.run(minutes(5));
         assert!(matches!(
@@ -182,7 +200,7 @@ fn a_kernel_without_the_algorithm_is_named_and_tried_again() {
             })
         ));
         assert!(world.seen.len() < 300, "it does not back off");
-        world.nodes[node].kernel.refuses = false;
+        world.nodes[node].kernel.refuses.clear();
         prove_alive(&mut world, secs(70));
     }
 }
@@ -191,10 +209,10 @@ fn a_kernel_without_the_algorithm_is_named_and_tried_again() {
 fn a_rekey_that_the_kernel_refuses_is_made_up_for_later() {
     for (asker, node) in [(A, A), (A, B)] {
         let mut world = pair();
-        (world.traffic.lossy, world.nodes[node].kernel.refuses) = (true, true);
+        (world.traffic.lossy, world.nodes[node].kernel.refuses) = (true, [OpKind::AddSa].into());
         world.rekey(asker, AT_A, false);
         world.run(secs(20));
-        world.nodes[node].kernel.refuses = false;
+        world.nodes[node].kernel.refuses.clear();
         prove_alive(&mut world, secs(70));
     }
 }

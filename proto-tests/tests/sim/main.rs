@@ -2,8 +2,10 @@
 //! every step and fails on any lost packet, unless the test sets `traffic.lossy`.
 
 mod collisions;
+mod configuration;
 mod connections;
 mod crashes;
+mod deposed;
 mod field;
 mod format;
 mod hold;
@@ -14,4 +16,6 @@ mod random;
 mod rekeys;
 mod sabotage;
 mod scripted;
+mod succession;
 mod support;
+mod truth;

@@ -164,9 +164,9 @@ impl Run {
                 world.restart(node, secs(rng.pick(&[1, 100, 400])), rng.percent(50));
             }
             _ => {
-                host.kernel.refuses = true;
+                host.kernel.refuses = [rng.pick(&OpKind::ALL), rng.pick(&OpKind::ALL)].into();
                 world.run(secs(2));
-                world.nodes[node].kernel.refuses = false;
+                world.nodes[node].kernel.refuses.clear();
             }
         }
     }

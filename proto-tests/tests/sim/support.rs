@@ -42,7 +42,7 @@ pub fn ike_spis(world: &World) -> (IkeSpi, IkeSpi) {
 }
 
 pub fn cause(world: &World, node: usize) -> Option<Cause> {
-    world.status(node, &name(other(node), 0)).cause.cloned()
+    world.status(node, &name(other(node), 0)).cause
 }
 
 /// Gives the next message that matches this fate.

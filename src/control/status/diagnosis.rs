@@ -61,7 +61,7 @@ impl Report<'_> {
                 "`ss -ulpn` shows who has it; stop that program",
             );
         }
-        if let Some(cause) = tunnel.cause {
+        if let Some(cause) = &tunnel.cause {
             return problem(cause.label(), cause.to_string(), cause.advice());
         }
         let child = tunnel.children.last().filter(|child| child.one_way)?;

@@ -35,12 +35,7 @@ impl Report<'_> {
 
     /// Anyone may ask for this, so it counts problems and leaves the details to `ikeep status`.
     pub fn health(&self) -> Reply {
-        let failing = |it: &&Status<'_>| match it.state {
-            State::Silent | State::Connecting => true,
-            State::Waiting => it.cause.is_some(),
-            State::Up | State::Down => false,
-        };
-        let tunnels = self.tunnels.iter().filter(failing).count();
+        let tunnels = self.tunnels.iter().filter(|it| it.is_failing()).count();
         let notes = self.notes();
         let errors = notes
             .iter()

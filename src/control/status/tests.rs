@@ -42,10 +42,12 @@ fn up(peer: &PeerKey) -> Status<'_> {
         Usage {
             bytes: 84,
             packets: 1,
+            sequence: 1,
         },
         Usage {
             bytes: 1680,
             packets: 20,
+            sequence: 20,
         },
     );
     let child = ChildStatus {
@@ -139,7 +141,7 @@ fn a_taken_port_is_blamed_before_the_peer() {
     };
     let tunnel = Status {
         state: State::Connecting,
-        cause: Some(&cause),
+        cause: Some(cause.clone()),
         children: Vec::new(),
         ..up(&peer)
     };
@@ -200,7 +202,7 @@ fn promtool_accepts_the_metrics() {
     report.tunnels.push(Status {
         name: "b\u{fc}ro {1}/1-2",
         state: State::Connecting,
-        cause: Some(&cause),
+        cause: Some(cause.clone()),
         ..up(&peer)
     });
     let mut counters = Counters::default();

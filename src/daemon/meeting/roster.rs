@@ -3,8 +3,8 @@
 //! as their processes live, frozen or not, and no other process can add itself to that list.
 
 use std::collections::BTreeSet;
+use std::io;
 use std::os::fd::OwnedFd;
-use std::{fs, io};
 
 use netlink_packet_xfrm::constants::XFRMNLGRP_REPORT;
 use rustix::io::Errno;
@@ -19,7 +19,6 @@ const TURN_PREFIX: u32 = 0x6c;
 /// The same for `ikeep doctor`, which the others ignore.
 const TRIAL_PREFIX: u32 = 0x6d;
 const RANDOM_BITS: u32 = 22;
-const SOCKETS: &str = "/proc/thread-self/net/netlink";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Part {
@@ -89,19 +88,5 @@ fn list(high_bits: u32) -> io::Result<(u32, OwnedFd)> {
 
 /// The ports of the xfrm sockets that are in a group.
 fn listed() -> io::Result<Vec<u32>> {
-    let read = || {
-        fs::read_to_string(SOCKETS)
-            .map_err(|error| io::Error::new(error.kind(), format!("{SOCKETS}: {error}")))
-    };
-    // Twice, because a reading can skip a line when another socket closes meanwhile.
-    Ok((read()? + &read()?).lines().filter_map(port).collect())
-}
-
-fn port(line: &str) -> Option<u32> {
-    let mut fields = line.split_ascii_whitespace().skip(1);
-    let (protocol, port, groups) = (fields.next()?, fields.next()?, fields.next()?);
-    let privileged = u32::from_str_radix(groups, 16).ok()? != 0;
-    port.parse()
-        .ok()
-        .filter(|_| privileged && protocol.parse() == Ok(libc::NETLINK_XFRM))
+    Ok(xfrm::listeners()?.iter().map(|it| it.port).collect())
 }

@@ -106,6 +106,12 @@ pub struct Subnets {
 pub trait Keyring {
     /// `local` is the ID that ikeep presents to `peer`.
     fn psk(&self, local: &Identity, peer: &PeerKey) -> Option<&Secret>;
+
+    /// Whether the key was taken away on purpose, which ends the SAs that were made with it. A key
+    /// that only cannot be read just now is not withdrawn.
+    fn is_withdrawn(&self, local: &Identity, peer: &PeerKey) -> bool {
+        self.psk(local, peer).is_none()
+    }
 }
 
 impl Host {

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::net::SocketAddr;
 
-use serde::{Deserialize, Serialize};
+use super::Cause;
 
 use crate::crypto::{EspSuite, IkeSuite};
 use crate::wire::EspSpi;
@@ -49,6 +49,7 @@ pub enum EventKind {
     /// Policies and SAs that were found in the kernel now belong to the connection.
     TookOver,
     PolicyRepaired,
+    PoliciesWithdrawn,
     ConnectionRemoved {
         why: &'static str,
     },
@@ -56,42 +57,6 @@ pub enum EventKind {
     Dropped {
         from: SocketAddr,
         why: Dropped,
-    },
-}
-
-/// Why a tunnel is not working.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Cause {
-    NoAnswer {
-        remote: SocketAddr,
-    },
-    /// The peer's name did not resolve, or no route leads to it.
-    Unreachable {
-        detail: String,
-    },
-    NoPsk,
-    /// `by_peer`: the peer refused our proof, as opposed to ours refusing the peer's.
-    AuthenticationFailed {
-        by_peer: bool,
-    },
-    /// `offered` is the offer of the side that was refused.
-    NoProposal {
-        by_peer: bool,
-        esp: bool,
-        offered: String,
-    },
-    SubnetsRefused {
-        by_peer: bool,
-        asked: String,
-    },
-    /// Any other error from the peer, or an answer that made no sense.
-    Protocol {
-        detail: String,
-    },
-    KernelRefused {
-        unsupported: bool,
-        suite: EspSuite,
-        detail: String,
     },
 }
 
@@ -106,96 +71,6 @@ pub enum Dropped {
     /// Asked to come back with a cookie.
     Cookie,
     OverLimit,
-}
-
-impl Cause {
-    /// A fixed word for metrics and JSON.
-    pub fn label(&self) -> &'static str {
-        match self {
-            Self::NoAnswer { .. } => "no_answer",
-            Self::Unreachable { .. } => "unreachable",
-            Self::NoPsk => "no_psk",
-            Self::AuthenticationFailed { .. } => "authentication_failed",
-            Self::NoProposal { .. } => "no_proposal",
-            Self::SubnetsRefused { .. } => "subnets_refused",
-            Self::Protocol { .. } => "protocol",
-            Self::KernelRefused { .. } => "kernel_refused",
-        }
-    }
-
-    /// What the operator should do about it.
-    pub fn advice(&self) -> &'static str {
-        match self {
-            Self::NoAnswer { .. } => {
-                "check that the peer runs and that firewalls pass this UDP port"
-            }
-            Self::Unreachable { .. } => "check the peer's name and this host's routes",
-            Self::NoPsk => "add a PSK for this pair of IDs",
-            Self::AuthenticationFailed { .. } => "check that both ends have the same PSK and IDs",
-            Self::NoProposal { .. } => "allow a common suite on both ends",
-            Self::SubnetsRefused { .. } => "make the two ends' subnets mirror each other",
-            Self::Protocol { .. } => "see the peer's log",
-            Self::KernelRefused { .. } => {
-                "load the kernel module or choose another suite; `ikeep doctor` lists what this kernel has"
-            }
-        }
-    }
-}
-
-impl fmt::Display for Cause {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::NoAnswer { remote } => write!(f, "no answer from {remote}"),
-            Self::Unreachable { detail } => write!(f, "cannot reach the peer: {detail}"),
-            Self::NoPsk => f.write_str("no PSK matches the IDs"),
-            Self::AuthenticationFailed { by_peer: true } => {
-                f.write_str("authentication failed: the peer refused our PSK or ID")
-            }
-            Self::AuthenticationFailed { by_peer: false } => {
-                f.write_str("authentication failed: the peer's PSK or ID is not the one configured")
-            }
-            Self::NoProposal {
-                by_peer,
-                esp,
-                offered,
-            } => {
-                let protocol = if *esp { "ESP" } else { "IKE" };
-                let who = if *by_peer { "we" } else { "the peer" };
-                write!(
-                    f,
-                    "no common proposal for {protocol}: {who} offered {offered}"
-                )
-            }
-            Self::SubnetsRefused {
-                by_peer: true,
-                asked,
-            } => {
-                write!(f, "subnets refused: the peer does not accept {asked}")
-            }
-            Self::SubnetsRefused {
-                by_peer: false,
-                asked,
-            } => {
-                write!(
-                    f,
-                    "subnets refused: the peer asked for {asked}, which no connection allows"
-                )
-            }
-            Self::Protocol { detail } => f.write_str(detail),
-            Self::KernelRefused {
-                unsupported: true,
-                suite,
-                detail,
-            } => {
-                write!(
-                    f,
-                    "the kernel lacks an algorithm for {}: {detail}",
-                    suite.protection
-                )
-            }
-            Self::KernelRefused { detail, .. } => write!(f, "the kernel refused the SA: {detail}"),
-        }
-    }
 }
 
 impl Dropped {
@@ -245,11 +120,12 @@ impl fmt::Display for EventKind {
             Self::PeerAnswers => f.write_str("the peer answers again"),
             Self::PeerMoved { to } => write!(f, "the peer moved to {to}"),
             Self::PskChanged => f.write_str(
-                "the PSK changed; the tunnel is replaced once the peer has the new one, \
-                 and deleted in an hour otherwise",
+                "the PSK was changed or withdrawn; the tunnel is replaced once both ends have the \
+                 same one, and deleted in an hour otherwise",
             ),
             Self::TookOver => f.write_str("took over the policies and SAs found in the kernel"),
             Self::PolicyRepaired => f.write_str("put back a policy that was removed or changed"),
+            Self::PoliciesWithdrawn => Cause::Withdrawn.fmt(f),
             Self::ConnectionRemoved { why } => write!(f, "connection removed: {why}"),
             Self::Dropped { from, why } => {
                 write!(f, "dropped a datagram from {from}: {}", why.label())

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::wire::{self, Id};
 
 const MAX_LEN: usize = 255;
+const DESCRIBED_BYTES: usize = 64;
 const IPV4: u8 = 1;
 const FQDN: u8 = 2;
 const EMAIL: u8 = 3;
@@ -44,6 +45,17 @@ impl Identity {
             FQDN => name(data).map(Self::Name),
             EMAIL => name(data).map(Self::Email),
             _ => None,
+        }
+    }
+
+    /// Any ID that a peer may send, as text that is safe to log.
+    pub fn describe(id: &Id) -> String {
+        match Self::from_wire(id) {
+            Some(known) => known.to_string(),
+            None => {
+                let start = id.data.get(..DESCRIBED_BYTES).unwrap_or(&id.data);
+                format!("of type {}, 0x{}", id.kind, hex::encode(start))
+            }
         }
     }
 

@@ -52,13 +52,19 @@ pub enum Input<'a> {
     },
     /// `Engine::next_timer` has come.
     Timer,
-    /// The pre-shared keys, first read or read again. A key that is missing is not a change.
+    /// The pre-shared keys, first read or read again.
     Keys(Box<dyn Keyring>),
     Kernel(KernelEvent),
-    /// The kernel refused `KernelOp::AddSa`. `unsupported`: it lacks ESP or the algorithm.
-    InstallFailed {
-        sa: SaId,
+    /// The kernel did not carry out `op`. `unsupported`: it lacks ESP or the algorithm.
+    Refused {
+        op: KernelOp,
         unsupported: bool,
+        error: String,
+    },
+    /// This host did not let `Action::Send` out, as when a firewall or a missing route stops it.
+    SendFailed {
+        path: Path,
+        bytes: Vec<u8>,
         error: String,
     },
     /// The answer to `Action::Measure`, with `None` for an SA that is gone. It may also be given
@@ -76,7 +82,7 @@ pub enum Input<'a> {
         ticket: IkeSpi,
         agreed: Option<Agreed>,
     },
-    /// A local address or route appeared, so what is unanswered is worth sending again now.
+    /// A local address or route appeared, so what could not be sent is worth another try now.
     NetworkChanged,
 }
 
@@ -85,7 +91,7 @@ pub enum Input<'a> {
 pub enum Action {
     Save(Commit),
     Kernel(KernelOp),
-    /// A whole UDP payload. A failure to send counts as loss on the way.
+    /// A whole UDP payload.
     Send {
         path: Path,
         bytes: Vec<u8>,

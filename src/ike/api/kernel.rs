@@ -1,7 +1,6 @@
 //! The kernel's IPsec objects, as the engine sees them.
 
 use std::net::IpAddr;
-use std::time::Duration;
 
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
@@ -27,7 +26,8 @@ pub struct Encapsulation {
     pub destination_port: u16,
 }
 
-/// A tunnel-mode ESP SA, without its keys. Its inner family may differ from its outer one.
+/// A tunnel-mode ESP SA, without its keys. Its inner family may differ from its outer one. It has no
+/// time limit in the kernel, which would run by the wall clock and end the SA if that were stepped.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Sa {
     pub id: SaId,
@@ -40,8 +40,6 @@ pub struct Sa {
     pub selector: Option<(IpNet, IpNet)>,
     /// The kernel reports [`KernelEvent::Worn`] after this many packets.
     pub soft_packets: Option<u64>,
-    /// The kernel removes the SA at this age, even if no daemon runs.
-    pub hard_lifetime: Duration,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -80,9 +78,19 @@ pub enum Rule {
     Other,
 }
 
+/// Drops the traffic of a pair of subnets only if it is about to leave by one interface. Every
+/// tunnel's policy outranks it, it is in no dump, and it ends by itself unless it is set again.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct UplinkBlock {
+    pub subnets: super::Subnets,
+    /// An address of that interface.
+    pub address: IpAddr,
+}
+
+/// A failure comes back as `Input::Refused`.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum KernelOp {
-    /// Fails if the SA exists. A failure comes back as `Input::InstallFailed`.
+    /// Fails if the SA exists.
     AddSa(Box<(Sa, SaKeys)>),
     /// Changes the encapsulation ports of a live SA, and keeps its keys and sequence number.
     MoveSa(Box<Sa>),
@@ -92,12 +100,18 @@ pub enum KernelOp {
     SetPolicy(Policy),
     /// A policy that is already gone is no error.
     RemovePolicy(PolicyId),
+    SetUplinkBlock(UplinkBlock),
+    RemoveUplinkBlock(UplinkBlock),
 }
 
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Usage {
     pub bytes: u64,
     pub packets: u64,
+    /// The low 32 bits of the SA's last sequence number. With segmentation offload the kernel counts
+    /// a batch as one packet, so this can be far ahead of `packets`.
+    #[serde(skip)]
+    pub sequence: u32,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -114,6 +128,8 @@ pub struct FoundSa {
 pub struct Dump {
     pub sas: Vec<FoundSa>,
     pub policies: Vec<Policy>,
+    /// Another IKE daemon is running, so the objects that are not ikeep's may be in its care.
+    pub other_daemon: bool,
 }
 
 /// A hint from the kernel. Any of them may be lost.
@@ -128,6 +144,12 @@ pub enum KernelEvent {
         sa: SaId,
         from: std::net::SocketAddr,
     },
-    /// Events were lost, an SA expired, or another program changed SAs or policies.
+    /// Another program removed this policy, or put its own in that place.
+    PolicyGone(PolicyId),
+    /// Another program removed all policies.
+    PoliciesFlushed,
+    /// Events were lost, any of which may have been one of the above.
+    Lost,
+    /// Another program changed SAs or policies.
     Changed,
 }

@@ -1,5 +1,6 @@
 //! The types that cross the engine's boundary. They are plain data.
 
+mod cause;
 mod command;
 mod connection;
 mod event;
@@ -9,6 +10,7 @@ mod kernel;
 mod status;
 mod time;
 
+pub use cause::*;
 pub use command::*;
 pub use connection::*;
 pub use event::*;

@@ -18,7 +18,7 @@ pub struct Status<'a> {
     pub listeners: [Option<Listener>; 2],
     pub state: State,
     /// The last thing that went wrong, unless it has since gone right.
-    pub cause: Option<&'a Cause>,
+    pub cause: Option<Cause>,
     /// The children that carry traffic, oldest first. Those of a peer that has shown no life for
     /// a minute are left out.
     pub children: Vec<ChildStatus>,
@@ -35,6 +35,8 @@ pub enum State {
     Connecting,
     /// For the peer to call, or for traffic.
     Waiting,
+    /// Nothing can pass, for a cause on this host: its definition, or its policies in the kernel.
+    Broken,
     /// By `Command::Down`.
     Down,
 }
@@ -60,4 +62,15 @@ pub struct ChildStatus {
     /// Since IKE_AUTH, across rekeys.
     pub ike_age: Duration,
     pub restarts_survived: u32,
+}
+
+impl Status<'_> {
+    /// Whether it needs an operator, now or before it is too late.
+    pub fn is_failing(&self) -> bool {
+        match self.state {
+            State::Silent | State::Connecting | State::Broken => true,
+            State::Up | State::Waiting => self.cause.as_ref().is_some_and(Cause::is_fault),
+            State::Down => false,
+        }
+    }
 }

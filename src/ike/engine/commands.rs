@@ -2,40 +2,48 @@
 
 use super::Engine;
 use crate::ike::peer::Peer;
-use crate::ike::tunnel::{Name, Tunnel};
-use crate::ike::{Command, CommandError, EventKind, Host, Origin, Subnets, Time, timing};
+use crate::ike::tunnel::Tunnel;
+use crate::ike::{Command, CommandError, Host, Origin, Subnets, Time};
 
 impl Engine {
     pub fn command(&mut self, now: Time, command: Command) -> Result<(), CommandError> {
         self.cx.now = now;
-        if matches!(
+        let defines = matches!(
             command,
-            Command::Add(_) | Command::Route(_) | Command::Initiate(_) | Command::Polled
-        ) {
-            for subnets in self.cx.policies.polled(now) {
+            Command::Add(_) | Command::Route(_) | Command::Initiate(_)
+        );
+        if defines || command == Command::Polled {
+            for subnets in self.cx.policies.note_call(now, defines) {
                 self.touch_claimants(subnets);
             }
         }
         let result = match command {
             Command::Add(connection) => self.add(*connection),
-            Command::Configure(connections) => self.configure(connections),
+            Command::Configure(configuration) => self.configure(configuration),
             Command::Route(name) => self.change(&name, |tunnel| {
                 !std::mem::replace(&mut tunnel.guarded, true)
             }),
             Command::Initiate(name) => self.initiate(&name),
             Command::Down(name) => self.take_down(&name),
-            Command::Delete(name) => self
-                .unname(&name, Some("deleted"))
-                .map(drop)
-                .ok_or(CommandError::Unknown(name)),
+            Command::Delete(name) => {
+                (self.delete(&name, "deleted")).ok_or(CommandError::Unknown(name))
+            }
             Command::Rekey { name, ike } => self.rekey(&name, ike),
             Command::Polled => Ok(()),
             Command::Shutdown => {
-                self.finish_deletes();
+                self.finish_deletes(now);
+                Ok(())
+            }
+            Command::DeleteWhackConnections => {
+                self.delete_where(|it| it.origin == Origin::Whack, "the gateway is gone");
+                self.finish_deletes(now);
                 Ok(())
             }
             Command::Cleanup => {
-                self.clean_up();
+                self.delete_where(|_| true, "cleanup");
+                self.finish_deletes(now);
+                self.cx.leftovers.give_up(now);
+                self.expire_leftovers(now);
                 Ok(())
             }
         };
@@ -82,6 +90,9 @@ impl Engine {
     }
 
     fn take_down(&mut self, name: &str) -> Result<(), CommandError> {
+        if let Some(former) = self.former(name) {
+            self.end_now(former, "the connection was taken down");
+        }
         self.change(name, |tunnel| !std::mem::replace(&mut tunnel.down, true))?;
         let id = self.find(name)?.0.id;
         if let Some(peer) = self
@@ -102,7 +113,9 @@ impl Engine {
     }
 
     fn rekey(&mut self, name: &str, ike: bool) -> Result<(), CommandError> {
-        let (peer, subnets) = self.find(name)?;
+        let carrier = self.carrier(name);
+        let found = carrier.and_then(|(id, it)| Some((self.peers.touch_tunnel(id, it)?, it)));
+        let (peer, subnets) = found.ok_or_else(|| CommandError::Unknown(name.into()))?;
         let children = peer
             .tunnels
             .get(subnets)
@@ -126,69 +139,5 @@ impl Engine {
             .first()
             .map(drop)
             .ok_or_else(|| CommandError::NotUp(name.into()))
-    }
-
-    /// Takes a name off its tunnel, which without one gets a tombstone. Returns whether the
-    /// tunnel was routed and whether it was initiated.
-    pub(super) fn unname(&mut self, name: &str, why: Option<&'static str>) -> Option<(bool, bool)> {
-        let (id, subnets) = self.directory.names.remove(name)?;
-        let tunnel = self
-            .peers
-            .touch_tunnel(id, subnets)?
-            .tunnels
-            .edit(subnets)?;
-        tunnel.drop_name(name, self.cx.now);
-        if let Some(why) = why {
-            self.cx
-                .out
-                .report(Some(name), EventKind::ConnectionRemoved { why });
-        }
-        Some((tunnel.guarded, tunnel.keep_up))
-    }
-
-    pub(super) fn names_where(&self, wanted: impl Fn(&Name) -> bool) -> Vec<Box<str>> {
-        let tunnels = self.peers.all.values().flat_map(|peer| peer.tunnels.iter());
-        let names = tunnels
-            .filter(|tunnel| tunnel.tombstone.is_none())
-            .flat_map(|tunnel| &tunnel.names);
-        names
-            .filter(|name| wanted(name))
-            .map(|name| name.text.clone())
-            .collect()
-    }
-
-    /// Nothing else deletes a connection whose cluster left while the gateway was down.
-    pub(super) fn expire_connections(&mut self) {
-        for name in self.names_where(|name| name.origin == Origin::Whack && !name.added) {
-            self.unname(&name, Some("it was not added again after the restart"));
-        }
-    }
-
-    fn finish_deletes(&mut self) {
-        let tunnels = self
-            .peers
-            .all
-            .values()
-            .flat_map(|peer| peer.tunnels.iter().map(|tunnel| (peer.id, tunnel)));
-        let deleted = tunnels
-            .filter(|(_, tunnel)| tunnel.tombstone.is_some())
-            .map(|(id, tunnel)| (id, tunnel.subnets));
-        for (id, subnets) in deleted.collect::<Vec<_>>() {
-            if let Some(tunnel) = self
-                .peers
-                .touch_tunnel(id, subnets)
-                .and_then(|peer| peer.tunnels.edit(subnets))
-            {
-                tunnel.tombstone = Some(self.cx.now);
-            }
-        }
-    }
-
-    fn clean_up(&mut self) {
-        for name in self.names_where(|_| true) {
-            self.unname(&name, Some("cleanup"));
-        }
-        self.finish_deletes();
-        self.expire_leftovers(self.cx.now + timing::LEFTOVER);
     }
 }

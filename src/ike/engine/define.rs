@@ -1,13 +1,11 @@
-//! Defining connections: one from whack, or all of ikeep.toml's at once.
-
-use std::collections::BTreeSet;
+//! Defining a connection, and giving it a peer and a tunnel.
 
 use super::Engine;
 use super::definition::Definition;
 use crate::ike::kernel::Site;
 use crate::ike::peer::Peer;
-use crate::ike::tunnel::{Gateways, Live, Name, Tunnel};
-use crate::ike::{CommandError, Connection, EventKind, JournalId, Origin, Subnets, limits};
+use crate::ike::tunnel::{Gateways, Live, Name, Standing, Tunnel};
+use crate::ike::{CommandError, Connection, EventKind, JournalId, Subnets, limits};
 
 impl Engine {
     pub(super) fn add(&mut self, connection: Connection) -> Result<(), CommandError> {
@@ -16,35 +14,8 @@ impl Engine {
         Ok(())
     }
 
-    pub(super) fn configure(
-        &mut self,
-        connections: Vec<(Connection, bool)>,
-    ) -> Result<(), CommandError> {
-        let old = self.names_where(|name| name.origin == Origin::Config);
-        let others = self.directory.names.len() - old.len();
-        let mut names = BTreeSet::new();
-        let mut definitions = Vec::with_capacity(connections.len());
-        for (connection, start) in connections {
-            if !names.insert(connection.name.clone()) {
-                return Err(connection.invalid("the name is used twice"));
-            }
-            let connection = Connection {
-                origin: Origin::Config,
-                ..connection
-            };
-            definitions.push(self.check(connection, Some(start), others + definitions.len())?);
-        }
-        for name in old.iter().filter(|name| !names.contains(&***name)) {
-            self.unname(name, Some("it is no longer configured"));
-        }
-        definitions
-            .into_iter()
-            .for_each(|definition| _ = self.define(definition));
-        Ok(())
-    }
-
     /// `count` is the number of connections besides this one.
-    fn check(
+    pub(super) fn check(
         &mut self,
         connection: Connection,
         start: Option<bool>,
@@ -82,14 +53,14 @@ impl Engine {
     fn connections_for(&self, subnets: Subnets) -> usize {
         (self.cx.policies.claimants(subnets))
             .filter_map(|id| self.peers.get(id)?.tunnels.get(subnets))
-            .filter(|tunnel| tunnel.tombstone.is_none())
+            .filter(|tunnel| tunnel.is_named())
             .map(|tunnel| tunnel.names.len())
             .sum()
     }
 
     /// A tunnel is its peer and subnets. So a definition that keeps both changes it in place,
     /// whatever it is called, and one that was just deleted comes back untouched.
-    fn define(
+    pub(super) fn define(
         &mut self,
         Definition {
             connection,
@@ -109,7 +80,7 @@ impl Engine {
             return Some(());
         }
         // What the name was routed or initiated as carries over, so nothing leaves in the clear.
-        let (guarded, keep_up) = self.unname(&connection.name, None).unwrap_or_default();
+        let (guarded, keep_up) = self.unname(&connection.name).unwrap_or_default();
         let id = self.peer_for(&connection);
         let Connection {
             name,
@@ -124,7 +95,7 @@ impl Engine {
         let peer = self.peers.touch_tunnel(id, subnets)?;
         peer.refusal.clear();
         let tunnel = peer.tunnels.edit(subnets)?;
-        if tunnel.tombstone.take().is_some() {
+        if std::mem::replace(&mut tunnel.standing, Standing::Named) != Standing::Named {
             tunnel.names.clear();
         }
         tunnel.names.reserve_exact(1);
@@ -135,10 +106,11 @@ impl Engine {
             added: true,
         });
         tunnel.settings = child;
-        tunnel.guarded |= guarded || start.is_some();
+        tunnel.guarded |= (guarded && !peer.key.is_nobody()) || start.is_some();
         tunnel.keep_up = start.unwrap_or(tunnel.keep_up || keep_up);
         (tunnel.live.create_retry, tunnel.live.rekey_retry) = Default::default();
-        self.directory.names.insert(name.into(), (id, subnets));
+        (self.directory.names).insert(name.as_str().into(), (id, subnets));
+        self.keep_former(&name);
         Some(())
     }
 
@@ -174,7 +146,10 @@ impl Engine {
     /// their reqid, so that their SAs forward on until it has its own.
     fn new_tunnel(&mut self, id: JournalId, subnets: Subnets, name: &str) -> Option<()> {
         let (cx, peer) = (&mut self.cx, self.peers.touch(id)?);
-        let site = cx.leftovers.site(subnets, &peer.key);
+        let site = match peer.key.is_nobody() {
+            true => Site::Free,
+            false => cx.leftovers.site(subnets, &peer.key),
+        };
         let inherited = match site {
             Site::Inherited(inherited) => {
                 inherited.filter(|(reqid, _)| cx.policies.subnets(*reqid).is_none())
@@ -190,7 +165,7 @@ impl Engine {
                     cx.leftovers.with_reqid(reqid).next().is_some()
                 })
             });
-        cx.leftovers.forget_policies(subnets);
+        cx.leftovers.forget_own_policies(subnets);
         cx.policies.open(subnets, reqid, false);
         if inherited.is_some() {
             cx.out.report(Some(name), EventKind::TookOver);
@@ -209,7 +184,7 @@ impl Engine {
             guarded: matches!(site, Site::Inherited(_)),
             keep_up: false,
             down: false,
-            tombstone: None,
+            standing: Standing::Named,
             live: Live::default(),
         };
         cx.policies.claim(subnets, peer.claim(&tunnel));

@@ -19,9 +19,9 @@ pub struct Definition {
 
 impl Definition {
     pub fn new(mut connection: Connection, start: Option<bool>) -> Result<Self, CommandError> {
-        if let Some(reason) = fault(&connection) {
-            return Err(connection.invalid(reason));
-        }
+        connection
+            .check()
+            .map_err(|reason| connection.invalid(reason))?;
         let Connection { subnets, ike, .. } = &mut connection;
         (subnets.local, subnets.remote) = (subnets.local.trunc(), subnets.remote.trunc());
         ike.local_port.take_if(|port| *port == IKE_PORT);
@@ -41,6 +41,11 @@ impl Definition {
 }
 
 impl Connection {
+    /// Whether the engine takes this definition, as far as that depends on it alone.
+    pub fn check(&self) -> Result<(), &'static str> {
+        fault(self).map_or(Ok(()), Err)
+    }
+
     /// A name goes between quotes in status lines and metrics, and must not be able to leave them.
     pub fn check_name(name: &str) -> Result<(), &'static str> {
         let illegal = |c: char| c.is_control() || matches!(c, '"' | '\\');

@@ -13,6 +13,8 @@ use crate::ike::{
 pub struct Directory {
     /// The connections that are not deleted.
     pub names: BTreeMap<Box<str>, (JournalId, Subnets)>,
+    /// The tunnels that have lost their last name. An entry can outlast its tunnel for a minute.
+    pub former: BTreeMap<Box<str>, (JournalId, Subnets)>,
     pub keys: BTreeMap<PeerKey, JournalId>,
     pub doors: Doors,
     /// With the number of peers that need each.

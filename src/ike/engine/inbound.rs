@@ -78,17 +78,18 @@ impl Engine {
                 return self.peers.touch(id)?.welcome(caller, &psk, &mut self.cx);
             }
             Some((id, Err(cause))) => self.blame(vec![id], cause),
-            None => self.blame(
-                self.directory.doors.suspects(caller.path),
-                Cause::AuthenticationFailed { by_peer: false },
-            ),
+            None => {
+                let cause = Cause::wrong_id(caller.contents.initiator_id(), caller.path);
+                self.blame(self.directory.doors.suspects(caller.path), cause);
+            }
         }
         caller.refuse(&mut self.cx);
         None
     }
 
-    /// Notes a failure that anyone could have caused, with those peers that are not up anyway.
-    fn blame(&mut self, suspects: Vec<JournalId>, cause: Cause) {
+    /// Notes a failure that anyone could have caused, with those peers that are not up anyway. It
+    /// counts as a peer's own failure only if it came from that peer's configured address.
+    pub(super) fn blame(&mut self, suspects: Vec<JournalId>, cause: Cause) {
         let is_down = |id: &JournalId| {
             self.peers
                 .get(*id)
@@ -99,8 +100,16 @@ impl Engine {
             self.cx.out.report(None, EventKind::Failed(cause.clone()));
         }
         for id in down {
-            if let Some(peer) = self.peers.touch(id) {
-                peer.fail(cause.clone(), &mut self.cx)
+            match self.peers.touch(id) {
+                Some(peer) if peer.key.remote.address().is_some() => {
+                    peer.fail(cause.clone(), &mut self.cx);
+                }
+                Some(peer) => {
+                    let name = peer.tunnels.iter().next().and_then(|it| it.name());
+                    let cause = Cause::Caller(Box::new(cause.clone()));
+                    peer.last_caller.note(cause, name, &mut self.cx);
+                }
+                None => {}
             }
         }
     }

@@ -1,13 +1,16 @@
 //! The engine: it finds the peer that an input is for, and then settles it.
 
 mod commands;
+mod configure;
 mod define;
 mod definition;
 mod directory;
 mod inbound;
 mod reconcile;
+mod refusals;
 mod resume;
 mod status;
+mod succession;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -41,6 +44,9 @@ pub struct Engine {
     directory: Directory,
     /// When resumed whack connections expire unless they have been added again.
     readd_by: Option<Time>,
+    /// By connection, why its definition in ikeep.toml is not in effect.
+    mistakes: BTreeMap<Box<str>, String>,
+    refusals: refusals::Refusals,
     next_audit: Option<Time>,
     dump_wanted: bool,
 }
@@ -106,11 +112,12 @@ impl Engine {
                 self.peers.visit(|peer| peer.on_keys(cx));
             }
             Input::Kernel(event) => _ = self.on_kernel_event(event),
-            Input::InstallFailed {
-                sa,
+            Input::Refused {
+                op,
                 unsupported,
                 error,
-            } => _ = self.on_install_failed(sa, unsupported, error),
+            } => self.on_refused(&op, unsupported, error),
+            Input::SendFailed { path, bytes, error } => self.on_send_failed(path, &bytes, error),
             Input::Usage(readings) => readings
                 .into_iter()
                 .for_each(|(sa, usage)| _ = self.on_usage(sa, usage)),
@@ -122,7 +129,7 @@ impl Engine {
                     .map(|peer| peer.on_located(found, cx))
             }
             Input::Agreed { ticket, agreed } => _ = cx.finish_init(ticket, agreed),
-            Input::NetworkChanged => self.peers.visit(|peer| peer.hurry(now)),
+            Input::NetworkChanged => self.peers.visit(|peer| peer.retry_unsent(now)),
         }
         self.settle();
     }
@@ -154,6 +161,13 @@ impl Engine {
     /// No connection, SA or journal is left.
     pub fn is_empty(&self) -> bool {
         self.peers.all.is_empty() && !self.cx.leftovers.any_ours()
+    }
+
+    /// Whether ikeep.toml has given it a connection. No absence of a primary ends those.
+    pub fn has_configured_connections(&self) -> bool {
+        !self
+            .places_where(|it| it.is_named() && it.is_configured())
+            .is_empty()
     }
 
     /// After a panic in `handle` or `command`: the journal that was being worked on.
@@ -191,6 +205,9 @@ impl Engine {
             if peer.is_empty() {
                 self.directory.leave(peer, &mut self.cx);
                 self.peers.all.remove(&id);
+            }
+            for place in std::mem::take(&mut self.cx.settled) {
+                self.end_predecessors(place);
             }
         }
         self.peers.working_on = None;

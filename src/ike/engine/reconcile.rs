@@ -5,10 +5,10 @@ use std::collections::hash_map::{Entry, HashMap};
 use super::Engine;
 use crate::ike::context::{Context, Stage};
 use crate::ike::peer::Peer;
-use crate::ike::sa::{ChildState, Half, Side};
+use crate::ike::sa::{Half, Side};
 use crate::ike::{
-    Action, Cause, Dump, EventKind, FoundSa, KernelEvent, KernelOp, Reqid, SaId, Subnets, Time,
-    Usage, timing,
+    Action, Dump, EventKind, FoundSa, KernelEvent, KernelOp, Reqid, SaId, Subnets, Time, Usage,
+    timing,
 };
 use crate::wire::EspSpi;
 
@@ -17,16 +17,22 @@ impl Engine {
         match event {
             KernelEvent::Acquire(policy) => {
                 let subnets = policy.subnets();
-                let owner = self.cx.policies.claimants(subnets).next()?;
-                let live = &mut self
-                    .peers
-                    .touch_tunnel(owner, subnets)?
-                    .tunnels
-                    .live(subnets)?
-                    .live;
-                live.demanded = live.children.is_empty();
-                if !live.demanded {
-                    self.audit_by(self.cx.now + timing::AUDIT_AFTER_CHANGE);
+                for id in self.cx.policies.claimants(subnets).collect::<Vec<_>>() {
+                    let peer = self.peers.touch_tunnel(id, subnets)?;
+                    let live = &mut peer.tunnels.live(subnets)?.live;
+                    live.demanded = live.children.is_empty();
+                    if !live.demanded {
+                        self.audit_by(self.cx.now + timing::AUDIT_AFTER_CHANGE);
+                    }
+                }
+            }
+            KernelEvent::PolicyGone(policy) => {
+                self.cx.policies.note_removed(policy);
+                self.touch_claimants(policy.subnets());
+            }
+            KernelEvent::PoliciesFlushed => {
+                for subnets in self.cx.policies.note_flush() {
+                    self.touch_claimants(subnets);
                 }
             }
             KernelEvent::Worn(sa) => {
@@ -38,36 +44,9 @@ impl Engine {
                 let peer = self.peers.touch(id)?;
                 peer.on_esp_moved(peer.children.get(spi)?.lineage, from);
             }
+            KernelEvent::Lost => self.dump_wanted = true,
             KernelEvent::Changed => self.audit_by(self.cx.now + timing::AUDIT_AFTER_CHANGE),
         }
-        Some(())
-    }
-
-    pub(super) fn on_install_failed(
-        &mut self,
-        sa: SaId,
-        unsupported: bool,
-        detail: String,
-    ) -> Option<()> {
-        let (id, spi) = *self.cx.sa_owners.get(&sa)?;
-        let (cx, peer) = (&mut self.cx, self.peers.touch(id)?);
-        let child = peer.children.edit(spi)?;
-        // If it failed because that SA exists, the SA is not ours to remove.
-        *child.half_mut(child.side_of(sa)) = Half::Gone;
-        let (subnets, suite, live) = (child.tunnel, child.suite, child.is_live());
-        if live {
-            peer.close_child(spi, ChildState::Closing, None, cx);
-        }
-        let tunnel = peer.tunnels.live(subnets)?;
-        tunnel.live.rekey_retry.spend(cx.now, cx.random.as_mut());
-        tunnel.fail(
-            Cause::KernelRefused {
-                unsupported,
-                suite,
-                detail,
-            },
-            cx,
-        );
         Some(())
     }
 
@@ -88,6 +67,8 @@ impl Engine {
     }
 
     pub(super) fn reconcile(&mut self, dump: Dump) {
+        self.refusals.try_again();
+        self.forget_vanished_formers();
         let mut sas: HashMap<_, _> = dump.sas.into_iter().map(|sa| (sa.id, sa)).collect();
         for (id, peer) in &mut self.peers.all {
             self.peers.working_on = Some(*id);
@@ -104,11 +85,12 @@ impl Engine {
             .into_iter()
             .map(|policy| (policy.id, policy))
             .collect();
-        for subnets in self.cx.policies.reconcile(&mut policies) {
+        for subnets in self.cx.policies.reconcile(&mut policies, self.cx.now) {
             self.touch_claimants(subnets);
         }
         let mut reqids: Vec<_> = self.cx.leftovers.reqids().collect();
-        self.cx.leftovers.replace(sas, policies, self.cx.now);
+        (self.cx.leftovers).replace(sas, policies, self.cx.role, self.cx.now);
+        self.cx.leftovers.other_daemon = dump.other_daemon;
         let claimed = |reqid| self.cx.policies.subnets(reqid).is_some();
         self.cx.leftovers.expire_unused(claimed, self.cx.now);
         reqids.extend(self.cx.leftovers.reqids());
@@ -153,6 +135,7 @@ impl Peer {
             *total = Usage {
                 bytes: total.bytes.saturating_add(new.bytes),
                 packets: total.packets.saturating_add(new.packets),
+                sequence: 0,
             };
         }
         let watch = &mut self.lineages.live(child.lineage)?.watch;

@@ -5,7 +5,7 @@ use super::{Engine, Peers, Role, Start};
 use crate::ike::context::Context;
 use crate::ike::peer::Peer;
 use crate::ike::sa::{Half, Meter, Purpose, Side, Watch};
-use crate::ike::{JournalId, Time, timing};
+use crate::ike::{JournalId, Time, gateway};
 
 impl Engine {
     /// Also returns the journals that do not decode, which the caller sets aside.
@@ -22,7 +22,9 @@ impl Engine {
             peers: Peers::default(),
             directory: Directory::default(),
             readd_by: (role == Role::Primary && !journals.is_empty())
-                .then_some(now + timing::READD),
+                .then_some(now + gateway::ADD_AFTER_RESUME),
+            mistakes: Default::default(),
+            refusals: Default::default(),
             next_audit: None,
             dump_wanted: false,
         };
@@ -33,6 +35,7 @@ impl Engine {
                 None => rejected.push(journal.id),
             }
         }
+        engine.resume_names();
         engine.reconcile(kernel);
         engine.settle();
         (engine, rejected)
@@ -62,29 +65,11 @@ impl Engine {
         self.directory.enter(&peer, cx);
         peer.unsaved = peer.is_empty();
         peer.revive(cx);
-        let mut clashes = Vec::new();
+
         for tunnel in peer.tunnels.iter() {
             cx.policies
                 .open(tunnel.subnets, tunnel.reqid, tunnel.guarded);
             cx.policies.claim(tunnel.subnets, peer.claim(tunnel));
-            for name in tunnel.names.iter().filter(|_| tunnel.tombstone.is_none()) {
-                let place = (peer.id, tunnel.subnets);
-                if *self
-                    .directory
-                    .names
-                    .entry(name.text.clone())
-                    .or_insert(place)
-                    != place
-                {
-                    clashes.push((tunnel.subnets, name.text.clone()));
-                }
-            }
-        }
-        // The last process died while it moved a name from one peer to another.
-        for (subnets, name) in clashes {
-            if let Some(tunnel) = peer.tunnels.edit(subnets) {
-                tunnel.drop_name(&name, cx.now)
-            }
         }
         self.peers.touched.insert(peer.id);
         self.peers.all.insert(peer.id, peer);

@@ -4,9 +4,9 @@ use std::ops::Bound;
 
 use super::Engine;
 use crate::ike::peer::Peer;
-use crate::ike::sa::{ChildSa, Lineage};
-use crate::ike::tunnel::Tunnel;
-use crate::ike::{ChildStatus, Host, State, Status, Time};
+use crate::ike::sa::{ChildSa, Lineage, Outdated};
+use crate::ike::tunnel::{Standing, Tunnel};
+use crate::ike::{Cause, ChildStatus, Host, State, Status, Time, timing};
 use crate::wire::IkeSpi;
 
 impl Engine {
@@ -25,37 +25,68 @@ impl Engine {
             .directory
             .names
             .range::<str, _>((Bound::Included(first), Bound::Unbounded));
-        names.filter_map(move |(name, (id, subnets))| {
-            let peer = self.peers.get(*id)?;
-            let tunnel = peer.tunnels.get(*subnets)?;
-            let state = peer.state(tunnel);
-            let listed = peer
-                .children_of(tunnel)
-                .filter(|(child, lineage)| !child.is_broken() && lineage.is_listed(now));
-            // With a tunnel that is up, the peer's asking for other subnets has nothing to do.
-            let refusal = peer.refusal.cause().filter(|_| state != State::Up);
+        names.filter_map(move |(name, own)| {
+            let carrier = self.carrier(name)?;
+            let (own_peer, own_tunnel) = self.tunnel(*own)?;
+            let (peer, tunnel) = self.tunnel(carrier)?;
+            let (state, mut cause) = self.diagnose(name, peer, tunnel, now);
+            if carrier != *own && cause.is_none() {
+                let because = own_peer.cause(own_tunnel, now).map(Box::new);
+                cause = Some(match tunnel.standing {
+                    Standing::Deleted { until } => Cause::Outdated {
+                        what: "the peer's ID was changed",
+                        left: until.since(now),
+                        because,
+                    },
+                    _ => Cause::EarlierDefinition { because },
+                });
+            }
+            let children = (peer.children_of(tunnel))
+                .filter(|(child, on)| {
+                    state != State::Broken && !child.is_broken() && on.is_listed(now)
+                })
+                .filter_map(|(child, on)| self.child_status(peer, tunnel, child, on, now));
             Some(Status {
                 name,
-                origin: tunnel.names.iter().find(|it| it.text == *name)?.origin,
-                peer: &peer.key,
-                subnets: *subnets,
+                origin: own_tunnel.names.iter().find(|it| it.text == *name)?.origin,
+                peer: &own_peer.key,
+                subnets: own_tunnel.subnets,
                 listeners: peer.listeners(),
                 state,
-                cause: peer
-                    .trouble
-                    .cause()
-                    .or(tunnel.live.trouble.cause())
-                    .or(refusal)
-                    .filter(|_| !tunnel.down),
-                children: listed
-                    .filter_map(|(child, lineage)| {
-                        self.child_status(peer, tunnel, child, lineage, now)
-                    })
-                    .collect(),
+                cause,
+                children: children.collect(),
                 total_in: tunnel.live.total_in,
                 total_out: tunnel.live.total_out,
             })
         })
+    }
+
+    /// What stops the traffic on this host comes first, then what the negotiations say.
+    fn diagnose(
+        &self,
+        name: &str,
+        peer: &Peer,
+        tunnel: &Tunnel,
+        now: Time,
+    ) -> (State, Option<Cause>) {
+        let (subnets, policies) = (tunnel.subnets, &self.cx.policies);
+        let misconfigured = |reason: &str| Cause::Misconfigured {
+            reason: reason.into(),
+        };
+        let mistake = self.mistakes.get(name).map(|it| misconfigured(it));
+        let refused = self.refusals.get(subnets).cloned();
+        if let Some(fault) = refused.or_else(|| policies.fault(subnets)) {
+            return (State::Broken, Some(fault));
+        }
+        if peer.key.is_nobody() {
+            let unknown = || misconfigured("its definition in ikeep.toml has a mistake");
+            return (State::Broken, Some(mistake.unwrap_or_else(unknown)));
+        }
+        let state = peer.state(tunnel);
+        let shared = state == State::Up && policies.claimants(subnets).next() != Some(peer.id);
+        let cause = (mistake.or_else(|| peer.cause(tunnel, now)))
+            .or(shared.then_some(Cause::SubnetsShared));
+        (state, cause.filter(|_| !tunnel.down))
     }
 
     fn child_status(
@@ -88,6 +119,38 @@ impl Engine {
 }
 
 impl Peer {
+    fn cause(&self, tunnel: &Tunnel, now: Time) -> Option<Cause> {
+        let lineages = || self.children_of(tunnel).map(|(_, lineage)| lineage);
+        let negotiation = self.trouble.cause().or(tunnel.live.trouble.cause());
+        match self.state(tunnel) {
+            State::Up => {
+                let lineage = lineages().filter(|it| it.is_answering()).last()?;
+                let because = negotiation.or(lineage.work.rekey_trouble.cause()).cloned();
+                let Some(since) = lineage.outdated.since else {
+                    return because;
+                };
+                Some(Cause::Outdated {
+                    what: match lineage.outdated {
+                        Outdated { psk: true, .. } => "the key was changed or withdrawn",
+                        Outdated { settings: true, .. } => "the IKE settings were changed",
+                        Outdated { .. } => "the IKE SA no longer works as it should",
+                    },
+                    left: (since + timing::EVICTION).since(now),
+                    because: because.map(Box::new),
+                })
+            }
+            State::Silent => {
+                let silence = || Some(self.silence(lineages().last()?.path.remote, now));
+                negotiation.cloned().or_else(silence)
+            }
+            // Only here can the peer's asking for other subnets, or a refused caller, be the reason.
+            _ => (negotiation
+                .or(self.refusal.cause())
+                .or(self.last_caller.cause()))
+            .cloned(),
+        }
+    }
+
     fn state(&self, tunnel: &Tunnel) -> State {
         let whole = self
             .children_of(tunnel)

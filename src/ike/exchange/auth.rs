@@ -236,6 +236,9 @@ impl Peer {
         });
         if !proved {
             let (cause, tell) = match (contents.responder_id(), contents.error()) {
+                (Some(id), _) if Identity::from_wire(id).as_ref() != Some(&self.key.remote_id) => {
+                    (Cause::wrong_id(Some(id), lineage.path), true)
+                }
                 (Some(_), _) | (None, None) => {
                     (Cause::AuthenticationFailed { by_peer: false }, true)
                 }
@@ -302,6 +305,7 @@ impl Peer {
         let suite = sa.suite;
         self.group = Some(suite.group);
         self.trouble.clear();
+        self.last_caller.clear();
         self.review_lineages(cx);
         self.unsettle_all();
         self.report(

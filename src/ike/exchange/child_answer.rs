@@ -32,7 +32,7 @@ impl Peer {
             .filter_map(|it| Some((it, selectors.narrow(it.subnets)?)));
         let best = parts.min_by_key(|(it, part)| {
             (
-                it.tombstone.is_some(),
+                !it.is_named(),
                 !it.live.children.is_empty(),
                 part.prefix_bits(),
             )

@@ -22,9 +22,9 @@ pub use dispatch::Incoming;
 pub use half_open::HalfOpens;
 pub use init::{Door, Doors};
 
-use super::Cause;
+use super::{Cause, Identity, Path};
 use crate::crypto::Group;
-use crate::wire::{NotifyKind, Payload};
+use crate::wire::{Id, NotifyKind, Payload};
 
 /// The error notification with which a request is turned down.
 #[derive(Debug)]
@@ -55,6 +55,16 @@ impl Cause {
     fn refused(what: &str, kind: NotifyKind) -> Self {
         Self::Protocol {
             detail: format!("the peer refused {what} with {kind}"),
+        }
+    }
+
+    pub(super) fn wrong_id(id: Option<&Id>, path: Path) -> Self {
+        match id {
+            Some(id) => Self::WrongId {
+                sent: Identity::describe(id),
+                remote: path.remote,
+            },
+            None => Self::AuthenticationFailed { by_peer: false },
         }
     }
 

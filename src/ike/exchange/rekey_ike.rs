@@ -75,7 +75,8 @@ impl Peer {
         let share = contents.key_share().ok_or(Refusal::NO_PROPOSAL)?;
         let choice = IkeTerms::new(&self.settings.proposals).choose::<8>(offers, share.group);
         let Some(choice) = choice.filter(|choice| choice.spi != [0; 8]) else {
-            self.fail(
+            self.fail_rekey(
+                id,
                 Cause::NoProposal {
                     by_peer: false,
                     esp: false,
@@ -233,7 +234,12 @@ impl Peer {
         lineage.outdated.failing |=
             hopeless || age > self.settings.lifetime.saturating_add(timing::OVERDUE);
         self.review_lineages(cx);
-        self.fail(cause?, cx);
+        self.fail_rekey(id, cause?, cx)
+    }
+
+    fn fail_rekey(&mut self, id: LineageId, cause: Cause, cx: &mut Context) -> Option<()> {
+        let name = self.tunnels.iter().next().and_then(|it| it.name());
+        (self.lineages.live(id)?.work.rekey_trouble).note(cause, name, cx);
         Some(())
     }
 
@@ -256,9 +262,7 @@ impl Peer {
             };
         }
         (lineage.rekey_now, lineage.outdated.failing) = (false, false);
-        if !lineage.outdated.psk {
-            self.trouble.clear();
-        }
+        lineage.work.rekey_trouble.clear();
         self.group = Some(suite.group);
         self.review_lineages(cx);
         self.report(EventKind::IkeRekeyed { suite }, cx);

@@ -7,8 +7,8 @@ use std::net::{IpAddr, Ipv4Addr};
 use crate::ike::context::{Outbox, Stage};
 use crate::ike::tunnel::Gateways;
 use crate::ike::{
-    Direction, FoundSa, Host, KernelOp, PeerKey, Policy, PolicyId, Reqid, Rule, SaId, Subnets,
-    Time, timing,
+    Direction, FoundSa, Host, KernelOp, PeerKey, Policy, PolicyId, Reqid, Role, Rule, SaId,
+    Subnets, Time, timing,
 };
 use crate::wire::EspSpi;
 
@@ -20,6 +20,13 @@ pub struct Leftovers {
     sas: BTreeMap<SaId, Leftover<FoundSa>>,
     by_reqid: BTreeSet<(Reqid, SaId)>,
     policies: BTreeMap<PolicyId, Leftover<Policy>>,
+    /// Another IKE daemon runs, which may be using what is not ours.
+    pub other_daemon: bool,
+    /// The SAs that we have asked the kernel to remove since the last dump.
+    removed: BTreeMap<SaId, FoundSa>,
+    /// What the kernel has refused to remove since the last dump.
+    refused_sas: BTreeSet<SaId>,
+    refused_policies: BTreeSet<PolicyId>,
     /// No later than the earliest removal.
     pub next_expiry: Option<Time>,
 }
@@ -29,7 +36,7 @@ pub enum Site {
     Free,
     /// With the reqid and gateways of the outbound policy, unless it only holds or drops traffic.
     Inherited(Option<(Reqid, Gateways)>),
-    /// Another program's tunnel to another gateway.
+    /// A running daemon's tunnel to another gateway.
     Taken,
 }
 
@@ -42,28 +49,42 @@ impl Leftovers {
     pub fn any_ours(&self) -> bool {
         self.sas.values().any(|(_, at)| at.is_some())
             || self.policies.values().any(|(_, at)| at.is_some())
+            || !(self.refused_sas.is_empty() && self.refused_policies.is_empty())
     }
 
-    /// Takes over from the last dump. Deadlines stay as they were.
+    pub fn just_removed(&self, id: SaId) -> Option<&FoundSa> {
+        self.removed.get(&id)
+    }
+
+    /// Has the next dump find the object of a failed removal due at once.
+    pub fn note_refused(&mut self, op: &KernelOp) {
+        match op {
+            KernelOp::RemoveSa(id) => self.refused_sas.insert(*id),
+            KernelOp::RemovePolicy(id) => self.refused_policies.insert(*id),
+            _ => false,
+        };
+    }
+
+    /// Takes over from the last dump. Deadlines stay as they were. Only a primary, which has read
+    /// ikeep.toml, can tell that nobody wants a policy, so a standby keeps them all.
     pub fn replace(
         &mut self,
         sas: HashMap<SaId, FoundSa>,
         policies: HashMap<PolicyId, Policy>,
+        role: Role,
         now: Time,
     ) {
         let old = std::mem::take(self);
         let deadline = |ours: bool| ours.then_some(now + timing::LEFTOVER);
         for (id, policy) in policies {
-            let kept = old
-                .policies
-                .get(&id)
-                .and_then(|(_, at)| *at)
-                .filter(|_| policy.is_ours());
-            self.policies
-                .insert(id, (policy, kept.or(deadline(policy.is_ours()))));
+            let refused = old.refused_policies.contains(&id).then_some(now);
+            let kept = old.policies.get(&id).and_then(|(_, at)| *at);
+            let at = refused.or(kept).or(deadline(role == Role::Primary));
+            (self.policies).insert(id, (policy, at.filter(|_| policy.is_ours())));
         }
         for (id, sa) in sas {
-            let kept = old.sas.get(&id).and_then(|(_, at)| *at);
+            let refused = old.refused_sas.contains(&id).then_some(now);
+            let kept = refused.or(old.sas.get(&id).and_then(|(_, at)| *at));
             self.sas
                 .insert(id, (sa, kept.or(deadline(sa.reqid.is_ours()))));
             self.by_reqid.insert((sa.reqid, id));
@@ -73,7 +94,7 @@ impl Leftovers {
             .policies
             .values()
             .filter(|(policy, _)| policy.is_ours()))
-        .filter_map(|(policy, at)| Some((outbound_tunnel(policy)?, (*at)?)))
+        .filter_map(|(policy, at)| Some((policy.outbound_tunnel()?, at.or(deadline(true))?)))
         .collect();
         for ((reqid, gateways), at) in inherited {
             self.of_tunnel(reqid, Some(gateways), false)
@@ -151,19 +172,21 @@ impl Leftovers {
                 } => fits(to, from),
                 _ => true,
             };
-            if !fits && !policy.is_ours() {
+            if !fits && !policy.is_ours() && self.other_daemon {
                 return Site::Taken;
             }
-            site = Site::Inherited(outbound_tunnel(policy).filter(|_| fits));
+            site = Site::Inherited(policy.outbound_tunnel());
         }
         site
     }
 
-    /// A tunnel has put its own policies in their place.
-    pub fn forget_policies(&mut self, subnets: Subnets) {
-        PolicyId::all(subnets)
-            .iter()
-            .for_each(|id| _ = self.policies.remove(id));
+    /// A tunnel has taken these subnets, so our old policies for them no longer expire.
+    pub fn forget_own_policies(&mut self, subnets: Subnets) {
+        for id in PolicyId::all(subnets) {
+            if self.policies.get(&id).is_some_and(|(it, _)| it.is_ours()) {
+                self.policies.remove(&id);
+            }
+        }
     }
 
     pub fn expire_by(&mut self, id: SaId, deadline: Time) {
@@ -176,8 +199,19 @@ impl Leftovers {
     pub fn remove_sa(&mut self, id: SaId, stage: Stage, out: &mut Outbox) {
         if let Some((sa, _)) = self.sas.remove(&id) {
             self.by_reqid.remove(&(sa.reqid, id));
+            self.removed.insert(id, sa);
             out.kernel(stage, KernelOp::RemoveSa(id));
         }
+    }
+
+    /// Makes all that is ours due at `now`.
+    pub fn give_up(&mut self, now: Time) {
+        let policies = self.policies.values_mut().filter(|(it, _)| it.is_ours());
+        policies.for_each(|(_, at)| *at = Some(now));
+        self.sas
+            .values_mut()
+            .for_each(|(_, at)| *at = at.and(Some(now)));
+        self.find_next_expiry();
     }
 
     /// Removes what is due by `time`, and returns the reqids that lost an SA.
@@ -209,18 +243,5 @@ impl Leftovers {
             .filter_map(|(_, at)| *at)
             .chain(policies)
             .min();
-    }
-}
-
-fn outbound_tunnel(policy: &Policy) -> Option<(Reqid, Gateways)> {
-    match (policy.id.direction, policy.rule) {
-        (
-            Direction::Out,
-            Rule::Protect {
-                reqid,
-                tunnel: Some((local, remote)),
-            },
-        ) if reqid.0 != 0 => Some((reqid, Gateways { local, remote })),
-        _ => None,
     }
 }

@@ -2,11 +2,15 @@
 
 mod leftovers;
 mod policies;
+mod route;
+mod rules;
 
 use std::ops::RangeInclusive;
 
 pub use leftovers::{Leftovers, Site};
-pub use policies::{Claim, Policies};
+pub use policies::Policies;
+pub use route::{Claim, Demand};
+pub use rules::block_policies;
 
 /// A policy is ikeep's if its priority lies here: one step for each bit of its two prefixes.
 pub const POLICY_PRIORITIES: RangeInclusive<u32> = 0x69_6b00..=0x69_6c00;

@@ -1,108 +1,27 @@
-//! The in, forward and out policies of each pair of subnets. Tunnels to different peers may claim
-//! the same pair, as when a remote gateway fails over: they share the policies and the reqid.
+//! The policies of all pairs of subnets. Tunnels to different peers may claim the same pair, as when
+//! a remote gateway fails over: they share the policies and the reqid.
 
-use std::cmp::Reverse;
+use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use super::{POLICY_PRIORITIES, REQIDS};
+use ipnet::IpNet;
+
+use super::REQIDS;
+use super::route::{Claim, Route};
+use super::rules::priority;
 use crate::crypto::Random;
-use crate::ike::context::{Outbox, Stage};
-use crate::ike::tunnel::Gateways;
-use crate::ike::{
-    Direction, JournalId, KernelOp, Policy, PolicyId, Reqid, Rule, Subnets, Time, timing,
-};
-
-/// Inbound first, so that nothing is sent whose answer would be taken in the clear.
-const DIRECTIONS: [Direction; 3] = [Direction::In, Direction::Forward, Direction::Out];
-
-/// What one tunnel wants of the policies.
-#[derive(Debug, Clone, Copy)]
-pub struct Claim {
-    pub peer: JournalId,
-    pub guarded: bool,
-    pub gateways: Option<Gateways>,
-    pub sending: bool,
-    pub deleted: bool,
-    /// From ikeep.toml, whose policies are always repaired.
-    pub configured: bool,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Slot {
-    NotYet,
-    Ours(Rule),
-    /// Someone removed it, or put their own in its place.
-    Disturbed,
-}
-
-struct Route {
-    reqid: Reqid,
-    /// The first decides where traffic goes.
-    claims: Vec<Claim>,
-    slots: [Slot; 3],
-    /// It has had more than one claim.
-    shared: bool,
-}
+use crate::ike::context::Outbox;
+use crate::ike::gateway::Gateway;
+use crate::ike::timers::Wake;
+use crate::ike::{Cause, Direction, EventKind, JournalId, Policy, PolicyId, Reqid, Subnets, Time};
 
 #[derive(Default)]
 pub struct Policies {
     routes: BTreeMap<Subnets, Box<Route>>,
     reqids: BTreeMap<Reqid, Subnets>,
-    /// Those that await a call from the gateway before they are repaired.
-    disturbed: BTreeSet<Subnets>,
-    polled: Option<Time>,
-}
-
-impl PolicyId {
-    pub(in crate::ike) fn new(subnets: Subnets, direction: Direction) -> Self {
-        let Subnets { local, remote } = subnets;
-        let (source, destination) = if direction == Direction::Out {
-            (local, remote)
-        } else {
-            (remote, local)
-        };
-        Self {
-            source,
-            destination,
-            direction,
-        }
-    }
-
-    pub(in crate::ike) fn subnets(self) -> Subnets {
-        let Self {
-            source,
-            destination,
-            direction,
-        } = self;
-        let (local, remote) = if direction == Direction::Out {
-            (source, destination)
-        } else {
-            (destination, source)
-        };
-        Subnets { local, remote }
-    }
-
-    pub(super) fn all(subnets: Subnets) -> [Self; 3] {
-        DIRECTIONS.map(|direction| Self::new(subnets, direction))
-    }
-}
-
-fn rule(direction: Direction, reqid: Reqid, gateways: Option<Gateways>) -> Rule {
-    match (direction, gateways) {
-        (Direction::Out, None) => Rule::Block,
-        (Direction::Out, Some(it)) => Rule::Protect {
-            reqid,
-            tunnel: Some((it.local, it.remote)),
-        },
-        // Naming no gateway lets SAs from the peer's old and new address both deliver. A reqid
-        // that another program chose may be in use elsewhere, so it alone is not trusted.
-        _ => Rule::Protect {
-            reqid,
-            tunnel: gateways
-                .filter(|_| !reqid.is_ours())
-                .map(|it| (it.remote, it.local)),
-        },
-    }
+    gateway: Gateway,
+    /// The subnets whose policies depend on the gateway's calls.
+    in_doubt: BTreeSet<Subnets>,
 }
 
 impl Policies {
@@ -114,12 +33,24 @@ impl Policies {
         self.reqids.get(&reqid).copied()
     }
 
-    /// The peers with a tunnel for these subnets, the one that gets the traffic first.
+    /// What the tunnels for these subnets want, the one that gets the traffic first.
+    pub fn claims(&self, subnets: Subnets) -> &[Claim] {
+        self.routes.get(&subnets).map_or(&[], |it| it.claims())
+    }
+
+    /// The peers of [`Self::claims`].
     pub fn claimants(&self, subnets: Subnets) -> impl Iterator<Item = JournalId> {
-        self.routes
-            .get(&subnets)
-            .into_iter()
-            .flat_map(|route| route.claims.iter().map(|claim| claim.peer))
+        self.claims(subnets).iter().map(|claim| claim.peer)
+    }
+
+    /// Why no traffic can pass, if the policies are the reason.
+    pub fn fault(&self, subnets: Subnets) -> Option<Cause> {
+        self.routes.get(&subnets)?.fault()
+    }
+
+    /// Since when the policies wait for a word from the peer.
+    pub fn withdrawn_at(&self, subnets: Subnets) -> Option<Time> {
+        self.routes.get(&subnets)?.withdrawn_at()
     }
 
     pub fn unused_reqid(&self, random: &mut dyn Random, taken: impl Fn(Reqid) -> bool) -> Reqid {
@@ -135,122 +66,122 @@ impl Policies {
     /// Makes room for claims. `installed`: saved state says that the policies were there.
     pub fn open(&mut self, subnets: Subnets, reqid: Reqid, installed: bool) {
         self.reqids.insert(reqid, subnets);
-        let route = || {
-            Box::new(Route {
-                reqid,
-                claims: Vec::with_capacity(1),
-                slots: [Slot::NotYet; 3],
-                shared: false,
-            })
-        };
-        let route = self.routes.entry(subnets).or_insert_with(route);
+        let route = (self.routes.entry(subnets)).or_insert_with(|| Box::new(Route::new(reqid)));
         if installed {
-            route.slots = [Slot::Disturbed; 3];
+            route.expect_policies();
         }
     }
 
     /// Records a claim without acting on it.
     pub fn claim(&mut self, subnets: Subnets, claim: Claim) {
-        let Some(route) = self.routes.get_mut(&subnets) else {
-            return;
-        };
-        match route.claims.iter_mut().find(|old| old.peer == claim.peer) {
-            Some(old) => *old = claim,
-            None => route.claims.push(claim),
+        if let Some(route) = self.routes.get_mut(&subnets) {
+            route.claim(claim);
         }
-        route.shared |= route.claims.len() > 1;
     }
 
-    /// Brings the kernel in line with the claims. Returns whether that was a repair.
-    pub fn apply(&mut self, subnets: Subnets, now: Time, out: &mut Outbox) -> bool {
-        let Some(route) = self.routes.get_mut(&subnets) else {
-            return false;
+    /// Brings the kernel in line with the claims, and returns what has to be said of it.
+    pub fn apply(
+        &mut self,
+        subnets: Subnets,
+        wake: &mut Wake,
+        now: Time,
+        out: &mut Outbox,
+    ) -> Option<EventKind> {
+        let route = self.routes.get_mut(&subnets)?;
+        let event = route.review(self.gateway, wake, now);
+        route.apply(subnets, out);
+        match route.is_in_doubt() {
+            true => self.in_doubt.insert(subnets),
+            false => self.in_doubt.remove(&subnets),
         };
-        // The sort is stable, so no tunnel takes the traffic from an equal one.
-        route.claims.sort_by_key(|it| {
-            Reverse((
-                it.sending && !it.deleted,
-                it.sending,
-                !it.deleted,
-                it.guarded,
-            ))
-        });
-        let Some(owner) = route.claims.first() else {
-            return false;
-        };
-        if route.slots == [Slot::NotYet; 3] && !route.claims.iter().any(|claim| claim.guarded) {
-            return false;
-        }
-        // On a node that has stopped being the gateway, Submariner removes the policies on purpose.
-        let polled = self
-            .polled
-            .is_some_and(|at| now.since(at) <= timing::POLL_FRESH);
-        let may_repair = polled || route.claims.iter().any(|claim| claim.configured);
-        let priority = POLICY_PRIORITIES.end() - subnets.prefix_bits();
-        let mut repaired = false;
-        for (slot, id) in route.slots.iter_mut().zip(PolicyId::all(subnets)) {
-            let rule = rule(id.direction, route.reqid, owner.gateways);
-            let stage = match *slot {
-                Slot::Ours(old) if old == rule => continue,
-                Slot::Ours(_) => Stage::Switch,
-                Slot::Disturbed if !may_repair => {
-                    self.disturbed.insert(subnets);
-                    continue;
-                }
-                Slot::Disturbed | Slot::NotYet => Stage::Guard,
-            };
-            repaired |= *slot == Slot::Disturbed;
-            *slot = Slot::Ours(rule);
-            out.kernel(stage, KernelOp::SetPolicy(Policy { id, priority, rule }));
-        }
-        repaired
+        event
     }
 
     /// Drops a claim, and with the last one the policies.
-    pub fn release(&mut self, subnets: Subnets, peer: JournalId, now: Time, out: &mut Outbox) {
+    pub fn release(&mut self, subnets: Subnets, peer: JournalId, out: &mut Outbox) {
         let Some(route) = self.routes.get_mut(&subnets) else {
             return;
         };
-        route.claims.retain(|claim| claim.peer != peer);
-        if !route.claims.is_empty() {
-            self.apply(subnets, now, out);
-            return;
+        route.release(peer);
+        route.apply(subnets, out);
+        if route.claims().is_empty() {
+            self.reqids.remove(&route.reqid);
+            self.routes.remove(&subnets);
+            self.in_doubt.remove(&subnets);
         }
-        for (slot, id) in route.slots.iter().zip(PolicyId::all(subnets)).rev() {
-            if matches!(slot, Slot::Ours(_)) {
-                out.kernel(Stage::Guard, KernelOp::RemovePolicy(id));
-                // Another claim's end in this same input may have switched it, at a later stage.
-                if route.shared {
-                    out.kernel(Stage::Break, KernelOp::RemovePolicy(id));
-                }
-            }
-        }
-        self.reqids.remove(&route.reqid);
-        self.routes.remove(&subnets);
-        self.disturbed.remove(&subnets);
     }
 
-    /// Notes a call from the gateway, and returns the subnets that can now be repaired.
-    pub fn polled(&mut self, now: Time) -> BTreeSet<Subnets> {
-        self.polled = Some(now);
-        std::mem::take(&mut self.disturbed)
+    /// Notes a call from the gateway, and returns the subnets for which that may matter.
+    pub fn note_call(&mut self, now: Time, defines: bool) -> Vec<Subnets> {
+        let led_already = now < self.gateway.leads_until();
+        self.gateway.note_call(now, defines);
+        // Of a thousand adds in a row, only the first is news.
+        match defines && led_already {
+            true => Vec::new(),
+            false => self.in_doubt.iter().copied().collect(),
+        }
+    }
+
+    pub fn note_removed(&mut self, id: PolicyId) {
+        if let Some(route) = self.routes.get_mut(&id.subnets()) {
+            route.note_removed(id);
+        }
+    }
+
+    /// Returns all pairs of subnets.
+    pub fn note_flush(&mut self) -> Vec<Subnets> {
+        for (subnets, route) in &mut self.routes {
+            (PolicyId::all(*subnets).into_iter()).for_each(|id| route.note_removed(id));
+        }
+        self.routes.keys().copied().collect()
+    }
+
+    pub fn note_refused(&mut self, id: PolicyId) {
+        if let Some(route) = self.routes.get_mut(&id.subnets()) {
+            route.note_refused(id);
+        }
     }
 
     /// Takes our policies out of `found`, and returns the subnets where the kernel differs from
     /// what was believed.
-    pub fn reconcile(&mut self, found: &mut HashMap<PolicyId, Policy>) -> Vec<Subnets> {
+    pub fn reconcile(&mut self, found: &mut HashMap<PolicyId, Policy>, now: Time) -> Vec<Subnets> {
         let mut changed = Vec::new();
         for (subnets, route) in &mut self.routes {
-            let before = route.slots;
-            for (slot, id) in route.slots.iter_mut().zip(PolicyId::all(*subnets)) {
-                *slot = match found.remove(&id) {
-                    Some(policy) if policy.is_ours() => Slot::Ours(policy.rule),
-                    _ if *slot == Slot::NotYet => Slot::NotYet,
-                    _ => Slot::Disturbed,
-                };
+            let take = |id| match found.entry(id) {
+                Entry::Occupied(policy) if policy.get().is_ours() => Some(policy.remove()),
+                _ => None,
+            };
+            if route.reconcile(PolicyId::all(*subnets).map(take), now) {
+                changed.push(*subnets);
             }
-            changed.extend((route.slots != before).then_some(*subnets));
         }
+        self.find_overridden(found);
         changed
+    }
+
+    /// Marks the subnets whose whole outbound traffic a wider policy of another program takes.
+    fn find_overridden(&mut self, others: &HashMap<PolicyId, Policy>) {
+        let lengths: BTreeSet<_> = (others.keys())
+            .filter(|id| id.direction == Direction::Out)
+            .map(|id| (id.source.prefix_len(), id.destination.prefix_len()))
+            .collect();
+        let widen = |net: IpNet, length| {
+            let wider = IpNet::new(net.addr(), length).ok()?;
+            (length <= net.prefix_len()).then(|| wider.trunc())
+        };
+        for (subnets, route) in &mut self.routes {
+            // One for the very same subnets is replaced by ours.
+            let own = (subnets.local.prefix_len(), subnets.remote.prefix_len());
+            let mut covering =
+                lengths
+                    .iter()
+                    .filter(|it| **it != own)
+                    .filter_map(|&(local, remote)| {
+                        let (local, remote) =
+                            widen(subnets.local, local).zip(widen(subnets.remote, remote))?;
+                        others.get(&PolicyId::new(Subnets { local, remote }, Direction::Out))
+                    });
+            route.overridden = covering.any(|other| other.priority < priority(*subnets));
+        }
     }
 }

@@ -8,12 +8,15 @@ use super::LineageId;
 use crate::crypto::{EspSuite, SaKeys};
 use crate::ike::context::{Context, Stage};
 use crate::ike::{
-    Action, Encapsulation, KernelOp, Path, Reqid, Sa, SaId, Subnets, Time, Usage, timers, timing,
+    Action, Encapsulation, KernelOp, Path, Reqid, Sa, SaId, Subnets, Time, Usage, limits, timers,
+    timing,
 };
 use crate::wire::EspSpi;
 
 /// Packets that must go unanswered before the tunnel looks one-way.
 const ONE_WAY_PACKETS: u64 = 3;
+/// The kernel refuses a whole batch of segments that would pass the last sequence number.
+const LAST_SEQUENCE: u32 = u32::MAX - 1024;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Side {
@@ -103,10 +106,12 @@ impl Meter {
         let new = Usage {
             bytes: usage.bytes.saturating_sub(counter.bytes),
             packets: usage.packets.saturating_sub(counter.packets),
+            sequence: 0,
         };
         *counter = Usage {
             bytes: counter.bytes + new.bytes,
             packets: counter.packets + new.packets,
+            sequence: counter.sequence.max(usage.sequence),
         };
         let mut heard_after = None;
         if side == Side::Inbound {
@@ -220,7 +225,6 @@ impl ChildSa {
             encapsulation: self.encapsulated.then_some(ports),
             selector: (subnets != self.tunnel).then_some(selector),
             soft_packets: self.rekey_packets,
-            hard_lifetime: self.lifetime.saturating_add(timing::REKEY_MARGIN),
         }
     }
 
@@ -251,17 +255,34 @@ impl ChildSa {
         matches!(self.outbound, Half::Held(_))
     }
 
+    /// The last sequence number in either direction, where they can run out.
+    fn sequence(&self) -> Option<u32> {
+        let Meter {
+            inbound, outbound, ..
+        } = self.meter;
+        (!self.suite.esn).then_some(inbound.sequence.max(outbound.sequence))
+    }
+
+    /// Whether it cannot carry traffic both ways. At the last sequence number the kernel drops
+    /// every packet, and says nothing.
     pub fn is_broken(&self) -> bool {
-        matches!(self.inbound, Half::Gone) || matches!(self.outbound, Half::Gone)
+        matches!(self.inbound, Half::Gone)
+            || matches!(self.outbound, Half::Gone)
+            || self.sequence().is_some_and(|it| it >= LAST_SEQUENCE)
     }
 
     pub fn is_worn(&self) -> bool {
-        self.rekey_packets.is_some_and(|limit| {
-            self.meter.inbound.packets.max(self.meter.outbound.packets) >= limit
-        })
+        let packets = self.meter.inbound.packets.max(self.meter.outbound.packets);
+        self.rekey_packets.is_some_and(|limit| packets >= limit)
+            || (self.sequence()).is_some_and(|it| u64::from(it) >= limits::PACKETS_WITHOUT_ESN)
     }
 
-    /// `lifetime` is the one configured now. A longer one cannot move the kernel's hard limit.
+    /// When it is deleted if no rekey has replaced it.
+    pub fn expiry(&self) -> Time {
+        self.created + self.lifetime + timing::REKEY_MARGIN
+    }
+
+    /// `lifetime` is the one configured now. A longer one counts from the next child on.
     pub fn rekey_time(&self, lifetime: Duration) -> Time {
         match self.rekey_now || self.is_broken() || self.is_worn() {
             true => self.created,

@@ -11,6 +11,7 @@ use crate::crypto::{Prf, Random, Secret};
 use crate::ike::context::Context;
 use crate::ike::exchange::Incoming;
 use crate::ike::timers::{self, Backoff, Resend};
+use crate::ike::tunnel::Trouble;
 use crate::ike::{Identity, IkeSettings, Path, Subnets, Time, timing};
 use crate::wire::{EspSpi, IKE_PORT, IkeSpi};
 
@@ -111,6 +112,8 @@ pub struct Work {
     pub creates: BTreeSet<Subnets>,
     pub creates_from: Time,
     pub rekey_retry: Backoff,
+    /// Why the last rekey of the IKE SA failed.
+    pub rekey_trouble: Trouble,
     /// A request of the peer's that is answered once ours has been.
     pub deferred: Option<Box<Incoming>>,
     /// For our answer to a request that crossed our CREATE_CHILD_SA. Pluto 4.10 stops resending

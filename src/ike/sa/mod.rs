@@ -8,5 +8,5 @@ mod request;
 
 pub use child::{ChildSa, ChildState, Half, Meter, Side};
 pub use ike_sa::{IkeSa, Phase, Received};
-pub use lineage::{Health, Lineage, LineageId, Traits, Watch};
+pub use lineage::{Health, Lineage, LineageId, Outdated, Traits, Watch};
 pub use request::{AuthRequest, ChildRequest, IkeRekeyRequest, Purpose, Request, Rival};

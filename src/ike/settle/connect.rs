@@ -21,7 +21,10 @@ impl Peer {
 
     pub fn listeners(&self) -> [Option<Listener>; 2] {
         let (port, _) = self.ports();
-        let ports = [Some(port), (port == IKE_PORT).then_some(NAT_T_PORT)];
+        let ports = match self.key.is_nobody() {
+            true => [None; 2],
+            false => [Some(port), (port == IKE_PORT).then_some(NAT_T_PORT)],
+        };
         ports.map(|port| {
             Some(Listener {
                 address: self.key.local,
@@ -81,15 +84,21 @@ impl Peer {
             && !self.lineages.iter().any(will_do)
     }
 
-    /// Repeats at once what is unanswered. Tells whether there was anything.
-    pub fn hurry(&mut self, now: Time) -> bool {
-        self.lineages.iter_live().for_each(Lineage::hurry);
-        if let Some(Attempt::Calling(call)) = self.attempt.as_deref_mut() {
-            call.resend.hurry();
+    /// The network has changed, so what did not get out may get out now. What did get out and has no
+    /// answer keeps to its schedule. Tells whether there was anything.
+    pub fn retry_unsent(&mut self, now: Time) -> bool {
+        let unsent = self.send_failure(now).is_some();
+        if unsent {
+            self.lineages.iter_live().for_each(Lineage::hurry);
+            if let Some(Attempt::Calling(call)) = self.attempt.as_deref_mut() {
+                call.resend.hurry();
+            }
         }
-        self.attempt_retry.until = self.attempt_retry.until.min(now + timing::FIRST_RETRY);
-        let mut sas = self.lineages.iter().flat_map(|lineage| &lineage.sas);
-        !self.is_content() || sas.any(|sa| sa.request.is_some())
+        let unrouted = matches!(self.trouble.cause(), Some(Cause::Unreachable { .. }));
+        if unrouted {
+            self.attempt_retry.until = self.attempt_retry.until.min(now + timing::FIRST_RETRY);
+        }
+        unsent || unrouted
     }
 
     /// The keys were read. Tells whether anything may follow from that.
@@ -126,6 +135,9 @@ impl Peer {
             _ => None,
         };
         let needed = self.needs_ike_sa(cx);
+        if self.best_lineage().is_some_and(|it| !it.is_outdated()) {
+            self.trouble.clear();
+        }
         if !needed || began.is_some_and(|at| wake.due(at + timing::HANDSHAKE)) {
             self.hang_up(cx);
         }
@@ -139,7 +151,7 @@ impl Peer {
                 }
                 let remote = call.path.remote;
                 if !call.refused && wake.due(call.resend.since(cx.now) + timing::PATIENCE) {
-                    self.fail(Cause::NoAnswer { remote }, cx);
+                    self.fail(self.silence(remote, cx.now), cx);
                 }
             }
             Some(Attempt::Answered { .. }) => _ = self.proceed(wake, cx),

@@ -4,7 +4,7 @@ use super::plan::{Job, Plan};
 use crate::ike::context::{Context, Stage};
 use crate::ike::peer::Peer;
 use crate::ike::proposals::IkeTerms;
-use crate::ike::sa::{IkeSa, Lineage, LineageId, Phase};
+use crate::ike::sa::{ChildSa, ChildState, IkeSa, Lineage, LineageId, Phase};
 use crate::ike::timers::Wake;
 use crate::ike::{Action, EventKind, Path, Time, limits, timing};
 use crate::wire::KEEPALIVE;
@@ -19,6 +19,8 @@ impl Peer {
                 || !terms.allows(lineage.current()?.suite);
             if let Some(psk) = cx.psk(&lineage.local_id, &self.key) {
                 outdated.psk = !lineage.fingerprint.matches(psk);
+            } else if let Some(keyring) = &cx.keyring {
+                outdated.psk |= keyring.is_withdrawn(&lineage.local_id, &self.key);
             }
             let any = outdated.psk || outdated.settings || outdated.failing;
             outdated.since = any.then(|| outdated.since.unwrap_or(cx.now));
@@ -51,7 +53,11 @@ impl Peer {
 
     fn reason_to_end(&self, lineage: &Lineage, wake: &mut Wake) -> Option<&'static str> {
         if self.tunnels.is_empty() && (lineage.is_established() || lineage.is_authenticating()) {
-            return Some("no connection is left");
+            // With the IKE SA the peer would drop its inbound SAs at once, and what is on its way to them.
+            let deleting = |it: &ChildSa| it.state == ChildState::Closing && it.inbound.in_kernel();
+            let children_first =
+                lineage.is_answering() && self.children_in(lineage.id).any(deleting);
+            return (!children_first).then_some("no connection is left");
         }
         lineage.current()?;
         if lineage
@@ -60,7 +66,7 @@ impl Peer {
             .is_some_and(|since| wake.due(since + timing::EVICTION))
         {
             return Some(if lineage.outdated.psk {
-                "its PSK was replaced an hour ago"
+                "its PSK was replaced or withdrawn an hour ago"
             } else {
                 "it has been outdated for an hour"
             });

@@ -7,7 +7,7 @@ use crate::ike::context::{Context, Stage};
 use crate::ike::peer::Peer;
 use crate::ike::sa::{Health, Lineage, LineageId, Side, Watch};
 use crate::ike::timers::Wake;
-use crate::ike::{Action, Cause, EventKind, IkeSettings, Path, Time, timing};
+use crate::ike::{Action, EventKind, IkeSettings, Path, Time, timing};
 
 fn dpd_delay(settings: &IkeSettings) -> Duration {
     Some(settings.dpd_delay)
@@ -122,10 +122,9 @@ impl Peer {
         wake: &mut Wake,
         cx: &mut Context,
     ) -> Option<()> {
-        let has_stand_in = self
-            .lineages
-            .iter()
-            .any(|other| other.id != id && other.is_answering());
+        let watched = self.lineages.get(id)?;
+        let has_stand_in = (self.lineages.iter())
+            .any(|it| it.id != id && it.is_answering() && self.is_same_host(watched, it));
         let lineage = self.lineages.live(id)?;
         let asked = lineage
             .request()
@@ -158,7 +157,7 @@ impl Peer {
                 self.probe_all();
                 self.unsettle_all();
                 if !has_stand_in {
-                    self.fail(Cause::NoAnswer { remote }, cx);
+                    self.fail(self.silence(remote, cx.now), cx);
                 }
             }
             Health::Answering => {}

@@ -33,7 +33,7 @@ impl Peer {
         if !tunnel.is_enabled() {
             return Plan::Nothing;
         }
-        let best = self.best_lineage();
+        let best = self.best_lineage_for(tunnel);
         // Between two ikeeps, children are also gathered on one IKE SA, so that the others can go.
         let gathers = |lineage: &Lineage| {
             lineage.traits.ikeep && lineage.is_answering() && self.tidies(lineage)

@@ -6,8 +6,8 @@ use crate::ike::kernel::Claim;
 use crate::ike::peer::Peer;
 use crate::ike::sa::{ChildSa, ChildState, Lineage, Side};
 use crate::ike::timers::Wake;
-use crate::ike::tunnel::{Gateways, Tunnel};
-use crate::ike::{Action, EventKind, FoundSa, Origin, Subnets, timing};
+use crate::ike::tunnel::{Gateways, Standing, Tunnel};
+use crate::ike::{Action, FoundSa, Subnets, timing};
 use crate::wire::EspSpi;
 
 impl Tunnel {
@@ -38,28 +38,24 @@ impl Peer {
     }
 
     pub fn claim(&self, tunnel: &Tunnel) -> Claim {
+        let delivering = || self.children_of(tunnel).filter(|(it, on)| delivers(it, on));
+        let answering = delivering().filter(|(it, on)| !it.is_broken() && on.is_answering());
         Claim {
             peer: self.id,
             guarded: tunnel.guarded,
             gateways: tunnel.gateways,
-            sending: self
-                .children_of(tunnel)
-                .any(|(child, lineage)| delivers(child, lineage)),
-            deleted: tunnel.tombstone.is_some(),
-            configured: tunnel
-                .names
-                .iter()
-                .any(|name| name.origin == Origin::Config),
+            local: self.key.local,
+            sending: delivering().next().is_some(),
+            answered: answering.map(|(_, lineage)| lineage.watch.heard).max(),
+            demand: tunnel.demand(),
+            configured: tunnel.is_configured(),
         }
     }
 
     pub(super) fn settle_tunnel(&mut self, subnets: Subnets, cx: &mut Context) -> Option<()> {
         let mut wake = Wake::new(cx.now);
-        if self
-            .tunnels
-            .get(subnets)?
-            .tombstone
-            .is_some_and(|at| wake.due(at))
+        if let Standing::Deleted { until } = self.tunnels.get(subnets)?.standing
+            && wake.due(until)
         {
             return self.remove_tunnel(subnets, cx);
         }
@@ -79,7 +75,8 @@ impl Peer {
         for spi in self.tunnels.get(subnets)?.live.children.clone() {
             self.stop_replaced(subnets, spi, cx);
         }
-        self.guard(subnets, cx);
+        self.guard(subnets, &mut wake, cx);
+        cx.settled.push((self.id, subnets));
         self.observe(subnets, &mut wake, cx);
 
         self.stranded.remove(&subnets);
@@ -104,10 +101,15 @@ impl Peer {
             cx.leftovers.remove_sa(sa.id, Stage::Guard, &mut cx.out);
         }
         let mut tunnel = self.tunnels.remove(subnets)?;
+        cx.policies.release(subnets, self.id, &mut cx.out);
+        // Where the policies stay for another tunnel, packets that are on their way still arrive.
+        let succeeded = !cx.policies.claims(subnets).is_empty();
         for spi in &tunnel.live.children {
-            self.cut_child(*spi, ChildState::Closing, None, cx);
+            match succeeded {
+                true => _ = self.close_child(*spi, ChildState::Closing, None, cx),
+                false => self.cut_child(*spi, ChildState::Closing, None, cx),
+            }
         }
-        cx.policies.release(subnets, self.id, cx.now, &mut cx.out);
         cx.timers.set(
             (self.id, Some(subnets)),
             &mut tunnel.live.timer,
@@ -136,6 +138,10 @@ impl Peer {
             .children_of(tunnel)
             .filter_map(|(child, _)| match child.state {
                 _ if tunnel.down => Some((child.inbound_spi, "the connection was taken down")),
+                _ if wake.due(child.expiry()) => Some((
+                    child.inbound_spi,
+                    "its lifetime is over, and no rekey has replaced it",
+                )),
                 ChildState::Superseded { until }
                     if wake.due(forgotten_at(child).map_or(until, |at| at.min(until))) =>
                 {
@@ -185,10 +191,14 @@ impl Peer {
                     let usable = |it: &ChildSa| {
                         it.is_sending() || (it.is_held() && it.confirmed && !it.redundant)
                     };
-                    let older = others().any(|(other, _)| usable(other))
-                        || leftovers.iter().any(|sa| tunnel.is_outbound(sa));
-                    let answering = self.lineages.get(child.lineage)?.is_answering();
-                    !older || (answering && wake.due(child.created + timing::OBSERVE))
+                    let lineage = self.lineages.get(child.lineage)?;
+                    let has_older = others().any(|(other, _)| usable(other));
+                    let patience = match has_older || lineage.traits.ikeep {
+                        true => timing::OBSERVE,
+                        false => timing::LEFTOVER_PATIENCE,
+                    };
+                    !(has_older || leftovers.iter().any(|sa| tunnel.is_outbound(sa)))
+                        || (lineage.is_answering() && wake.due(child.created + patience))
                 }
             };
         if child.redundant != redundant {
@@ -218,7 +228,7 @@ impl Peer {
     }
 
     /// Points the policies at the newest child that sends, and clears away what it has replaced.
-    fn guard(&mut self, subnets: Subnets, cx: &mut Context) -> Option<()> {
+    fn guard(&mut self, subnets: Subnets, wake: &mut Wake, cx: &mut Context) -> Option<()> {
         let tunnel = self.tunnels.get(subnets)?;
         let claim = self.claim(tunnel);
         for sa in self.leftovers(tunnel, cx) {
@@ -241,11 +251,25 @@ impl Peer {
             .map(|(child, _)| Gateways::from(child.path))
             .or(tunnel.gateways);
         cx.policies.claim(subnets, Claim { gateways, ..claim });
-        if cx.policies.apply(subnets, cx.now, &mut cx.out) {
-            cx.out.report(tunnel.name(), EventKind::PolicyRepaired);
+        let event = cx.policies.apply(subnets, wake, cx.now, &mut cx.out);
+        // Whether whack's policies stay, or come back, depends on whether the peer still answers.
+        let withdrawn = cx.policies.withdrawn_at(subnets);
+        let doubted = |it: &&Lineage| {
+            let unheard = withdrawn.is_some_and(|at| it.watch.heard <= at);
+            !claim.configured && (unheard || event.is_some())
+        };
+        let lineages = self.children_of(tunnel).map(|(_, lineage)| lineage);
+        let doubted: Vec<_> = lineages.filter(doubted).map(|it| it.id).collect();
+        if let Some(event) = event {
+            cx.out.report(tunnel.name(), event);
         }
         if gateways != tunnel.gateways {
             self.tunnels.edit(subnets)?.gateways = gateways;
+        }
+        for id in doubted {
+            let watch = &mut self.lineages.live(id)?.watch;
+            watch.probe_wanted = true;
+            watch.unproven |= withdrawn.is_some();
         }
         Some(())
     }

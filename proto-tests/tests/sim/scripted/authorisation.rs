@@ -170,11 +170,9 @@ fn no_exchange_is_served_before_authentication() {
 
 #[test]
 fn a_responder_with_a_wrong_key_or_identity_gets_no_sa() {
-    let flaws: [fn(&mut Peer); 2] = [
-        |peer| peer.psk = b"another key"[..].into(),
-        |peer| peer.id = Identity::Address(address(C)),
-    ];
-    for flaw in flaws {
+    let wrong_key: fn(&mut Peer) = |peer| peer.psk = b"another key"[..].into();
+    let wrong_id: fn(&mut Peer) = |peer| peer.id = Identity::Address(address(C));
+    for (flaw, label) in [(wrong_key, "authentication_failed"), (wrong_id, "wrong_id")] {
         let (mut world, mut peer) = calling();
         flaw(&mut peer);
         let request = peer.accept_init(&mut world).unwrap();
@@ -182,10 +180,7 @@ fn a_responder_with_a_wrong_key_or_identity_gets_no_sa() {
         assert_eq!(peer.request(&mut world, CREATE, &early), None);
         peer.answer(&mut world, &request);
         assert_eq!(sas(&world), 0);
-        assert_eq!(
-            cause(&world, A),
-            Some(Cause::AuthenticationFailed { by_peer: false })
-        );
+        assert_eq!(cause(&world, A).unwrap().label(), label);
     }
 }
 

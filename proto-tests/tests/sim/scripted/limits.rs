@@ -157,7 +157,7 @@ fn many_deletes_are_sent_in_bounded_messages() {
     world.start_all();
     world.run(secs(20));
     (0..count).for_each(|index| world.delete(A, &name(B, index)));
-    world.run(secs(10));
+    world.run(secs(18));
     assert_eq!(world.nodes[B].kernel.sas.len(), 2);
     assert!(
         world

@@ -215,6 +215,7 @@ fn the_responder_of_a_rekey_sends_on_the_old_sa_until_the_delete_or_the_first_pa
             sas.find(|it| it.sa.id.spi == new.1).unwrap().usage = Usage {
                 bytes: 84,
                 packets: 1,
+                sequence: 1,
             };
             world.run(secs(2));
             assert_eq!(outbound(&world), [new.0]);

@@ -142,7 +142,8 @@ fn a_malformed_answer_to_an_ike_rekey_makes_no_ike_sa() {
             world.nodes[A].count(|it| matches!(it, EventKind::IkeRekeyed { .. })),
             0
         );
-        assert!(matches!(cause(&world, A), Some(Cause::Protocol { .. })));
+        let text = cause(&world, A).unwrap().to_string();
+        assert!(text.contains("does not fit the request"), "{text}");
     }
 }
 

@@ -1,0 +1,217 @@
+//! When a tunnel ends that no connection asks for any longer.
+//!
+//! Such a tunnel was deleted, or redefined, or resumed and not added again. One rule holds for all
+//! three: it carries the traffic until a tunnel that is wanted has a child in its place, or until
+//! its owner has had the time to ask for it again.
+
+use super::Engine;
+use crate::ike::kernel::{Claim, Demand};
+use crate::ike::peer::Peer;
+use crate::ike::tunnel::{Name, Standing, Tunnel};
+use crate::ike::{EventKind, JournalId, Origin, Subnets, Time, gateway, timing};
+
+/// A tunnel, by its peer and its subnets.
+pub type Place = (JournalId, Subnets);
+
+impl Engine {
+    pub(super) fn tunnel(&self, (id, subnets): Place) -> Option<(&Peer, &Tunnel)> {
+        let peer = self.peers.get(id)?;
+        Some((peer, peer.tunnels.get(subnets)?))
+    }
+
+    fn edit_tunnel(&mut self, (id, subnets): Place) -> Option<&mut Tunnel> {
+        self.peers.touch_tunnel(id, subnets)?.tunnels.edit(subnets)
+    }
+
+    /// The tunnel that had this name before, if it is still there.
+    pub(super) fn former(&self, name: &str) -> Option<Place> {
+        let place = *self.directory.former.get(name)?;
+        let (_, tunnel) = self.tunnel(place)?;
+        (!tunnel.is_named() && tunnel.name() == Some(name)).then_some(place)
+    }
+
+    /// The connection's tunnel, or its former one while only that has a child.
+    pub(super) fn carrier(&self, name: &str) -> Option<Place> {
+        let has_child = |it: &Place| {
+            self.tunnel(*it)
+                .is_some_and(|(_, it)| !it.live.children.is_empty())
+        };
+        let own = *self.directory.names.get(name)?;
+        let former = || self.former(name).filter(has_child);
+        Some(Some(own).filter(has_child).or_else(former).unwrap_or(own))
+    }
+
+    /// Takes a name off its tunnel, which without one is deleted after a while. Returns whether the
+    /// tunnel was routed and whether it was initiated.
+    pub(super) fn unname(&mut self, name: &str) -> Option<(bool, bool)> {
+        let place = self.directory.names.remove(name)?;
+        let (peer, tunnel) = self.tunnel(place)?;
+        let until = match tunnel.is_configured() {
+            true => self.cx.now + timing::UNCONFIGURED,
+            false => self.cx.now + gateway::add_after_delete(&peer.key),
+        };
+        if let Some(former) = self.former(name).and_then(|it| self.edit_tunnel(it)) {
+            former.delete_by(until);
+        }
+        let tunnel = self.edit_tunnel(place)?;
+        tunnel.drop_name(name, until);
+        let before = (tunnel.guarded, tunnel.keep_up);
+        self.remember_former(name, place);
+        Some(before)
+    }
+
+    /// Of the tunnels that have lost a name, the last one with a child is remembered.
+    pub(super) fn remember_former(&mut self, name: &str, place: Place) {
+        let works = |(_, it): (_, &Tunnel)| !it.is_named() && !it.live.children.is_empty();
+        if self.former(name).is_none() || self.tunnel(place).is_some_and(works) {
+            self.directory.former.insert(name.into(), place);
+        }
+    }
+
+    pub(super) fn delete(&mut self, name: &str, why: &'static str) -> Option<()> {
+        self.unname(name)?;
+        (self.cx.out).report(Some(name), EventKind::ConnectionRemoved { why });
+        Some(())
+    }
+
+    /// Keeps the tunnel that had this name, if it works and the new definition allows its traffic.
+    /// One to another party is kept no longer than one with an outdated key.
+    pub(super) fn keep_former(&mut self, name: &str) -> Option<()> {
+        let place = self.former(name)?;
+        let (old_peer, old) = self.tunnel(place)?;
+        let (new_peer, new) = self.tunnel(*self.directory.names.get(name)?)?;
+        let works = !old.live.children.is_empty();
+        let standing = match old_peer.key.remote_id == new_peer.key.remote_id {
+            true => Standing::Replaced,
+            false => Standing::Deleted {
+                until: self.cx.now + timing::EVICTION,
+            },
+        };
+        if works && new.subnets.contains(old.subnets) {
+            self.edit_tunnel(place)?.standing = standing;
+        }
+        Some(())
+    }
+
+    /// If this tunnel is wanted and works, ends those that were only standing in for it.
+    pub(super) fn end_predecessors(&mut self, (id, subnets): Place) -> Option<()> {
+        let claims = self.cx.policies.claims(subnets);
+        let works = |it: &&Claim| it.demand == Demand::Wanted && it.answered.is_some();
+        let successor = claims.iter().find(works);
+        let mut ended: Vec<Place> = (claims.iter())
+            .filter(|claim| successor.is_some() && claim.demand != Demand::Wanted)
+            .map(|claim| (claim.peer, subnets))
+            .collect();
+        if claims.iter().filter(works).any(|claim| claim.peer == id) {
+            let (_, tunnel) = self.tunnel((id, subnets))?;
+            ended.extend(tunnel.names.iter().filter_map(|it| self.former(&it.text)));
+        }
+        for place in ended {
+            self.end_now(place, "another connection has taken its place");
+        }
+        Some(())
+    }
+
+    pub(super) fn end_now(&mut self, place: Place, why: &'static str) -> Option<()> {
+        let (_, tunnel) = self.tunnel(place)?;
+        let names = tunnel.names.iter().filter(|_| tunnel.is_named());
+        for name in names.map(|it| it.text.clone()).collect::<Vec<_>>() {
+            self.delete(&name, why);
+        }
+        let now = self.cx.now;
+        self.edit_tunnel(place)?.delete_by(now);
+        Some(())
+    }
+
+    pub(super) fn places_where(&self, wanted: impl Fn(&Tunnel) -> bool) -> Vec<Place> {
+        let places = |peer: &Peer| -> Vec<Place> {
+            let tunnels = peer.tunnels.iter().filter(|it| wanted(it));
+            tunnels.map(|it| (peer.id, it.subnets)).collect()
+        };
+        self.peers.all.values().flat_map(|it| places(it)).collect()
+    }
+
+    pub(super) fn names_where(&self, wanted: impl Fn(&Name) -> bool) -> Vec<Box<str>> {
+        let tunnels = self.peers.all.values().flat_map(|peer| peer.tunnels.iter());
+        let names = tunnels.filter(|it| it.is_named()).flat_map(|it| &it.names);
+        (names.filter(|name| wanted(name)))
+            .map(|name| name.text.clone())
+            .collect()
+    }
+
+    pub(super) fn delete_where(&mut self, wanted: impl Fn(&Name) -> bool, why: &'static str) {
+        for name in self.names_where(wanted) {
+            self.delete(&name, why);
+        }
+    }
+
+    /// Nothing else deletes a connection whose cluster left while the gateway was down.
+    pub(super) fn expire_connections(&mut self) {
+        let unwanted = |name: &Name| name.origin == Origin::Whack && !name.added;
+        self.delete_where(unwanted, "it was not added again after the restart");
+    }
+
+    /// Ends the tunnels of deleted connections without waiting for them to be added again.
+    pub(super) fn finish_deletes(&mut self, now: Time) {
+        let is_deleted = |it: &Tunnel| {
+            let redefined = it
+                .name()
+                .is_some_and(|name| self.directory.names.contains_key(name));
+            !it.is_named() && !redefined
+        };
+        for place in self.places_where(is_deleted) {
+            if let Some(tunnel) = self.edit_tunnel(place) {
+                tunnel.delete_by(now);
+            }
+        }
+    }
+
+    pub(super) fn forget_vanished_formers(&mut self) {
+        let names = self.directory.former.keys();
+        let vanished: Vec<_> = names
+            .filter(|it| self.former(it).is_none())
+            .cloned()
+            .collect();
+        for name in vanished {
+            self.directory.former.remove(&name);
+        }
+    }
+
+    /// Sorts out the resumed names. The last process may have died while it moved one from peer to
+    /// peer, so that two tunnels have it, or none.
+    pub(super) fn resume_names(&mut self) {
+        let mut named = self.places_where(Tunnel::is_named);
+        named.sort_by_key(|it| self.tunnel(*it).map(|(_, it)| !it.live.children.is_empty()));
+        for place in named {
+            for name in self.names_at(place) {
+                if *self.directory.names.entry(name.clone()).or_insert(place) != place {
+                    let until = self.cx.now + timing::UNCONFIGURED;
+                    if let Some(tunnel) = self.edit_tunnel(place) {
+                        tunnel.drop_name(&name, until);
+                    }
+                    self.remember_former(&name, place);
+                    self.keep_former(&name);
+                }
+            }
+        }
+        for place in self.places_where(|it| !it.is_named()) {
+            for name in self.names_at(place) {
+                self.remember_former(&name, place);
+                let replaced =
+                    (self.tunnel(place)).is_some_and(|(_, it)| it.standing == Standing::Replaced);
+                if replaced
+                    && !self.directory.names.contains_key(&name)
+                    && let Some(tunnel) = self.edit_tunnel(place)
+                {
+                    tunnel.standing = Standing::Named;
+                    self.directory.names.insert(name, place);
+                }
+            }
+        }
+    }
+
+    fn names_at(&self, place: Place) -> Vec<Box<str>> {
+        let names = self.tunnel(place).into_iter().flat_map(|(_, it)| &it.names);
+        names.map(|name| name.text.clone()).collect()
+    }
+}

@@ -1,0 +1,285 @@
+//! The policies of one pair of subnets: which tunnel they lead to, and whether they are there.
+//!
+//! Policies that another program removes come back at once. But Submariner's route agent removes
+//! them on purpose from a node that has stopped being the gateway, whose pods they would cut off.
+//! So once whack's policies have been removed, they stay only while a child's peer answers or the
+//! gateway leads. Without them, the traffic is still kept from leaving in the clear by the uplink.
+
+use std::cmp::Reverse;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use super::rules::rule;
+use crate::ike::context::{Outbox, Stage};
+use crate::ike::gateway::Gateway;
+use crate::ike::timers::Wake;
+use crate::ike::tunnel::Gateways;
+use crate::ike::{
+    Cause, Direction, EventKind, JournalId, KernelOp, Policy, PolicyId, Reqid, Rule, Subnets, Time,
+    UplinkBlock,
+};
+
+/// The route agent lists the policies and then deletes them, and fails on one that is gone by then.
+const CLEANUP_TIME: Duration = Duration::from_secs(1);
+
+/// What one tunnel wants of the policies.
+#[derive(Debug, Clone, Copy)]
+pub struct Claim {
+    pub peer: JournalId,
+    pub guarded: bool,
+    pub gateways: Option<Gateways>,
+    /// The address from which the tunnel is made, if that is known.
+    pub local: Option<IpAddr>,
+    pub sending: bool,
+    /// If it sends to a peer that answers, when that peer was last heard.
+    pub answered: Option<Time>,
+    pub demand: Demand,
+    /// It is from ikeep.toml, whose policies are never withdrawn.
+    pub configured: bool,
+}
+
+/// How much a tunnel is wanted, from least to most.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Demand {
+    Deleted,
+    Replaced,
+    /// It is in the saved state, and the gateway that runs now has not added it.
+    Resumed,
+    Wanted,
+}
+
+/// What is known of one policy in the kernel.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Slot {
+    Empty,
+    /// The saved state says that it was there, and no dump has told yet.
+    Saved,
+    Ours(Rule),
+    /// Another program removed it, or put its own in that place.
+    Removed,
+    /// The kernel did not take it. It is tried again after the next dump.
+    Refused,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Presence {
+    Undisturbed,
+    /// They were removed and have been put back, though the removal may have been meant.
+    Restored {
+        at: Time,
+    },
+    Withdrawn {
+        at: Time,
+    },
+}
+
+pub(super) struct Route {
+    pub reqid: Reqid,
+    /// The first decides where traffic goes.
+    claims: Vec<Claim>,
+    slots: [Slot; 3],
+    presence: Presence,
+    /// The address by whose interface traffic is blocked, and whether the block has to be set.
+    uplink: Option<(IpAddr, bool)>,
+    /// It has had more than one claim.
+    shared: bool,
+    pub overridden: bool,
+}
+
+impl Route {
+    pub fn new(reqid: Reqid) -> Self {
+        Self {
+            reqid,
+            claims: Vec::with_capacity(1),
+            slots: [Slot::Empty; 3],
+            presence: Presence::Undisturbed,
+            uplink: None,
+            shared: false,
+            overridden: false,
+        }
+    }
+
+    pub fn claims(&self) -> &[Claim] {
+        &self.claims
+    }
+
+    pub fn expect_policies(&mut self) {
+        self.slots = [Slot::Saved; 3];
+    }
+
+    pub fn claim(&mut self, claim: Claim) {
+        match self.claims.iter_mut().find(|old| old.peer == claim.peer) {
+            Some(old) => *old = claim,
+            None => self.claims.push(claim),
+        }
+        self.shared |= self.claims.len() > 1;
+    }
+
+    pub fn release(&mut self, peer: JournalId) {
+        self.claims.retain(|claim| claim.peer != peer);
+    }
+
+    /// Whether the gateway's calls can change what becomes of the policies.
+    pub fn is_in_doubt(&self) -> bool {
+        self.presence != Presence::Undisturbed
+    }
+
+    /// Since when the policies wait for a word from the peer.
+    pub fn withdrawn_at(&self) -> Option<Time> {
+        match self.presence {
+            Presence::Withdrawn { at } => Some(at),
+            _ => None,
+        }
+    }
+
+    /// Why no traffic can pass, if the policies are the reason.
+    pub fn fault(&self) -> Option<Cause> {
+        let withdrawn = self.withdrawn_at().map(|_| Cause::Withdrawn);
+        withdrawn.or(self.overridden.then_some(Cause::Overridden))
+    }
+
+    fn slot(&mut self, id: PolicyId) -> Option<&mut Slot> {
+        let mut slots = self.slots.iter_mut().zip(PolicyId::all(id.subnets()));
+        slots.find(|(_, it)| *it == id).map(|(slot, _)| slot)
+    }
+
+    pub fn note_removed(&mut self, id: PolicyId) {
+        if let Some(slot @ Slot::Ours(_)) = self.slot(id) {
+            *slot = Slot::Removed;
+        }
+    }
+
+    pub fn note_refused(&mut self, id: PolicyId) {
+        if let Some(slot @ Slot::Ours(_)) = self.slot(id) {
+            *slot = Slot::Refused;
+        }
+    }
+
+    /// Takes those of our policies that a dump has. Tells whether anything is to be done.
+    pub fn reconcile(&mut self, found: [Option<Policy>; 3], now: Time) -> bool {
+        let before = self.slots;
+        for (slot, found) in self.slots.iter_mut().zip(found) {
+            *slot = match (found, *slot) {
+                (Some(policy), _) => Slot::Ours(policy.rule),
+                (None, Slot::Empty | Slot::Refused) => Slot::Empty,
+                (None, Slot::Ours(_) | Slot::Removed) => Slot::Removed,
+                // They may have been gone for long, so saved children do not bring them back.
+                (None, Slot::Saved) => {
+                    self.presence = Presence::Withdrawn { at: now };
+                    Slot::Removed
+                }
+            };
+        }
+        if let Some((_, stale)) = &mut self.uplink {
+            *stale = true;
+        }
+        self.slots != before || self.uplink.is_some()
+    }
+
+    fn next_presence(&self, gateway: Gateway, wake: &mut Wake, now: Time) -> Presence {
+        let answered = self.claims.iter().filter_map(|claim| claim.answered).max();
+        let removed = self.slots.contains(&Slot::Removed);
+        match self.presence {
+            _ if self.claims.iter().any(|claim| claim.configured) => Presence::Undisturbed,
+            Presence::Withdrawn { at } if answered <= Some(at) && now >= gateway.leads_until() => {
+                self.presence
+            }
+            Presence::Undisturbed if !removed => self.presence,
+            Presence::Restored { at } if !removed && gateway.has_led_since(at) => {
+                Presence::Undisturbed
+            }
+            Presence::Restored { at } if !removed => {
+                let unneeded = gateway.leads_until().max(at + CLEANUP_TIME);
+                match answered.is_none() && wake.due(unneeded) {
+                    true => Presence::Withdrawn { at: now },
+                    false => self.presence,
+                }
+            }
+            _ => {
+                wake.due(now + CLEANUP_TIME);
+                Presence::Restored { at: now }
+            }
+        }
+    }
+
+    /// Decides whether the policies should be there, and returns what has to be said of it.
+    pub fn review(&mut self, gateway: Gateway, wake: &mut Wake, now: Time) -> Option<EventKind> {
+        let (before, removed) = (self.withdrawn_at(), self.slots.contains(&Slot::Removed));
+        self.presence = self.next_presence(gateway, wake, now);
+        match (before, self.withdrawn_at()) {
+            (None, Some(_)) => Some(EventKind::PoliciesWithdrawn),
+            (Some(_), Some(_)) => removed.then_some(EventKind::PoliciesWithdrawn),
+            (_, None) => (removed || before.is_some()).then_some(EventKind::PolicyRepaired),
+        }
+    }
+
+    /// Brings the kernel in line with the claims.
+    pub fn apply(&mut self, subnets: Subnets, out: &mut Outbox) {
+        let (reqid, [.., outbound]) = (self.reqid, self.slots);
+        let outbound_id = PolicyId::new(subnets, Direction::Out);
+        self.claims.sort_by_key(|it| {
+            // No tunnel takes the traffic from an equal one, not even after a restart.
+            let has_it = outbound == Slot::Ours(rule(outbound_id, reqid, it.gateways));
+            Reverse((
+                it.answered.is_some(),
+                it.sending,
+                it.demand,
+                it.guarded,
+                has_it,
+            ))
+        });
+        let Some(owner) = self.claims.first().copied() else {
+            self.set_uplink_block(subnets, None, out);
+            return self.remove_policies(subnets, out);
+        };
+        if self.withdrawn_at().is_some() {
+            self.set_uplink_block(subnets, owner.local, out);
+            return self.remove_policies(subnets, out);
+        }
+        if self.slots == [Slot::Empty; 3] && !self.claims.iter().any(|claim| claim.guarded) {
+            return;
+        }
+        for (slot, id) in self.slots.iter_mut().zip(PolicyId::all(subnets)) {
+            let rule = rule(id, reqid, owner.gateways);
+            let stage = match *slot {
+                Slot::Refused => continue,
+                Slot::Ours(old) if old == rule => continue,
+                Slot::Ours(_) => Stage::Switch,
+                Slot::Removed if id.direction == Direction::Out => Stage::StopLeaks,
+                Slot::Removed | Slot::Empty | Slot::Saved => Stage::Guard,
+            };
+            *slot = Slot::Ours(rule);
+            out.kernel(stage, KernelOp::SetPolicy(id.with_rule(rule)));
+        }
+        if !self.slots.contains(&Slot::Refused) {
+            self.set_uplink_block(subnets, None, out);
+        }
+    }
+
+    fn remove_policies(&mut self, subnets: Subnets, out: &mut Outbox) {
+        for (slot, id) in self.slots.iter_mut().zip(PolicyId::all(subnets)).rev() {
+            if matches!(
+                std::mem::replace(slot, Slot::Empty),
+                Slot::Ours(_) | Slot::Refused
+            ) {
+                out.kernel(Stage::Guard, KernelOp::RemovePolicy(id));
+                // Another claim's end in this same input may have switched it, at a later stage.
+                if self.shared {
+                    out.kernel(Stage::Break, KernelOp::RemovePolicy(id));
+                }
+            }
+        }
+    }
+
+    fn set_uplink_block(&mut self, subnets: Subnets, address: Option<IpAddr>, out: &mut Outbox) {
+        let block = |address| UplinkBlock { subnets, address };
+        let wanted = address.map(|address| (address, false));
+        let old = std::mem::replace(&mut self.uplink, wanted);
+        if let Some((old, _)) = old.filter(|(old, _)| Some(*old) != address) {
+            out.kernel(Stage::Break, KernelOp::RemoveUplinkBlock(block(old)));
+        }
+        if let Some(address) = address.filter(|_| old != wanted) {
+            out.kernel(Stage::StopLeaks, KernelOp::SetUplinkBlock(block(address)));
+        }
+    }
+}
