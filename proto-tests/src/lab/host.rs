@@ -98,6 +98,12 @@ pub fn debian_root(name: &str, suite: &str, packages: &[&str]) -> PathBuf {
     cache().join(name)
 }
 
+/// Whether the calling scenario runs in a guest, and not on this machine's own kernel.
+pub fn in_guest() -> bool {
+    let results = env::var_os(super::runner::INSIDE).unwrap_or_default();
+    Path::new(&results).starts_with(super::guest::RESULTS)
+}
+
 fn has_esp() -> bool {
     const ADD: &str = "--net ip xfrm state add src 192.0.2.1 dst 192.0.2.2 proto esp spi 256 \
         mode tunnel aead rfc4106(gcm(aes)) 0x0000000000000000000000000000000000000000 128";

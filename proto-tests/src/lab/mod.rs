@@ -36,7 +36,7 @@ mod wait;
 pub use cable::{Cable, Connection, Mode, Starter};
 pub use capture::{Capture, Esp, Seen, Timeline};
 pub use gateway::{Gateway, PSK, Traffic};
-pub use host::{checkout, debian_root, ikeep_binary, install, on_oldest_kernel, target};
+pub use host::{checkout, debian_root, ikeep_binary, in_guest, install, on_oldest_kernel, target};
 pub use intercept::Intercept;
 pub use kernel::{Policy, Sa};
 pub use nat::Nat;
@@ -45,7 +45,7 @@ pub use node::{Family, Node};
 pub use packet::{Exchange, Ike};
 pub use pings::{Flow, Loss, Pings};
 pub use pod::{Engine, Pod};
-pub use process::{Output, Process, Run, logs};
+pub use process::{Output, Process, Run, logs, note};
 pub use runner::{Options, run};
 pub use wait::{PATIENCE, sleep, wait_for, wait_until};
 

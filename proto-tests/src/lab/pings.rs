@@ -44,6 +44,18 @@ impl Loss {
     pub fn assert_none_lost(&self) {
         assert!(self.sent() > 0 && self.lost() == 0, "{self}");
     }
+
+    /// The last ping before the span counts too, since it may have been on its way.
+    #[track_caller]
+    pub fn assert_only_inbound_lost_during(&self, span: std::ops::Range<SystemTime>) {
+        let Self { outbound, inbound } = self;
+        let excused = inbound.sent_by(span.start).saturating_sub(1)..inbound.sent_by(span.end);
+        let explained = inbound.lost.iter().all(|ping| excused.contains(ping));
+        assert!(
+            explained && outbound.lost.is_empty(),
+            "{self}; excused: {excused:?}"
+        );
+    }
 }
 
 impl Flow {

@@ -41,7 +41,7 @@ pub(super) fn assert_nothing_panicked() {
 }
 
 /// Adds a line to the scenario's timeline, with the time of day that the daemons' logs use.
-pub(super) fn note(text: impl std::fmt::Display) {
+pub fn note(text: impl std::fmt::Display) {
     let now = std::time::UNIX_EPOCH.elapsed().unwrap();
     let (seconds, millis) = (now.as_secs(), now.subsec_millis());
     let (hour, minute, second) = (seconds / 3600 % 24, seconds / 60 % 60, seconds % 60);

@@ -62,10 +62,11 @@ impl Options {
         }
     }
 
-    /// For a scenario that needs no ESP: it runs on this machine's own kernel, and takes no seat.
+    /// For a scenario that needs no ESP: it runs on this machine's own kernel, and takes no seat,
+    /// unless the run is to test the oldest kernel.
     pub fn native() -> Self {
         Self {
-            native: true,
+            native: !host::on_oldest_kernel(),
             ..Self::default()
         }
     }

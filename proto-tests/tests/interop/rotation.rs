@@ -1,7 +1,8 @@
 //! A PSK that changes under a running tunnel.
 
+use crate::support::overtakers::{Delays, assert_only_overtakers_lost};
 use crate::support::{against_all, assert_we_leaked_nothing, one_sided, skip_ahead};
-use crate::support::{assert_only_overtakers_lost, tunnel, wait_until_clean};
+use crate::support::{tunnel, wait_until_clean};
 use proto_tests::lab::{self, Engine, Exchange, Gateway, Lab, Options, PATIENCE, Signal};
 
 fn rotate(gateway: &mut Gateway) {
@@ -35,7 +36,10 @@ fn tunnel_is_replaced_once_both_ends_have_the_new_key(lab: &Lab, peer: Engine) {
         peer.engine.name()
     ));
     // Every other daemon sends on the child of an IKE_AUTH ahead of its answer.
-    assert_only_overtakers_lost(&loss, usize::from(peer.engine != Engine::Ikeep));
+    match peer.engine {
+        Engine::Ikeep => loss.assert_none_lost(),
+        _ => assert_only_overtakers_lost(&loss, &capture, &Delays::default()),
+    }
     capture.seen().assert_no_cleartext();
 }
 

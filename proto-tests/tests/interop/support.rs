@@ -3,7 +3,7 @@
 pub mod overtakers;
 
 use proto_tests::lab::{
-    self, Cable, Capture, Engine, Exchange, Gateway, Ike, Intercept, Lab, Loss, PATIENCE, Starter,
+    self, Cable, Capture, Engine, Exchange, Gateway, Ike, Intercept, Lab, PATIENCE, Starter,
 };
 use std::collections::BTreeSet;
 
@@ -42,13 +42,6 @@ pub fn one_sided() -> Cable {
 /// Libreswan sends on a new SA before its answer is out, so it can lose a packet by itself.
 pub fn switches_early(peer: Engine) -> bool {
     matches!(peer, Engine::Libreswan4 | Engine::Libreswan5)
-}
-
-/// Allows only what the peer sent on a new SA ahead of its answer: one inbound gap for each answer.
-#[track_caller]
-pub fn assert_only_overtakers_lost(loss: &Loss, answers: usize) {
-    let gaps = loss.inbound.gaps().count();
-    assert!(loss.outbound.lost.is_empty() && gaps <= answers, "{loss}");
 }
 
 /// ikeep as gateway 1 and `peer` as gateway 2, with exactly one child for each pair of subnets.
@@ -150,9 +143,15 @@ pub fn assert_we_leaked_nothing(capture: &Capture) {
     );
 }
 
+/// The start of a command line whose program finds the boot-time clock that far ahead. Older kernels
+/// put only a process's children in its new time namespace, so `nsenter` takes the program there.
+pub fn clock_ahead(seconds: u32) -> String {
+    format!("unshare --time --boottime {seconds} nsenter --time=/proc/self/ns/time_for_children")
+}
+
 /// Makes the daemon's next start find the boot-time clock that far ahead.
 pub fn skip_ahead(gateway: &mut Gateway, seconds: u32) {
-    gateway.command = format!("unshare --time --boottime {seconds} {}", gateway.command);
+    gateway.command = format!("{} {}", clock_ahead(seconds), gateway.command);
 }
 
 #[track_caller]

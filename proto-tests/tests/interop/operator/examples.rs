@@ -56,12 +56,17 @@ fn example_connects_and_survives_a_restart(lab: &Lab, engine: Engine, hidden: Hi
 
     let capture = lab.capture();
     let pings = near.ping(&far, 50);
+    let stopped = std::time::SystemTime::now();
     ours.stop(Signal::SIGTERM);
     write_config(&ours, &example("ikeep.toml"));
     start(&mut ours);
+    let outage = stopped..std::time::SystemTime::now();
     let loss = pings.finish();
     if hidden == Hidden::Nobody {
         loss.assert_none_lost();
+    } else {
+        // With no standby, nothing receives ESP in UDP while the daemon is down.
+        loss.assert_only_inbound_lost_during(outage);
     }
     assert!(near.reaches(&far, &Cable::default()));
     assert_eq!(far.spis(), spis);

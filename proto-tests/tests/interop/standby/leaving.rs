@@ -1,6 +1,7 @@
 //! Coming from Libreswan, going back to it, and leaving the node as it was found.
 
 use super::{Standby, cable, delete_pod, guarded_tunnel, port_is_taken, resume};
+use crate::support::overtakers::{Delays, assert_only_overtakers_lost};
 use crate::support::{cases, wait_until_clean};
 use proto_tests::lab::Engine::{Ikeep, Libreswan4, Libreswan5};
 use proto_tests::lab::Signal::{SIGKILL, SIGTERM};
@@ -38,9 +39,7 @@ fn takes_over_from_pluto(lab: &Lab, version: Engine) {
         loss.lost(),
         loss.sent()
     ));
-    assert_eq!(loss.outbound.lost, [0; 0]);
-    let overtakers = &loss.inbound.lost;
-    assert!(overtakers.windows(2).all(|it| it[1] == it[0] + 1) && overtakers.len() <= 25);
+    assert_only_overtakers_lost(&loss, &capture, &Delays::default());
     capture.seen().assert_no_cleartext();
 }
 
