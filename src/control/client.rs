@@ -7,7 +7,7 @@ use std::path::Path;
 use std::thread::sleep;
 use std::time::Duration;
 
-use super::protocol::{Reply, Request, Unframed, frame, unframe};
+use super::protocol::{Answer, Reply, Request, Unframed, frame, unframe};
 
 /// A socket's file may be left from the last daemon while the next is still starting.
 const RETRIES: u32 = 200;
@@ -47,7 +47,11 @@ fn connect<'a>(sockets: &[&'a Path]) -> Result<(UnixStream, &'a Path), String> {
 }
 
 fn exchange(mut stream: UnixStream, request: &Request) -> io::Result<Reply> {
-    let foreign = || io::Error::other("no reply; the daemon stopped, or is not this ikeep");
+    let foreign = || {
+        io::Error::other(
+            "no reply; the daemon has stopped, or is Libreswan or an ikeep that needs a restart after its upgrade",
+        )
+    };
     stream.set_read_timeout(Some(REPLY_TIME))?;
     stream.write_all(&frame(request))?;
     let (mut bytes, mut len) = (vec![0; 1024], 0);
@@ -63,9 +67,9 @@ fn exchange(mut stream: UnixStream, request: &Request) -> io::Result<Reply> {
             }
             Err(error) => return Err(error),
         };
-        match unframe(&bytes[..len]) {
-            Unframed::Whole(reply) => return Ok(reply),
-            Unframed::Foreign => return Err(foreign()),
+        match unframe::<Answer>(&bytes[..len]) {
+            Unframed::Whole(answer) => return Ok(answer.into()),
+            Unframed::Foreign | Unframed::NotUnderstood(_) => return Err(foreign()),
             Unframed::Incomplete if len == bytes.len() => bytes.resize(len * 4, 0),
             Unframed::Incomplete => {}
         }

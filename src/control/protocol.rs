@@ -1,15 +1,19 @@
 //! One request and one reply for each connection to the control socket.
+//!
+//! Both are JSON, since a client and a daemon may be of different versions. Either ignores a field
+//! that it does not know, and a field that is added needs a default. Something that an older daemon
+//! must not ignore needs a new kind of request, which that daemon refuses.
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::ike::Connection;
 
-/// Tells ikeep from Libreswan's Pluto, which uses the same path. The last byte is a version.
-const MAGIC: [u8; 4] = *b"ikc\x01";
+/// Tells ikeep from Libreswan's Pluto, which uses the same path. The last byte names the encoding.
+const MAGIC: [u8; 4] = *b"ikc\x02";
 pub(super) const HEADER_LEN: usize = 8;
 
-/// A standby relays the first two to a primary of any version, so they keep their places.
+/// A standby also relays these to a primary of any version, so their names never change.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Request {
     Metrics,
@@ -21,6 +25,7 @@ pub enum Request {
     Delete(String),
     Rekey {
         name: String,
+        #[serde(default)]
         ike: bool,
     },
     /// Reads the secrets again.
@@ -31,6 +36,7 @@ pub enum Request {
     TrafficStatus(Option<String>),
     Status {
         name: Option<String>,
+        #[serde(default)]
         json: bool,
     },
     /// Succeeds if every pair of subnets of the tunnel is up, and otherwise says why not.
@@ -42,10 +48,31 @@ pub enum Request {
 /// What the client prints: to standard output, or as an error with a nonzero exit.
 pub type Reply = Result<String, String>;
 
-/// The magic, the length, and the message in postcard's encoding.
+/// A [`Reply`] as it travels, with room for more fields.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Answer {
+    success: bool,
+    text: String,
+}
+
+impl From<Reply> for Answer {
+    fn from(reply: Reply) -> Self {
+        let success = reply.is_ok();
+        let (Ok(text) | Err(text)) = reply;
+        Self { success, text }
+    }
+}
+
+impl From<Answer> for Reply {
+    fn from(Answer { success, text }: Answer) -> Self {
+        if success { Ok(text) } else { Err(text) }
+    }
+}
+
+/// The magic, the length, and the message.
 pub(super) fn frame(message: &impl Serialize) -> Vec<u8> {
-    let mut bytes = postcard::to_extend(message, vec![0; HEADER_LEN])
-        .expect("requests and replies always encode");
+    let mut bytes = vec![0; HEADER_LEN];
+    serde_json::to_writer(&mut bytes, message).expect("requests and replies always encode");
     let len = u32::try_from(bytes.len() - HEADER_LEN).unwrap_or(u32::MAX);
     bytes[..4].copy_from_slice(&MAGIC);
     bytes[4..HEADER_LEN].copy_from_slice(&len.to_le_bytes());
@@ -54,7 +81,9 @@ pub(super) fn frame(message: &impl Serialize) -> Vec<u8> {
 
 pub(super) enum Unframed<T> {
     Incomplete,
+    /// It does not have the magic.
     Foreign,
+    NotUnderstood(serde_json::Error),
     Whole(T),
 }
 
@@ -67,6 +96,6 @@ pub(super) fn unframe<T: DeserializeOwned>(bytes: &[u8]) -> Unframed<T> {
     } else if body.len() < u32::from_le_bytes(len) as usize {
         Unframed::Incomplete
     } else {
-        postcard::from_bytes(body).map_or(Unframed::Foreign, Unframed::Whole)
+        serde_json::from_slice(body).map_or_else(Unframed::NotUnderstood, Unframed::Whole)
     }
 }

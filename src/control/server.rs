@@ -17,7 +17,7 @@ use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{sleep, timeout};
 
 use super::http;
-use super::protocol::{Reply, Request, Unframed, frame, unframe};
+use super::protocol::{Answer, Reply, Request, Unframed, frame, unframe};
 
 const MAX_CLIENTS: usize = 64;
 const MAX_REQUEST: usize = 16 * 1024;
@@ -228,12 +228,18 @@ async fn serve(mut stream: UnixStream, owner: u32, daemon: Daemon) -> Option<()>
             Unframed::Whole(request) => break daemon.ask(request).await?,
             Unframed::Incomplete if bytes.len() < MAX_REQUEST => {}
             Unframed::Incomplete => break Err("the request is too long".into()),
+            Unframed::NotUnderstood(error) => {
+                break Err(format!(
+                    "the daemon, ikeep {}, does not know this request; restart it if ikeep has \
+                     been upgraded ({error})",
+                    env!("CARGO_PKG_VERSION")
+                ));
+            }
             Unframed::Foreign => {
                 break Err("the daemon is another version of ikeep; restart it".into());
             }
         }
     };
-    let bytes = frame(&reply);
-    drop(reply);
+    let bytes = frame(&Answer::from(reply));
     stream.write_all(&bytes).await.ok()
 }

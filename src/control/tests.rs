@@ -1,13 +1,14 @@
 //! The two ends of the control socket together.
 
-use std::io::Write;
+use std::io::{Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 
+use serde_json::{Value, json};
 use tokio::task::spawn_blocking;
 
-use super::protocol::frame;
+use super::protocol::{Answer, Unframed, frame, unframe};
 use super::*;
 
 fn socket() -> (tempfile::TempDir, PathBuf) {
@@ -60,6 +61,38 @@ async fn a_request_past_the_limit_is_refused() {
     serve(&path);
     let reply = call(&path, Request::Route("n".repeat(40_000))).await;
     assert_eq!(reply.unwrap_err(), "the request is too long");
+}
+
+/// Sends what a client of another version might.
+async fn call_with(path: &Path, request: Value) -> Reply {
+    let mut stream = UnixStream::connect(path).unwrap();
+    stream.write_all(&frame(&request)).unwrap();
+    let read = move || {
+        let mut bytes = Vec::new();
+        stream.read_to_end(&mut bytes).map(|_| bytes)
+    };
+    match unframe::<Answer>(&spawn_blocking(read).await.unwrap().unwrap()) {
+        Unframed::Whole(answer) => answer.into(),
+        _ => panic!("no answer"),
+    }
+}
+
+#[tokio::test]
+async fn another_versions_fields_are_passed_over_and_its_requests_are_refused_by_name() {
+    let (_folder, path) = socket();
+    serve(&path);
+    let with_other_fields = json!({"Status": {"colour": true}});
+    assert!(call_with(&path, with_other_fields).await.is_ok());
+    let refusal = call_with(&path, json!({"Suspend": "office"}))
+        .await
+        .unwrap_err();
+    assert!(refusal.contains("does not know") && refusal.contains("`Suspend`"));
+
+    let later = frame(&json!({"success": false, "text": "no", "status": 3}));
+    let Unframed::Whole(answer) = unframe::<Answer>(&later) else {
+        panic!("a later daemon's answer is not understood");
+    };
+    assert_eq!(Reply::from(answer), Err("no".into()));
 }
 
 #[tokio::test]
