@@ -49,6 +49,7 @@ impl Site {
         let options = [
             "--privileged".into(),
             self.podman.volume(pod, "/etc/ipsec.d"),
+            self.podman.volume(&format!("{pod}/shm"), "/dev/shm"),
             format!("--env=CE_IPSEC_PSK={PSK}"),
             format!("--env=WHACK_CALLS={}", calls.join("\n")),
         ];

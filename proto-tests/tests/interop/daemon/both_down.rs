@@ -2,10 +2,12 @@
 
 use crate::standby::{Standby, Witness, cable, delete_pod, guarded_tunnel, resume};
 use crate::state::journals;
-use crate::support::{tunnel, wait_until_clean};
+use crate::support::{tunnel, wait_for_log, wait_until_clean};
 use proto_tests::lab::Engine::{Ikeep, Libreswan5};
 use proto_tests::lab::Signal::{SIGKILL, SIGTERM};
 use proto_tests::lab::{self, Gateway, Lab, Options, PATIENCE, Pod};
+use rustix::net::netlink::SocketAddrNetlink;
+use rustix::net::{self, AddressFamily, SocketType};
 use std::fs;
 
 /// The peer's rekeys succeed only with the current state.
@@ -148,5 +150,27 @@ fn state_on_the_pods_disk_is_resumed_and_moves_to_memory() {
         resume(&mut ours);
         witness.rekey(&peer);
         witness.saw_nothing();
+    });
+}
+
+#[test]
+fn nobody_takes_the_state_while_another_process_is_taking_its_copy() {
+    Options::native().run(|lab| {
+        let mut ours = super::lone_gateway(lab);
+        ours.stop(SIGKILL);
+        // How such a process is listed: see docs/standby.md.
+        let rival = ours.node.enter(|| {
+            let xfrm = Some(net::netlink::XFRM);
+            let socket = net::socket(AddressFamily::NETLINK, SocketType::RAW, xfrm).unwrap();
+            rustix::io::fcntl_setfd(&socket, rustix::io::FdFlags::CLOEXEC).unwrap();
+            net::bind(&socket, &SocketAddrNetlink::new(0x6c00_0001, 32)).unwrap();
+            socket
+        });
+        let standby = in_container(&ours, "container");
+        ours.start();
+        wait_for_log(&ours, "waiting for the ikeep process that has the state");
+        assert!(!(standby.log() + &ours.log()).contains("resumed"));
+        drop(rival);
+        wait_for_log(&ours, "resumed the state");
     });
 }

@@ -117,3 +117,27 @@ fn a_standby_ends_and_the_waiting_primary_answers() {
         witness.saw_nothing();
     });
 }
+
+#[test]
+#[ignore = "for `make soak`"]
+fn long_work_on_many_tunnels_is_no_hang() {
+    Options::alone().limit(1800).run(|lab| {
+        let mut ours = Gateway::new(&lab.node(1, 1), Ikeep);
+        let peer = |it: usize| format!("198.18.{}.{}", it / 200, 1 + it % 200);
+        let tunnels = (0..10_000).map(|it| super::names::tunnel(it, &peer(it)));
+        (ours.pod).write("/etc/ikeep/ikeep.toml", tunnels.collect::<String>());
+        ours.pod.write("/etc/ikeep/key", lab::PSK);
+        ours.command = "ikeep run".into();
+        for starts in 1..=2 {
+            ours.start();
+            let took = lab::wait_until("it is ready", 600, || {
+                assert!(ours.daemon().is_running());
+                ours.log().matches("is ready").count() == starts
+            });
+            lab::figure(format_args!("start {starts} took {took:.1?}"));
+            // Long enough for the watchdog to have judged the calls that follow.
+            lab::sleep(20.0);
+            ours.stop(SIGKILL);
+        }
+    });
+}

@@ -31,7 +31,7 @@ fn serve_dns(node: &Node) {
     });
 }
 
-fn tunnel(number: usize, name: &str) -> String {
+pub fn tunnel(number: usize, name: &str) -> String {
     let (high, low) = (100 + number / 256, number % 256);
     format!(
         "[tunnels.t{number:04}]
