@@ -2,7 +2,7 @@
 
 use super::{Standby, cable, delete_pod, guarded_tunnel, port_is_taken, resume};
 use crate::support::overtakers::{Delays, assert_only_overtakers_lost};
-use crate::support::{cases, wait_until_clean};
+use crate::support::{cases, clock_ahead, wait_until_clean};
 use proto_tests::lab::Engine::{Ikeep, Libreswan4, Libreswan5};
 use proto_tests::lab::Signal::{SIGKILL, SIGTERM};
 use proto_tests::lab::{self, Engine, Gateway, Lab, Node, Options, PATIENCE, Pod};
@@ -146,9 +146,7 @@ fn after_15_minutes_without_a_primary_the_standby_leaves() {
         standby.wait_for_takeover(1);
         drop(standby);
         let later = |minutes: u32| {
-            let seconds = minutes * 60;
-            let prefix =
-                format!("unshare --time --boottime {seconds} env IKEEP_STATE_DIR=/host/state");
+            let prefix = clock_ahead(minutes * 60) + " env IKEEP_STATE_DIR=/host/state";
             Standby::run(
                 Pod::new(&ours.node, Ikeep),
                 &prefix,
