@@ -4,6 +4,19 @@ metadata:
   name: ikeep-standby
 automountServiceAccountToken: false
 ---
+# It limits nothing. Some clusters, such as GKE's, admit a critical pod only where a quota names
+# its class.
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: ikeep-standby
+spec:
+  scopeSelector:
+    matchExpressions:
+      - scopeName: PriorityClass
+        operator: In
+        values: [system-node-critical]
+---
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:

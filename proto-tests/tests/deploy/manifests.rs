@@ -76,6 +76,7 @@ fn they_are_accepted_and_an_update_overlaps_two_standbys() {
     cluster.apply("");
     let old = cluster.wait_for_pods(1).remove(0);
     assert_eq!(old["spec"]["nodeName"], "gateway");
+    assert!(old["spec"]["priority"].as_u64() > Some(2_000_000_000));
     cluster.make_ready(&old);
     cluster.kubectl("rollout status daemonset/ikeep-standby --timeout=60s");
 
