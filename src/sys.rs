@@ -82,9 +82,9 @@ pub fn use_hosts_file_and_dns() {
             ) -> c_int;
         }
         static ONCE: std::sync::Once = std::sync::Once::new();
-        // SAFETY: both strings end in a zero, and every lookup waits here until this has returned.
         ONCE.call_once(|| {
-            _ = unsafe { __nss_configure_lookup(c"hosts".as_ptr(), c"files dns".as_ptr()) }
+            // SAFETY: both strings end in a zero, and no lookup starts until this has returned.
+            unsafe { __nss_configure_lookup(c"hosts".as_ptr(), c"files dns".as_ptr()) };
         });
     }
 }

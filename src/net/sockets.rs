@@ -6,11 +6,11 @@ use std::future::poll_fn;
 use std::io;
 use std::mem::MaybeUninit;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, ready};
 
-use rustix::io::Errno;
+use rustix::io::{Errno, fcntl_dupfd_cloexec};
 use rustix::net::{RecvFlags, recvfrom, sockopt};
 use socket2::SockRef;
 use tokio::io::unix::AsyncFd;
@@ -26,6 +26,8 @@ use crate::wire::IKE_PORT;
 const BUFFER: usize = 1 << 20;
 /// Datagrams read ahead. Sockets take turns to add one, so a flood on one starves no other.
 const QUEUE: usize = 16;
+/// However many addresses the host has, this many are left for saving the state and for clients.
+const SPARE_DESCRIPTORS: RawFd = 16;
 
 thread_local! {
     /// Not on the stack, where each call would touch all of its pages.
@@ -222,6 +224,8 @@ fn local_addresses() -> io::Result<BTreeSet<IpAddr>> {
 
 fn open(local: SocketAddr, sender: mpsc::Sender<Received>) -> io::Result<Open> {
     let socket = udp::bind(local)?;
+    // A new descriptor gets the lowest free number, so this fails when few are left.
+    fcntl_dupfd_cloexec(&socket, socket.as_raw_fd() + SPARE_DESCRIPTORS).or(Err(Errno::MFILE))?;
     // In a user namespace the default sizes have to do.
     let _ = sockopt::set_socket_recv_buffer_size_force(&socket, BUFFER);
     let _ = sockopt::set_socket_send_buffer_size_force(&socket, BUFFER);

@@ -61,6 +61,24 @@ fn open_sockets_stay_open_and_the_missing_one_is_reported_until_it_opens() {
 }
 
 #[test]
+fn more_addresses_than_descriptors_leave_room_for_status_and_the_state() {
+    Options::native().run(|lab| {
+        let node = lab.node(1, 1);
+        let addresses = (1..100).map(|it| format!("addr add 198.51.100.{it}/32 dev lo\n"));
+        node.ip(&addresses.collect::<String>());
+        let mut ours = Gateway::new(&node, Ikeep);
+        ours.pod.write("/etc/ikeep/ikeep.toml", WAITING);
+        ours.pod.write("/etc/ikeep/office.psk", lab::PSK);
+        ours.command = "prlimit --nofile=80 ikeep run".into();
+        ours.start();
+        wait_for_log(&ours, "Too many open files");
+        let status = ours.run("ikeep status");
+        assert!(status.contains("Too many open files"), "{status}");
+        assert!(!status.contains("not being saved"), "{status}");
+    });
+}
+
+#[test]
 fn a_standby_that_leaves_meanwhile_does_not_end_the_primary() {
     Options::native().run(|lab| {
         let mut ours = lone_gateway(lab);
