@@ -1,12 +1,13 @@
 //! Plays Submariner's gateway: starts an engine in a pod and makes the gateway's calls to it.
 
+use super::polling::Polling;
 use super::process::{note, read_log};
 use super::{Cable, Connection, Engine, Node, Output, PATIENCE, Pod, Process, Signal};
 use super::{swanctl, wait_until};
 use regex_lite::Regex;
 use std::collections::BTreeMap;
 use std::process::ExitStatus;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Mutex};
 
 /// The key that gateways start with. It looks like base64, but its characters are the key.
 pub const PSK: &str = "dGhpcyBrZXkgaXMgZm9yIHRoZSBsYWIgYWxvbmUsIG5ldmVyIGRlcGxveSBpdA==";
@@ -26,6 +27,7 @@ pub struct Gateway {
     /// What `reconnect` repeats.
     pub connections: Vec<Connection>,
     daemon: Option<Process>,
+    polling: Mutex<Option<Polling>>,
 }
 
 /// One name's byte counts in `--trafficstatus`.
@@ -54,6 +56,7 @@ impl Gateway {
             charon_settings: String::new(),
             connections: Vec::new(),
             daemon: None,
+            polling: Mutex::default(),
         }
     }
 
@@ -111,10 +114,16 @@ impl Gateway {
     /// Ends the daemon and with it the container: the next start finds a new /run.
     #[track_caller]
     pub fn stop(&mut self, signal: Signal) -> ExitStatus {
+        self.stop_leading();
         let status = self.daemon().stop(signal);
         self.daemon = None;
         self.pod = self.pod.restarted();
         status
+    }
+
+    /// The gateway has stalled or lost its lease. It tears nothing down, and only stops polling.
+    pub fn stop_leading(&self) {
+        self.polling.lock().unwrap().take();
     }
 
     /// Replaces the pod of a stopped gateway: the next start finds a new /etc/ipsec.d too.
@@ -176,6 +185,11 @@ impl Gateway {
     #[track_caller]
     fn call(&self, connections: &[Connection]) {
         self.listen();
+        // Only ikeep draws conclusions from the polls, and Libreswan's are slow under emulation.
+        if self.engine == Engine::Ikeep {
+            let start = || Polling::start(self.pod.clone());
+            self.polling.lock().unwrap().get_or_insert_with(start);
+        }
         for connection @ Connection { name, .. } in connections {
             if self.engine == Engine::Strongswan {
                 if connection.cable.starts() {
@@ -209,6 +223,28 @@ impl Gateway {
     #[track_caller]
     pub fn connect(&mut self, peer: &Node, cable: &Cable) {
         self.add(&cable.connections(&self.node, peer));
+    }
+
+    /// Deletes all connections, as the gateway does when the remote Endpoint goes. Returns them.
+    #[track_caller]
+    pub fn disconnect(&mut self) -> Vec<Connection> {
+        for connection in &self.connections {
+            self.whack(&format!("--delete --name {}", connection.name));
+        }
+        std::mem::take(&mut self.connections)
+    }
+
+    /// Does what the route agent does once when the node's Endpoint goes: it lists the IPv4
+    /// policies, and then deletes them one by one.
+    #[track_caller]
+    pub fn clean_up_as_route_agent(&self) {
+        let policies = self.node.policies().into_iter();
+        let deletions = policies.filter(|it| !it.source.contains(':')).map(|it| {
+            let (from, to, direction) = (it.source, it.destination, it.direction);
+            format!("xfrm policy delete src {from} dst {to} dir {direction}\n")
+        });
+        note(format_args!("{}: the route agent cleans up", self.label()));
+        self.node.ip(&deletions.collect::<String>());
     }
 
     /// Repeats every call so far, as the gateway does after a restart.

@@ -26,6 +26,7 @@ mod node;
 mod packet;
 mod pings;
 mod pod;
+mod polling;
 mod process;
 mod runner;
 mod seats;

@@ -145,14 +145,13 @@ cases! { peers_delete_keeps_the_policies, Options::light(); libreswan4(Libreswan
 
 #[test]
 fn same_add_right_after_a_delete_costs_nothing() {
-    // The add must come within two seconds.
-    Options::alone().run(|lab| {
+    Options::default().run(|lab| {
         let (ours, peer) = tunnel(lab, Ikeep, &Cable::default());
         let (spis, pings) = (peer.node.spis(), ours.node.ping(&peer.node, 10));
         ours.whack(&format!("--delete --name {}", ours.name()));
         assert!(ours.traffic().is_empty());
         ours.reconnect();
-        lab::sleep(3.0);
+        lab::sleep(11.0);
         pings.finish().assert_none_lost();
         assert_eq!(peer.node.spis(), spis);
         assert!(ours.traffic().contains_key(ours.name()));

@@ -6,6 +6,7 @@ mod collisions;
 mod config;
 mod crashes;
 mod daemon;
+mod failover;
 mod failures;
 mod flood;
 mod instruments;

@@ -28,7 +28,8 @@ fn add(kernel: &mut Kernel, policies: &[Policy]) {
 #[test]
 fn only_another_program_s_changes_are_events() {
     Options::light().run(|lab| {
-        lab.node(1, 1).enter(|| {
+        let node = lab.node(1, 1);
+        node.enter(|| {
             let runtime = tokio::runtime::Builder::new_current_thread()
                 .enable_io()
                 .build()
@@ -41,14 +42,17 @@ fn only_another_program_s_changes_are_events() {
             ours.probe(gcm, false, false).unwrap();
             ours.apply(&[KernelOp::RemovePolicy(policy(0).id)]).unwrap();
             assert_eq!(events.read(), (vec![], true));
+            let gone = vec![KernelEvent::PolicyGone(policy(1).id), KernelEvent::Changed];
             add(&mut theirs, &[policy(1)]);
-            assert_eq!(
-                events.read(),
-                (
-                    vec![KernelEvent::PolicyGone(policy(1).id), KernelEvent::Changed],
-                    true
-                )
-            );
+            assert_eq!(events.read(), (gone.clone(), true));
+            theirs
+                .apply(&[KernelOp::RemovePolicy(policy(1).id)])
+                .unwrap();
+            assert_eq!(events.read(), (gone, true));
+            add(&mut ours, &[policy(0)]);
+            node.ip("xfrm policy flush");
+            let flushed = vec![KernelEvent::PoliciesFlushed, KernelEvent::Changed];
+            assert_eq!(events.read(), (flushed, true));
         });
     });
 }

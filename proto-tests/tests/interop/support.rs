@@ -171,3 +171,15 @@ pub fn response_of(intercept: &Intercept, node: u8) -> Ike {
         ike.node == node && ike.is_response(Exchange::CreateChild)
     })
 }
+
+/// Whether the scenario runs in a guest. One that would disturb the host's kernel says `why` it
+/// cannot run without one, and in CI fails.
+pub fn has_a_kernel_of_its_own(why: &str) -> bool {
+    let mounts = std::fs::read_to_string("/proc/mounts").unwrap();
+    let in_guest = mounts.contains(" /run/results 9p ");
+    if !in_guest {
+        println!("not run: {why}, so it needs IKEEP_LAB_FORCE_GUEST=1");
+        assert!(std::env::var_os("CI").is_none());
+    }
+    in_guest
+}

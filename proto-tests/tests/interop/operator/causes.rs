@@ -1,6 +1,7 @@
 //! `ikeep status` names each cause of a failure within ten seconds.
 
 use super::{configured, example, refusal, start, started, tunnels, write_config};
+use crate::support::has_a_kernel_of_its_own;
 use proto_tests::lab::{self, Cable, Gateway, Lab, Options, PATIENCE};
 use std::net::UdpSocket;
 use std::path::Path;
@@ -8,7 +9,7 @@ use std::path::Path;
 const PROMPTLY: u64 = 10;
 
 #[track_caller]
-fn assert_names(ours: &Gateway, cause: &str, words: &str) {
+pub(super) fn assert_names(ours: &Gateway, cause: &str, words: &str) {
     let named = || tunnels(ours)[0]["problem"]["cause"] == cause;
     let took = lab::wait_until(&format!("the cause is {cause}"), PROMPTLY, named);
     lab::figure(format_args!("{cause}: named after {took:.1?}"));
@@ -18,7 +19,7 @@ fn assert_names(ours: &Gateway, cause: &str, words: &str) {
     }
 }
 
-fn waiting_peer(lab: &Lab, extra: &str) -> Gateway {
+pub(super) fn waiting_peer(lab: &Lab, extra: &str) -> Gateway {
     let toml = example("peer-ikeep.toml") + "initiate = false\n" + extra;
     started(&lab.node(2, 1), &toml)
 }
@@ -132,13 +133,8 @@ impl Drop for WithoutCbc {
 #[test]
 fn algorithm_that_the_kernel_lacks_is_named() {
     Options::alone().run(|lab| {
-        let mounts = std::fs::read_to_string("/proc/mounts").unwrap();
-        if !mounts.contains(" /run/results 9p ") {
-            assert!(
-                std::env::var_os("CI").is_none(),
-                "set IKEEP_LAB_FORCE_GUEST=1"
-            );
-            return println!("not run: it unloads a module, so it needs IKEEP_LAB_FORCE_GUEST=1");
+        if !has_a_kernel_of_its_own("it unloads a module") {
+            return;
         }
         let toml = example("ikeep.toml") + "esp_proposals = 'aes256-sha256'";
         let (_peer, mut ours) = (waiting_peer(lab, ""), configured(&lab.node(1, 1), &toml));

@@ -4,6 +4,7 @@ mod causes;
 mod commands;
 mod examples;
 mod reload;
+mod truth;
 
 use proto_tests::lab::{self, Engine, Gateway, Node, PATIENCE};
 use serde_json::Value;

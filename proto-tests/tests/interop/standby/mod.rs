@@ -139,10 +139,17 @@ impl Witness {
     /// Returns the number of pings.
     #[track_caller]
     pub fn saw_nothing(self) -> usize {
+        self.capture.seen().assert_no_new_ike_sa();
+        self.lost_nothing()
+    }
+
+    /// As `saw_nothing`, but it allows an IKE_SA_INIT that leads to nothing.
+    #[track_caller]
+    pub fn lost_nothing(self) -> usize {
         let loss = self.pings.finish();
         loss.assert_none_lost();
         assert_eq!(self.peer.spis(), self.spis);
-        self.capture.seen().assert_no_new_ike_sa();
+        self.capture.seen().assert_not_negotiated_again();
         self.capture.seen().assert_no_cleartext();
         loss.sent()
     }
