@@ -13,3 +13,6 @@ pub mod store;
 mod sys;
 pub mod wire;
 pub mod xfrm;
+
+#[cfg(not(panic = "unwind"))]
+compile_error!("ikeep outlives a panic of its engine, which takes `panic = \"unwind\"`");

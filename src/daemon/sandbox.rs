@@ -103,7 +103,10 @@ fn filter() -> Result<BpfProgram, BackendError> {
         .collect();
     rules.extend([
         (SYS_socket, one_of(0, &families)?),
-        (SYS_ioctl, one_of(1, &[FIONBIO as _, FIONREAD as _])?),
+        (
+            SYS_ioctl,
+            one_of(1, &[FIONBIO as _, FIONREAD as _, SIOCGIFINDEX as _])?,
+        ),
         (SYS_prctl, one_of(0, &[PR_SET_NAME as u64])?),
         (
             SYS_clone,

@@ -10,6 +10,7 @@ use netlink_packet_xfrm::{
     policy, state,
 };
 
+use super::Error;
 use super::uplink::Interfaces;
 use crate::crypto::{Integrity, Protection, SaKeys};
 use crate::ike::{Direction, KernelOp, Policy, PolicyId, Rule, Sa, SaId};
@@ -17,8 +18,8 @@ use crate::ike::{Direction, KernelOp, Policy, PolicyId, Rule, Sa, SaId};
 const REPLAY_WINDOW: u32 = 1024;
 const GCM_TAG_BITS: u32 = 128;
 
-pub(super) fn operation(op: &KernelOp, interfaces: &mut Interfaces) -> XfrmMessage {
-    match op {
+pub(super) fn operation(op: &KernelOp, interfaces: &mut Interfaces) -> Result<XfrmMessage, Error> {
+    Ok(match op {
         KernelOp::AddSa(new) => XfrmMessage::AddSa(sa(&new.0, &new.1)),
         // The kernel wants keys here, and ignores them.
         KernelOp::MoveSa(moved) => {
@@ -27,9 +28,9 @@ pub(super) fn operation(op: &KernelOp, interfaces: &mut Interfaces) -> XfrmMessa
         KernelOp::RemoveSa(id) => XfrmMessage::DeleteSa(sa_id(*id)),
         KernelOp::SetPolicy(new) => XfrmMessage::UpdatePolicy(policy(new)),
         KernelOp::RemovePolicy(id) => XfrmMessage::DeletePolicy(policy_id(*id)),
-        KernelOp::SetUplinkBlock(block) => interfaces.set(*block),
-        KernelOp::RemoveUplinkBlock(block) => interfaces.remove(*block),
-    }
+        KernelOp::SetUplinkBlock(block) => interfaces.set(*block)?,
+        KernelOp::RemoveUplinkBlock(block) => interfaces.remove(*block)?,
+    })
 }
 
 pub(super) fn blank_keys(protection: Protection) -> SaKeys {

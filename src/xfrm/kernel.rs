@@ -52,11 +52,18 @@ impl Kernel {
     pub fn apply<'a>(&mut self, ops: &'a [KernelOp]) -> Result<Vec<Refused<'a>>, Error> {
         let (mut refused, mut interfaces) = (Vec::new(), Interfaces::default());
         for batch in ops.chunks(BATCH) {
-            let requests = batch
-                .iter()
-                .map(|op| encode::operation(op, &mut interfaces));
+            let (mut sent, mut requests) = (Vec::new(), Vec::new());
+            for op in batch {
+                match encode::operation(op, &mut interfaces) {
+                    Ok(request) => {
+                        sent.push(op);
+                        requests.push(request);
+                    }
+                    Err(error) => refused.push(Refused { op, error }),
+                }
+            }
             self.requests.exchange(requests, |position, reply| {
-                if let (Some(op), Err(error)) = (batch.get(position), reply) {
+                if let (Some(&op), Err(error)) = (sent.get(position), reply) {
                     let removal = matches!(
                         op,
                         KernelOp::RemoveSa(_)
@@ -158,7 +165,7 @@ impl Kernel {
         };
         let add = KernelOp::AddSa(Box::new((sa, encode::blank_keys(protection))));
         self.requests
-            .ask(encode::operation(&add, &mut Interfaces::default()))?;
+            .ask(encode::operation(&add, &mut Interfaces::default())?)?;
         self.apply(&[KernelOp::RemoveSa(id)]).map(drop)
     }
 }

@@ -27,7 +27,7 @@ fn policy(source: &str, destination: &str, rule: Rule) -> Policy {
 }
 
 fn operation(op: &KernelOp) -> XfrmMessage {
-    encode::operation(op, &mut Default::default())
+    encode::operation(op, &mut Default::default()).unwrap()
 }
 
 fn sa() -> Sa {

@@ -121,7 +121,9 @@ pub(super) fn classify(node: u8, at: SystemTime, frame: &[u8]) -> Option<Packet>
         _ => return None,
     };
     // IPv6 neighbour discovery may borrow an inner source address, but never goes to one.
-    if is_inner(destination) || (is_inner(source) && protocol == UDP) {
+    // A gateway may be told to call its peer at an inner address, and IKE is no cleartext.
+    let is_ike = protocol == UDP && !is_inner(source) && matches!(short(body, 2), Some(500 | 4500));
+    if (is_inner(destination) && !is_ike) || (is_inner(source) && protocol == UDP) {
         return Some(Packet::Cleartext);
     }
     let esp = |packet, encapsulated| {

@@ -165,6 +165,7 @@ fn pluto_that_shuts_down_beside_ikeep_leaves_its_tunnel_protected() {
         let peer = waiting_peer(lab, "local_port = 4600\nremote_port = 4600");
         let node = lab.node(1, 1);
         let mut pluto = Gateway::started(&node, Engine::Libreswan5);
+        pluto.listen();
         let ours = started(
             &node,
             &(example("ikeep.toml") + "local_port = 4600\nremote_port = 4600"),
