@@ -2,8 +2,6 @@
 
 use ikeep::config::secrets::{Item, parse};
 
-const BOM: &[u8] = b"\xef\xbb\xbf";
-
 pub fn run(data: &[u8]) {
     let outcome = |bytes: &[u8]| parse(bytes).map_err(|mistake| mistake.line);
     let parsed = outcome(data);
@@ -15,9 +13,9 @@ pub fn run(data: &[u8]) {
             assert!(!items.iter().any(empty));
         }
     }
-    if !data.contains(&b'\r') && !data.starts_with(BOM) {
+    if !data.contains(&b'\r') {
         let lines: Vec<_> = data.split(is_break).collect();
-        let from_windows = [BOM, &lines.join(&b"\r\n"[..])].concat();
+        let from_windows = lines.join(&b"\r\n"[..]);
         assert_eq!(outcome(&from_windows), parsed);
     }
 }

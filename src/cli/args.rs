@@ -35,14 +35,15 @@ pub(super) struct Ikeep {
 pub(super) enum Action {
     /// Run the daemon in the foreground; stopping it leaves the tunnels up
     Run {
-        /// The tunnels [default: /etc/ikeep/ikeep.toml, if it exists]
-        #[arg(long, env = "IKEEP_CONFIG", value_name = "FILE")]
-        config: Option<PathBuf>,
+        #[command(flatten)]
+        tunnels: Tunnels,
         #[command(flatten)]
         primary: Primary,
     },
     /// Keep the tunnels alive while the daemon is down
     Standby(Daemon),
+    /// Drop the tunnels' traffic until the daemon runs; meant for early in the boot
+    Block(Tunnels),
     /// Show the tunnels, and why any is down
     Status {
         /// Show this tunnel alone, in detail
@@ -88,7 +89,12 @@ pub(super) enum Action {
         file: Option<PathBuf>,
     },
     /// Tell the peers, and remove every SA, policy and state file that ikeep made
-    Cleanup(Daemon),
+    Cleanup {
+        #[command(flatten)]
+        tunnels: Tunnels,
+        #[command(flatten)]
+        daemon: Daemon,
+    },
     /// Take the arguments of Libreswan's whack, as Submariner gives them
     #[command(after_help = WHACK_HELP, disable_help_flag = true)]
     Whack {
@@ -123,6 +129,22 @@ pub(super) struct Pluto {
     pub socket: Option<PathBuf>,
     #[command(flatten)]
     pub primary: Primary,
+}
+
+#[derive(Args)]
+pub(super) struct Tunnels {
+    /// The tunnels [default: /etc/ikeep/ikeep.toml, if it exists]
+    #[arg(long, env = "IKEEP_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Where the tunnels' subnets are listed, for a boot at which that file is broken
+    #[arg(long, env = "IKEEP_DATA_DIR", value_name = "DIR", default_value = tunnels::DEFAULT_DATA_DIR)]
+    data_dir: PathBuf,
+}
+
+impl Tunnels {
+    pub(super) fn source(self) -> tunnels::Source {
+        tunnels::Source::new(self.config, &self.data_dir)
+    }
 }
 
 #[derive(Args)]

@@ -1,5 +1,6 @@
 //! What each subcommand does.
 
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
@@ -9,8 +10,7 @@ use clap::{CommandFactory, Parser};
 
 use super::args::{Action, Daemon, Ikeep, Pluto, Primary};
 use super::remote::Remote;
-use super::{Outcome, check, doctor, gateway, print};
-use crate::config::tunnels;
+use super::{Outcome, block, check, doctor, gateway, print};
 use crate::control::{Frontend, PLUTO_SOCKET, PRIMARY_SOCKET, Request, STANDBY_SOCKET, Sources};
 use crate::crypto::{OsRandom, Random};
 use crate::daemon::{self, Options};
@@ -21,10 +21,9 @@ pub(super) fn ikeep() -> Outcome {
     let remote = Remote::for_ikeep(socket.clone());
     let socket_or = |default: &str| socket.unwrap_or(default.into());
     match command {
-        Action::Run { config, primary } => {
+        Action::Run { tunnels, primary } => {
             let sources = Sources {
-                config_optional: config.is_none(),
-                config: config.or(Some(tunnels::DEFAULT_PATH.into())),
+                config: Some(tunnels.source()),
                 secrets: primary.secrets,
             };
             run(start(primary.daemon, socket_or(PRIMARY_SOCKET)), sources)
@@ -32,8 +31,11 @@ pub(super) fn ikeep() -> Outcome {
         Action::Standby(args) => {
             daemon::standby(start(args, socket_or(STANDBY_SOCKET))).map_err(text)
         }
-        Action::Cleanup(args) => {
-            daemon::cleanup(start(args, socket_or(PRIMARY_SOCKET))).map_err(text)
+        Action::Block(tunnels) => block::run(&tunnels.source()),
+        Action::Cleanup { tunnels, daemon } => {
+            let list = tunnels.source().list;
+            daemon::cleanup(start(daemon, socket_or(PRIMARY_SOCKET))).map_err(text)?;
+            list.write(&[]).map_err(text)
         }
         Action::Status { name, json } => remote.show(&Request::Status { name, json }),
         Action::Up { name, timeout } => {
@@ -46,7 +48,7 @@ pub(super) fn ikeep() -> Outcome {
         Action::Check { file } => check::run(&file),
         Action::Doctor => doctor::run(&remote),
         Action::Genpsk { file } => genpsk(file.as_deref()),
-        Action::Whack { flags } => gateway::whack(&flags),
+        Action::Whack { flags } => gateway::whack(&with_socket(flags, remote.chosen)),
         Action::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Ikeep::command(), "ikeep", &mut script);
@@ -83,6 +85,22 @@ pub(super) fn pluto() -> Outcome {
             ..Sources::default()
         },
     )
+}
+
+/// Hands `--socket` on to whack, unless its own flags name a socket or need none.
+fn with_socket(mut flags: Vec<OsString>, socket: Option<PathBuf>) -> Vec<OsString> {
+    let overrides = |flag: &OsString| {
+        let flag = flag.to_string_lossy();
+        let name = flag.split('=').next();
+        matches!(
+            name,
+            Some("--ctlsocket" | "--socket" | "--help" | "-h" | "--version")
+        )
+    };
+    if let Some(socket) = socket.filter(|_| !flags.iter().any(overrides)) {
+        flags.splice(..0, ["--ctlsocket".into(), socket.into()]);
+    }
+    flags
 }
 
 /// Starts the log.

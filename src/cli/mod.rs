@@ -2,6 +2,7 @@
 //! three names of Libreswan that the gateway uses.
 
 mod args;
+mod block;
 mod check;
 mod commands;
 mod doctor;

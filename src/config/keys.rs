@@ -1,23 +1,44 @@
 //! The keyring that the engine gets.
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use super::secrets::Secrets;
-use super::tunnels::PeerKeys;
 use crate::crypto::Secret;
 use crate::ike::{Identity, Keyring, PeerKey};
 
-/// A tunnel of ikeep.toml has its own key. Every other peer is looked up in the secrets files.
+/// What is known of the key of a peer in ikeep.toml.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Key {
+    Known(Secret),
+    /// The file from which it was last read has been deleted.
+    Withdrawn,
+    /// This process has never been able to read it.
+    Unknown,
+}
+
+/// A peer of ikeep.toml has its own key. Every other peer is looked up in the secrets files.
 #[derive(Clone, Default)]
 pub struct Keys {
-    pub tunnels: Rc<PeerKeys>,
+    pub tunnels: Rc<BTreeMap<PeerKey, Key>>,
     pub secrets: Rc<Secrets>,
+    /// Whether a key that `secrets` lacks is gone, rather than not yet written or read.
+    pub secrets_complete: bool,
 }
 
 impl Keyring for Keys {
     fn psk(&self, local: &Identity, peer: &PeerKey) -> Option<&Secret> {
-        self.tunnels
-            .get(peer)
-            .or_else(|| self.secrets.find(local, &peer.remote_id))
+        match self.tunnels.get(peer) {
+            Some(Key::Known(key)) => Some(key),
+            Some(Key::Withdrawn | Key::Unknown) => None,
+            None => self.secrets.find(local, &peer.remote_id),
+        }
+    }
+
+    fn is_withdrawn(&self, local: &Identity, peer: &PeerKey) -> bool {
+        match self.tunnels.get(peer) {
+            Some(key) => *key == Key::Withdrawn,
+            None => self.secrets_complete && self.psk(local, peer).is_none(),
+        }
     }
 }

@@ -1,9 +1,10 @@
-//! ikeep.toml and ipsec.secrets. The parsers are pure; the loaders beside them read the files.
+//! ikeep.toml, its key files, and ipsec.secrets.
 
 #![deny(clippy::indexing_slicing, clippy::unwrap_used)]
 
 mod file;
 mod keys;
+pub mod psk;
 pub mod secrets;
 pub mod tunnels;
 pub mod values;
@@ -11,7 +12,7 @@ pub mod values;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-pub use keys::Keys;
+pub use keys::{Key, Keys};
 
 /// A mistake in a text. The message never holds a secret.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -21,7 +22,7 @@ pub struct Mistake {
     pub message: String,
 }
 
-/// Why a file cannot be used.
+/// What is wrong in a file, and where.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub struct Error {
     pub path: PathBuf,

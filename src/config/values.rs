@@ -88,16 +88,9 @@ pub fn name(text: &str) -> Result<String, String> {
 }
 
 /// The end of a message about a word that is not one of `known`.
-pub fn suggest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> String {
-    let word: String = word.chars().take(64).collect();
-    let known: Vec<_> = known.into_iter().collect();
-    let nearest = known
-        .iter()
-        .map(|candidate| (strsim::jaro_winkler(&word, candidate), candidate))
-        .filter(|(likeness, _)| *likeness > 0.8)
-        .max_by(|a, b| a.0.total_cmp(&b.0));
-    match nearest {
-        Some((_, meant)) => format!("did you mean `{meant}`?"),
+pub fn hint(meant: Option<&str>, known: &[&str]) -> String {
+    match meant {
+        Some(meant) => format!("did you mean `{meant}`?"),
         None => format!("there are: {}", known.join(", ")),
     }
 }

@@ -2,7 +2,6 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
-use std::io;
 
 use super::files::{Files, Sources};
 use super::status::{self, Report};
@@ -32,14 +31,15 @@ impl Frontend {
     }
 
     /// Gives a resumed engine its keys and ikeep.toml's tunnels. Call it before the first datagram.
-    pub fn start(&self, host: &mut dyn Host) -> io::Result<()> {
-        self.files
-            .borrow_mut()
-            .start(host)
-            .map_err(io::Error::other)?;
+    pub fn start(&self, host: &mut dyn Host) {
+        self.files.borrow_mut().start(host);
         tracing::info!("ikeep {} is ready", env!("CARGO_PKG_VERSION"));
         notify_ready();
-        Ok(())
+    }
+
+    /// Follows up on a secrets file that has gone missing. Call it every few seconds.
+    pub fn tick(&self, host: &mut dyn Host) {
+        self.files.borrow_mut().tick(host);
     }
 
     /// For SIGHUP, which has nobody to tell but the log.
@@ -110,6 +110,7 @@ impl Frontend {
         match request {
             Request::Add(connection) => {
                 run(host, Command::Add(connection.clone()))?;
+                self.files.borrow_mut().note_add(host);
                 said = format!("002 \"{}\": added IKEv2 connection\n", connection.name);
             }
             Request::Route(name) => each(host, name, Command::Route)?,
@@ -138,10 +139,12 @@ impl Frontend {
 
     fn reload_files(&self, host: &mut dyn Host) -> Reply {
         let mut files = self.files.borrow_mut();
-        match (files.reload_config(host), files.reload_secrets(host)) {
-            (Ok(Some(connections)), Ok(_)) => Ok(format!("reloaded; connections: {connections}")),
-            (Ok(None), Ok(keys)) => Ok(format!("reloaded; no ikeep.toml; keys: {keys}")),
-            _ => Err(files.errors().collect::<Vec<_>>().join("\n")),
+        let (connections, keys) = (files.reload_config(host), files.reload_secrets(host));
+        let errors: Vec<_> = files.errors().collect();
+        match connections {
+            _ if !errors.is_empty() => Err(errors.join("\n")),
+            Some(connections) => Ok(format!("reloaded; connections: {connections}")),
+            None => Ok(format!("reloaded; no ikeep.toml; keys: {}", keys?)),
         }
     }
 }

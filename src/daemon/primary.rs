@@ -147,7 +147,7 @@ impl Duty for Primary {
         let owner = process.take_over(*saved, Role::Primary)?;
         self.held.free_all();
         let first = owner.node().generation == 1;
-        frontend.start(owner)?;
+        frontend.start(owner);
         if first {
             check_esp(&mut process.kernel);
         }
@@ -160,6 +160,12 @@ impl Duty for Primary {
 
     fn serve(&mut self, _: &mut Process, call: Call) {
         call.answer(Err(BEHIND_OWNER.into()));
+    }
+
+    fn tick(&mut self, process: &mut Process) {
+        if let Some(owner) = &mut process.owner {
+            process.frontend.tick(owner);
+        }
     }
 
     fn reload(&mut self, process: &mut Process) {

@@ -4,11 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::time::Duration;
 
 use glob::{MatchOptions, Pattern};
 
-use super::{Item, Secrets, parse};
-use crate::config::{Error, Mistake, file};
+use super::{Item, Record, Secrets, parse};
+use crate::config::{Error, Mistake, file, psk};
+use crate::ike::Time;
 
 const MAX_DEPTH: usize = 8;
 const MAX_FILES: usize = 65_536;
@@ -19,21 +21,33 @@ const AS_A_SHELL: MatchOptions = MatchOptions {
     require_literal_leading_dot: true,
 };
 
-/// What each file held when it was last read. The gateway truncates its file before it writes
-/// it, so a file that is missing or empty counts as unchanged.
+/// How long a file may be missing or empty before its keys count as withdrawn. The gateway truncates
+/// its file before it writes it, so a file that has only just become so is taken to be unchanged.
+pub const GRACE: Duration = Duration::from_secs(10);
+
+/// What each file held when it was last read.
 #[derive(Default)]
-pub struct Files(BTreeMap<PathBuf, Rc<[Item]>>);
+pub struct Files(BTreeMap<PathBuf, Contents>);
+
+#[derive(Clone)]
+struct Contents {
+    items: Rc<[Item]>,
+    /// When the file was first found missing or empty.
+    absent_since: Option<Time>,
+}
 
 struct Walk<'a> {
     before: &'a Files,
+    now: Time,
     files: Files,
     secrets: Secrets,
 }
 
 impl Files {
-    pub fn load(&self, patterns: &[String]) -> Result<(Self, Secrets), Error> {
+    pub fn load(&self, patterns: &[String], now: Time) -> Result<(Self, Secrets), Error> {
         let mut walk = Walk {
             before: self,
+            now,
             files: Self::default(),
             secrets: Secrets::default(),
         };
@@ -46,6 +60,35 @@ impl Files {
             }
         }
         Ok((walk.files, walk.secrets))
+    }
+
+    /// Whether keys are being kept for a file that is missing or empty.
+    pub fn any_absent(&self) -> bool {
+        self.0.values().any(|it| it.absent_since.is_some())
+    }
+
+    /// What works, but is probably not what its owner wants.
+    pub fn warnings(&self) -> Vec<Error> {
+        let mut warnings = Vec::new();
+        for (path, contents) in &self.0 {
+            let mut has_keys = false;
+            for item in &*contents.items {
+                if let &Item::Psk(Record { ref key, line, .. }) = item {
+                    has_keys = true;
+                    let here = |why: &str| {
+                        Mistake {
+                            line,
+                            message: why.into(),
+                        }
+                        .in_file(path)
+                    };
+                    warnings.extend(psk::doubts(key).map(here));
+                }
+            }
+            let exposure = psk::exposure(path).filter(|_| has_keys);
+            warnings.extend(exposure.map(|why| Error::new(path, why)));
+        }
+        warnings
     }
 
     /// The files that match now or did before, in order.
@@ -73,11 +116,11 @@ impl Walk<'_> {
         if self.files.0.len() >= MAX_FILES {
             return Err(Error::new(&path, "more than 65,536 secrets files"));
         }
-        let Some(items) = self.read(&path)? else {
+        let Some(contents) = self.read(&path)? else {
             return Ok(());
         };
-        self.files.0.insert(path.clone(), items.clone());
-        for item in &*items {
+        self.files.0.insert(path.clone(), contents.clone());
+        for item in &*contents.items {
             match item {
                 Item::Psk(record) => self.secrets.push(record),
                 &Item::Include { ref pattern, line } => {
@@ -94,21 +137,27 @@ impl Walk<'_> {
         Ok(())
     }
 
-    fn read(&self, path: &Path) -> Result<Option<Rc<[Item]>>, Error> {
-        match file::read(path) {
-            Ok(bytes) if !bytes.is_empty() => match parse(&bytes) {
-                Ok(items) => Ok(Some(items.into())),
-                Err(mistake) => Err(mistake.in_file(path)),
-            },
+    fn read(&self, path: &Path) -> Result<Option<Contents>, Error> {
+        match file::read(path, file::MAX_KIB) {
+            Ok(bytes) if !bytes.is_empty() => Ok(Some(Contents {
+                items: parse(&bytes).map_err(|it| it.in_file(path))?.into(),
+                absent_since: None,
+            })),
             Err(error) if error.kind() != ErrorKind::NotFound => Err(Error::new(path, error)),
-            _ => {
-                let before = self.before.0.get(path).cloned();
-                if before.is_some() {
-                    tracing::info!("{} is missing or empty; its keys are kept", path.display());
-                }
-                Ok(before)
-            }
+            _ => Ok(self.kept(path)),
         }
+    }
+
+    fn kept(&self, path: &Path) -> Option<Contents> {
+        let mut before = self.before.0.get(path)?.clone();
+        if self.now.since(*before.absent_since.get_or_insert(self.now)) >= GRACE {
+            tracing::warn!(
+                "{} stays missing or empty, so its keys are withdrawn",
+                path.display()
+            );
+            return None;
+        }
+        Some(before)
     }
 }
 

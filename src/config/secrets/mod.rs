@@ -5,7 +5,7 @@ mod load;
 mod syntax;
 
 pub use index::Secrets;
-pub use load::Files;
+pub use load::{Files, GRACE};
 pub use syntax::{Item, Record, parse};
 
 pub const DEFAULT_PATTERNS: [&str; 2] = ["/etc/ipsec.secrets", "/etc/ipsec.d/*.secrets"];

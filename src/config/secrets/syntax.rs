@@ -4,9 +4,11 @@ use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT as BASE64;
 
 use crate::config::Mistake;
-use crate::config::file::without_bom;
 use crate::crypto::Secret;
-use crate::ike::Identity;
+use crate::ike::{Identity, limits};
+
+/// Eight for each connection that there can be. It bounds the memory that a file takes.
+const MAX_WORDS: usize = 8 * limits::CONNECTIONS;
 
 /// What Libreswan and strongSwan keep in the same files.
 const OTHER_KINDS: [&str; 11] = [
@@ -24,6 +26,7 @@ pub struct Record {
     pub ids: Vec<Identity>,
     pub wildcard: bool,
     pub key: Secret,
+    pub line: usize,
 }
 
 #[derive(Clone, Copy)]
@@ -52,29 +55,33 @@ impl Word<'_> {
 
 pub fn parse(bytes: &[u8]) -> Result<Vec<Item>, Mistake> {
     let mut items = Vec::new();
-    let mut record = Vec::new();
-    let lines = without_bom(bytes)
-        .split(|&byte| byte == b'\n')
-        .flat_map(|line| {
-            line.strip_suffix(b"\r")
-                .unwrap_or(line)
-                .split(|&byte| byte == b'\r')
-        });
+    let (mut record, mut room) = (Vec::new(), MAX_WORDS);
+    let lines = bytes.split(|&byte| byte == b'\n').flat_map(|line| {
+        line.strip_suffix(b"\r")
+            .unwrap_or(line)
+            .split(|&byte| byte == b'\r')
+    });
     for (line, text) in (1..).zip(lines) {
         if text
             .first()
             .is_some_and(|&first| !first.is_ascii_whitespace() && first != b'#')
         {
             items.extend(item(&record)?);
+            room -= record.len();
             record.clear();
         }
-        split(text, line, &mut record)?;
+        split(text, line, &mut record, room)?;
     }
     items.extend(item(&record)?);
     Ok(items)
 }
 
-fn split<'a>(mut rest: &'a [u8], line: usize, words: &mut Vec<Word<'a>>) -> Result<(), Mistake> {
+fn split<'a>(
+    mut rest: &'a [u8],
+    line: usize,
+    words: &mut Vec<Word<'a>>,
+    room: usize,
+) -> Result<(), Mistake> {
     let is_quote = |byte: &u8| matches!(byte, b'"' | b'\'');
     loop {
         rest = rest.trim_ascii_start();
@@ -83,6 +90,9 @@ fn split<'a>(mut rest: &'a [u8], line: usize, words: &mut Vec<Word<'a>>) -> Resu
             quoted,
             line,
         };
+        if words.len() > room {
+            return Err(word(rest, false).mistake("the file has more than 524,288 words"));
+        }
         match rest {
             [] | [b'#', ..] => return Ok(()),
             [quote, inside @ ..] if is_quote(quote) => {
@@ -155,6 +165,7 @@ fn item(words: &[Word<'_>]) -> Result<Option<Item>, Mistake> {
         ids: Vec::new(),
         wildcard: selectors.is_empty(),
         key,
+        line: first.line,
     };
     for (position, selector) in (1..).zip(selectors) {
         match selector.identity() {

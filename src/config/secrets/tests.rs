@@ -4,6 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use super::*;
+use crate::ike::Time;
 
 fn find(secrets: &Secrets, local: &str, remote: &str) -> Option<String> {
     let key = secrets.find(&local.parse().unwrap(), &remote.parse().unwrap())?;
@@ -21,8 +22,14 @@ fn key_for(text: &str, local: &str, remote: &str) -> Option<String> {
 }
 
 fn load(before: &Files, folder: &Path) -> Result<(Files, Option<String>), String> {
+    load_at(before, folder, Time(0))
+}
+
+fn load_at(before: &Files, folder: &Path, now: Time) -> Result<(Files, Option<String>), String> {
     let pattern = format!("{}/*.secrets", folder.display());
-    let (files, secrets) = before.load(&[pattern]).map_err(|error| error.to_string())?;
+    let (files, secrets) = before
+        .load(&[pattern], now)
+        .map_err(|error| error.to_string())?;
     Ok((files, find(&secrets, "@a", "@b")))
 }
 
@@ -30,7 +37,7 @@ fn load(before: &Files, folder: &Path) -> Result<(Files, Option<String>), String
 fn every_way_to_save_a_record_gives_the_same_key() {
     for text in [
         "%any %any : PSK \"k#y 1\"\n",
-        "\u{feff}%any %any : PSK \"k#y 1\"\r\n\r\n",
+        "%any %any : PSK \"k#y 1\"\r\n\r\n",
         "# old\r%ANY : psk 'k#y 1' # why\r",
         "\n  : PSK\"k#y 1\"",
         "@A\n\t@b\n# note\n\n  : PSK\n 0x6b23792031",
@@ -90,7 +97,7 @@ fn an_error_names_the_line_and_never_the_key() {
 }
 
 #[test]
-fn a_file_caught_empty_or_missing_keeps_its_keys() {
+fn a_file_caught_empty_or_missing_keeps_its_keys_for_a_while() {
     let folder = tempfile::tempdir().unwrap();
     let (folder, own) = (folder.path(), folder.path().join("a.secrets"));
     fs::write(&own, ": PSK 'own'").unwrap();
@@ -103,6 +110,9 @@ fn a_file_caught_empty_or_missing_keeps_its_keys() {
     fs::remove_file(&own).unwrap();
     let (files, key) = load(&files, folder).unwrap();
     assert_eq!(key.unwrap(), "own");
+    let (later, key) = load_at(&files, folder, Time(0) + GRACE).unwrap();
+    assert_eq!(key.unwrap(), "fallback");
+    assert!(files.any_absent() && !later.any_absent());
     fs::write(&own, "# withdrawn\n").unwrap();
     assert_eq!(load(&files, folder).unwrap().1.unwrap(), "fallback");
 }

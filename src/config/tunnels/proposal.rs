@@ -1,6 +1,6 @@
 //! Proposals in strongSwan's spelling, such as `aes256gcm16-prfsha512-ecp256`.
 
-use crate::config::values::suggest;
+use crate::config::values::hint;
 use crate::crypto::{Algorithm, Cipher, Group, Integrity, Prf};
 use crate::ike::{EspProposal, IkeProposal};
 
@@ -14,6 +14,35 @@ const ALIASES: [(&str, &str); 9] = [
     ("sha2_512", "sha512"),
     ("x25519", "curve25519"),
     ("modpnone", "none"),
+];
+
+/// Libreswan's and OpenIKED's spellings, without `hmac` and underscores. They are suggested and not
+/// accepted, because some stand for several algorithms there.
+const OTHER_SPELLINGS: [(&str, &[&str]); 14] = [
+    (
+        "aes256gcm16",
+        &[
+            "aesgcm",
+            "aesgcm256",
+            "aesgcmc",
+            "aesgcmc256",
+            "aesgcm16",
+            "aesgcm16256",
+        ],
+    ),
+    ("aes128gcm16", &["aesgcm128", "aesgcmc128", "aesgcm16128"]),
+    ("aes256", &["aes", "aescbc", "aescbc256", "aes256cbc"]),
+    ("aes128", &["aescbc128", "aes128cbc"]),
+    ("sha256", &["sha2", "sha2256", "sha2256128"]),
+    ("sha384", &["sha2384", "sha2384192"]),
+    ("sha512", &["sha2512", "sha2512256"]),
+    ("modp2048", &["dh14"]),
+    ("modp3072", &["dh15"]),
+    ("modp4096", &["dh16"]),
+    ("ecp256", &["dh19"]),
+    ("ecp384", &["dh20"]),
+    ("ecp521", &["dh21"]),
+    ("curve25519", &["dh31"]),
 ];
 
 #[derive(Default)]
@@ -61,12 +90,14 @@ pub(super) fn esp(text: &str) -> Result<EspProposal, String> {
 impl Words {
     fn parse(text: &str) -> Result<Self, String> {
         let mut words = Self::default();
-        for word in text.to_ascii_lowercase().split('-') {
+        for word in text.to_ascii_lowercase().split(['-', ';', '+']) {
             let alias = ALIASES.iter().find(|(alias, _)| *alias == word);
             words.add(alias.map_or(word, |(_, name)| name))?;
         }
         let aead = words.is_aead();
-        if words.ciphers.is_empty() {
+        if text.contains([';', '+']) {
+            Err("join the words of a proposal with `-`".into())
+        } else if words.ciphers.is_empty() {
             Err(format!("{text:?} has no cipher, such as aes256gcm16"))
         } else if words.ciphers.iter().any(|cipher| cipher.is_aead() != aead) {
             Err("GCM and CBC ciphers go in separate proposals".into())
@@ -87,11 +118,9 @@ impl Words {
         } else if word == "esn" || word == "noesn" {
             add_once(&mut self.esn, word == "esn");
         } else {
-            let known = (names::<Cipher>().chain(names::<Integrity>()))
-                .chain(names::<Prf>().chain(names::<Group>()));
             return Err(format!(
                 "ikeep has no algorithm {word:?}; {}",
-                suggest(word, known)
+                suggest(word)
             ));
         }
         Ok(())
@@ -108,6 +137,25 @@ impl Words {
             (false, _) => Ok(or(self.integrities.clone(), Integrity::ALL)),
         }
     }
+}
+
+/// Suggests only another spelling of the same algorithm, or a slip of one letter. A word that merely
+/// looks alike, as CBC's `aes256` does to `aes_gcm256`, would be the wrong algorithm.
+fn suggest(word: &str) -> String {
+    let known: Vec<_> = (names::<Cipher>().chain(names::<Integrity>()))
+        .chain(names::<Prf>().chain(names::<Group>()))
+        .collect();
+    let plain = word.replace("hmac", "").replace('_', "");
+    let digits = |word: &str| word.replace(|c: char| !c.is_ascii_digit(), "");
+    let is_slip =
+        |name: &&str| digits(name) == digits(&plain) && strsim::osa_distance(name, &plain) <= 1;
+    let other = OTHER_SPELLINGS
+        .iter()
+        .find(|(_, others)| others.contains(&&*plain));
+    let meant = other
+        .map(|(name, _)| *name)
+        .or_else(|| known.iter().copied().find(is_slip));
+    hint(meant, &known)
 }
 
 fn names<A: Algorithm>() -> impl Iterator<Item = &'static str> {

@@ -13,12 +13,40 @@ remote_subnets = ["10.2.0.0/24"]
 psk_file = "office.psk"
 "#;
 
+/// Loads the text from a folder that also has a good key in office.psk.
+fn read(text: impl AsRef<[u8]>) -> Config {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(
+        folder.path().join("office.psk"),
+        "\u{feff}a key of some length\r\n\r\n",
+    )
+    .unwrap();
+    fs::write(folder.path().join("two-lines.psk"), "two\nlines\n").unwrap();
+    fs::write(folder.path().join("ikeep.toml"), text).unwrap();
+    load(&folder.path().join("ikeep.toml"))
+}
+
 fn one(text: &str) -> Tunnel {
-    parse(text.as_bytes()).unwrap().remove(0)
+    let mut config = read(text);
+    assert!(config.faults.is_empty(), "{:?}", config.faults);
+    config.tunnels.remove(0).0
 }
 
 fn mistake(text: &str) -> String {
-    parse(text.as_bytes()).unwrap_err().to_string()
+    let error = &read(text).faults[0].error;
+    format!("line {}: {}", error.line.unwrap_or(0), error.message)
+}
+
+/// Another tunnel like [`OFFICE`], to the subnet 10.N.0.0/24.
+fn another(name: &str, n: u8) -> String {
+    (OFFICE.replace("office]", &format!("{name}]"))).replace("10.2.", &format!("10.{n}."))
+}
+
+fn held(config: &Config, earlier: &[Pair]) -> Vec<String> {
+    let held = config.held_pairs(earlier.iter().cloned());
+    held.iter()
+        .map(|(it, _)| format!("{}: {}", it.name, it.subnets.remote))
+        .collect()
 }
 
 #[test]
@@ -28,6 +56,17 @@ fn a_file_as_people_save_it_reads_like_a_clean_one() {
         OFFICE
             .replace("tunnels", "Tunnels")
             .replace("local_subnets", "LOCAL-SUBNETS"),
+        OFFICE
+            .replace("[\"", "[ # two\n\n  \"")
+            .replace("\"]", "\",\n]"),
+        format!(
+            "[tunnels]\noffice = {{\n{}}}",
+            OFFICE[17..].replace('\n', ",\n")
+        ),
+        OFFICE[17..]
+            .lines()
+            .map(|it| format!("tunnels.'office'.{it}\n"))
+            .collect(),
         OFFICE.replace("[\"", "\" ").replace("\"]", "\" # one"),
     ] {
         assert_eq!(one(&text), one(OFFICE), "{text}");
@@ -39,7 +78,7 @@ fn lists_pair_up_within_each_family() {
     let text = OFFICE
         .replace("10.1.0.0/24", "10.1.0.0/24, fd01::/64")
         .replace("10.2.0.0/24", "fd02::/64\", \"10.2.0.0/24\", \"10.3.0.1");
-    let pairs: Vec<_> = (one(&text).connections.iter())
+    let pairs: Vec<_> = (one(&text).pairs.iter())
         .map(|it| format!("{} {}", it.name, it.subnets))
         .collect();
     let expected = [
@@ -67,7 +106,7 @@ fn proposals_and_times_have_the_usual_spelling() {
          esp_proposals = 'aes256gcm16-ecp256-none-noesn'
          ike_lifetime = '1H 30M'\nesp_lifetime = 3_600"
     ));
-    let (ike, child) = (&tunnel.connections[0].ike, &tunnel.connections[0].child);
+    let (ike, child) = (&tunnel.ike, &tunnel.child);
     assert_eq!(ike.proposals[0].integrities, [Integrity::Sha384]);
     assert_eq!(ike.proposals[0].prfs, [Prf::Sha384]);
     assert_eq!(ike.proposals[1].ciphers, [Cipher::Aes256Gcm]);
@@ -94,7 +133,7 @@ fn a_mistake_is_named_with_its_line() {
         ("ike_proposals = []", "the list is empty"),
         ("esp_proposals = 'aes256-aes256gcm16'", "separate proposals"),
         ("initiate = 1", "is not true or false"),
-        ("peer = 'twice'", "duplicate key"),
+        ("peer = 'twice'", "`peer` is set twice"),
         ("[tunnel.b]", "[tunnels.NAME]"),
         ("[tunnels.'a\"b']", "no control character"),
     ] {
@@ -141,23 +180,115 @@ fn too_many_pairs_are_refused_before_they_are_made() {
 
 #[test]
 fn the_key_file_is_found_beside_the_configuration_and_trimmed() {
-    let folder = tempfile::tempdir().unwrap();
-    let (path, psk) = (
-        folder.path().join("ikeep.toml"),
-        folder.path().join("office.psk"),
-    );
-    fs::write(&path, OFFICE).unwrap();
-    assert_eq!(load(&path).unwrap_err().line, Some(5));
-    fs::write(&psk, "\u{feff}the key\r\n\r\n").unwrap();
-    assert!(
-        load(&path)
-            .unwrap()
-            .keys
-            .values()
-            .all(|key| key.matches(b"the key"))
-    );
-    fs::write(&psk, "two\nlines\n").unwrap();
-    assert_eq!(load(&path).unwrap_err().line, Some(5));
-    fs::write(&path, "").unwrap();
-    assert!(load(&path).unwrap_err().message.contains("empty"));
+    assert!(read(OFFICE).tunnels[0].1.matches(b"a key of some length"));
+    for other in ["two-lines.psk", "missing.psk", "."] {
+        assert!(mistake(&OFFICE.replace("office.psk", other)).starts_with("line 5: psk_file: "));
+    }
+    assert!(mistake("\u{feff}\r\n").contains("empty"));
+}
+
+#[test]
+fn the_limits_are_those_of_the_engine() {
+    let proposals = |count| format!("{OFFICE}esp_proposals = [{}]", "'aes256',".repeat(count));
+    assert_eq!(one(&proposals(16)).child.proposals.len(), 16);
+    assert!(mistake(&proposals(17)).contains("more than 16 proposals"));
+    assert_eq!(one(&another(&"n".repeat(255), 2)).name.len(), 255);
+    assert!(mistake(&another(&"n".repeat(256), 2)).contains("255 bytes"));
+    assert!(mistake(&format!("{OFFICE}local_address = '203.0.113.7'")).contains("same address"));
+}
+
+#[test]
+fn only_the_same_algorithm_is_suggested() {
+    for (written, expected) in [
+        ("aes_gcm256", "mean `aes256gcm16`"),
+        ("AES_GCM_C256", "mean `aes256gcm16`"),
+        ("aes_gcm_16_128", "mean `aes128gcm16`"),
+        ("aes_gcm", "mean `aes256gcm16`"),
+        ("aes256gmc16", "mean `aes256gcm16`"),
+        ("aes_cbc128", "mean `aes128`"),
+        ("aes256-hmac_sha2_384_192", "mean `sha384`"),
+        ("aes256-sha2_256;dh19", "mean `ecp256`"),
+        ("aes256-sha256;modp2048", "with `-`"),
+        ("aes_ctr256", "there are:"),
+        ("aes256gcm8", "there are:"),
+        ("aes192", "there are:"),
+        ("aes256-sha1", "there are:"),
+        ("aes256-modp1024", "there are:"),
+    ] {
+        let found = mistake(&format!("{OFFICE}esp_proposals = '{written}'"));
+        assert!(found.contains(expected), "{written}: {found}");
+    }
+}
+
+#[test]
+fn a_mistake_spoils_only_its_own_tunnel_whose_subnets_are_still_found() {
+    for (from, to) in [
+        ("office.psk", "missing.psk"),
+        ("peer", "pear"),
+        ("remote_subnets", "remote_subnet"),
+        ("local_subnets", "leftsubnet"),
+        ("\"203.0.113.7\"", "203.0.113.7"),
+        ("113.7\"", "113.7"),
+        ("[\"10.3.0.0/24\"]", "10.3.0.0/24 # was 10.9.0.0/24"),
+        ("[\"10.3.0.0/24\"]", "[\u{201c}10.3.0.0/24\u{201d}]"),
+        ("remote_subnets =", "remote_subnets:"),
+        ("10.1.0.0/24\"]", "10.1.0.0/24\""),
+        ("10.3.0.0/24", "10.3.0.7/24"),
+        ("\"office.psk\"", "{"),
+        ("[tunnels.b]", "[tunnels.b"),
+        ("[tunnels.b]", "[tunnel.b]"),
+        ("[tunnels.b]", "[[tunnels.b]]"),
+        ("[tunnels.b]", "[tunnels.office]"),
+    ] {
+        let config = read([OFFICE, &another("b", 3).replace(from, to), &another("c", 4)].concat());
+        let sound: Vec<_> = config.tunnels.iter().map(|(it, _)| it.clone()).collect();
+        assert_eq!(sound, [one(OFFICE), one(&another("c", 4))], "{to}");
+        let held = held(&config, &[]);
+        assert!(
+            matches!(&*held, [it] if it.ends_with(": 10.3.0.0/24")),
+            "{to}: {held:?}"
+        );
+    }
+}
+
+#[test]
+fn only_a_file_without_mistakes_lets_a_pair_go() {
+    let earlier = [one(OFFICE).pairs, one(&another("b", 3)).pairs].concat();
+    assert!(held(&read(OFFICE), &earlier).is_empty());
+    assert!(held(&read("# none"), &earlier).is_empty());
+    for text in ["", "\0\0\0", "a = \"\"\"\n[tunnels.b]"] {
+        assert_eq!(
+            held(&read(text), &earlier),
+            ["office: 10.2.0.0/24", "b: 10.3.0.0/24"]
+        );
+    }
+    let moved = read(format!("{OFFICE}{}[oops", another("b", 4)));
+    assert_eq!(held(&moved, &earlier), ["b: 10.3.0.0/24"]);
+}
+
+proptest::proptest! {
+    #![proptest_config(proptest::test_runner::Config {
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Default::default()
+    })]
+
+    /// The file is read in pieces, so the parser of whole documents is the judge of its syntax.
+    #[test]
+    fn damage_that_is_not_toml_is_noticed_and_unprotects_nothing(
+        at in 0..2 * OFFICE.len() - 8,
+        cut in 0..4_usize,
+        junk in "[\\[\\]{}\"'=.,\n a\u{e9}]{0,3}",
+    ) {
+        let mut text = format!("{OFFICE}{}", another("b", 3));
+        let earlier: Vec<_> = read(&text).sound_pairs().cloned().collect();
+        text.replace_range(at..at + cut, &junk);
+        let config = read(&text);
+        assert!(toml::de::DeTable::parse(&text).is_ok() || !config.faults.is_empty());
+        let held = config.held_pairs(earlier.iter().cloned());
+        for pair in earlier.iter().filter(|_| !config.faults.is_empty()) {
+            let mut protected = config.sound_pairs().chain(held.iter().map(|(it, _)| it));
+            assert!(protected.any(|it| it.subnets == pair.subnets));
+        }
+    }
 }

@@ -118,7 +118,7 @@ impl Line {
     fn take(&mut self, flag: &mut Flag<'_, '_>) -> Result<(), String> {
         match flag.name {
             "name" => flag.set(&mut self.name, values::name)?,
-            "ctlsocket" => flag.set(&mut self.socket, |path| Ok(path.into()))?,
+            "ctlsocket" | "socket" => flag.set(&mut self.socket, |path| Ok(path.into()))?,
             "debug" => flag.set(&mut self.debug, |level| match level {
                 "base" | "all" => Ok(true),
                 "none" => Ok(false),

@@ -48,7 +48,7 @@ fn changing_one_of_a_hundred_tunnels_leaves_the_others_alone() {
         let (mut before, kernel) = (spis(&ours), ours.node.spis());
         let pings = ours.node.ping(&peer.node, 50);
 
-        ours.pod.write(CONFIG, toml(1, 2, 2) + "dpd_dealy = 5");
+        ours.pod.write(CONFIG, toml(1, 2, 1) + "dpd_dealy = 5");
         let said = refusal(&ours, "ikeep reload");
         assert!(
             said.contains("ikeep.toml:801: ") && said.contains("`dpd_delay`"),
@@ -75,7 +75,7 @@ fn changing_one_of_a_hundred_tunnels_leaves_the_others_alone() {
 }
 
 #[test]
-fn bad_file_at_a_start_stops_the_daemon_only_if_it_has_no_tunnels() {
+fn bad_file_at_a_start_leaves_a_resumed_tunnel_as_it_is() {
     Options::light().run(|lab| {
         let (good, bad) = (
             example("ikeep.toml"),
@@ -85,12 +85,9 @@ fn bad_file_at_a_start_stops_the_daemon_only_if_it_has_no_tunnels() {
             &lab.node(2, 1),
             &(example("peer-ikeep.toml") + "initiate = false"),
         );
-        let mut ours = configured(&lab.node(1, 1), &bad);
-        assert!(refusal(&ours, "ikeep run").contains("ikeep.toml:7: "));
-
+        let mut ours = configured(&lab.node(1, 1), &good);
         ours.env
             .push(("IKEEP_STATE_DIR".into(), "/host/state".into()));
-        write_config(&ours, &good);
         start(&mut ours);
         ours.run("ikeep up office --timeout 60");
         let (spis, pings) = (peer.node.spis(), ours.node.ping(&peer.node, 50));

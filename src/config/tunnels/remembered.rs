@@ -1,0 +1,109 @@
+//! The subnets that were last configured, kept on disk so that their traffic can be dropped after a
+//! boot at which ikeep.toml is broken or gone. The list holds no secret.
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use ipnet::IpNet;
+use rustix::fs::{CWD, renameat};
+use serde::{Deserialize, Serialize};
+
+use super::Pair;
+use crate::ike::Subnets;
+
+/// One line of the list, in JSON.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Remembered {
+    name: String,
+    local: IpNet,
+    remote: IpNet,
+    /// The file from which the pair's key was last read, as ikeep.toml named it.
+    pub psk_file: Option<String>,
+}
+
+impl Remembered {
+    pub fn new(pair: &Pair, psk_file: Option<String>) -> Self {
+        Self {
+            name: pair.name.clone(),
+            local: pair.subnets.local,
+            remote: pair.subnets.remote,
+            psk_file,
+        }
+    }
+
+    pub fn pair(&self) -> Pair {
+        let (local, remote) = (self.local.trunc(), self.remote.trunc());
+        let (name, subnets) = (self.name.clone(), Subnets { local, remote });
+        Pair { name, subnets }
+    }
+
+    fn is_valid(&self) -> bool {
+        self.local.addr().is_ipv4() == self.remote.addr().is_ipv4()
+    }
+}
+
+/// The file that holds the list for one ikeep.toml.
+#[derive(Debug, Clone)]
+pub struct SubnetList(PathBuf);
+
+impl SubnetList {
+    /// The name depends on the configuration's path, so that daemons in different network
+    /// namespaces can share the directory.
+    pub fn new(data_dir: &Path, config: &Path) -> Self {
+        let config = std::path::absolute(config).unwrap_or(config.into());
+        let checksum = crc32fast::hash(config.as_os_str().as_bytes());
+        Self(data_dir.join(format!("subnets-{checksum:08x}.jsonl")))
+    }
+
+    fn at_path(&self, error: io::Error) -> io::Error {
+        io::Error::new(error.kind(), format!("{}: {error}", self.0.display()))
+    }
+
+    fn bytes(&self) -> io::Result<Vec<u8>> {
+        match fs::read(&self.0) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
+            read => read.map_err(|error| self.at_path(error)),
+        }
+    }
+
+    /// A damaged line does not cost the others.
+    pub fn read(&self) -> io::Result<Vec<Remembered>> {
+        let bytes = self.bytes()?;
+        let lines = bytes.split(|&byte| byte == b'\n');
+        let entries = lines.filter_map(|line| serde_json::from_slice(line).ok());
+        Ok(entries.filter(Remembered::is_valid).collect())
+    }
+
+    /// Touches the disk only if the list has changed. A power cut leaves the old list or the new.
+    pub fn write(&self, entries: &[Remembered]) -> io::Result<()> {
+        let mut bytes = Vec::new();
+        for entry in entries {
+            serde_json::to_writer(&mut bytes, entry)?;
+            bytes.push(b'\n');
+        }
+        if self.bytes().is_ok_and(|old| old == bytes) {
+            return Ok(());
+        }
+        self.replace(&bytes).map_err(|error| self.at_path(error))
+    }
+
+    fn replace(&self, bytes: &[u8]) -> io::Result<()> {
+        let (folder, new) = (
+            self.0.parent().unwrap_or(&self.0),
+            self.0.with_extension("new"),
+        );
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(folder)?;
+        let mut file = File::create(&new)?;
+        file.write_all(bytes)?;
+        file.sync_all()?;
+        // The standard library's `rename` makes a system call that the sandbox does not allow.
+        renameat(CWD, &new, CWD, &self.0)?;
+        File::open(folder)?.sync_all()
+    }
+}

@@ -1,0 +1,164 @@
+//! From a tunnel's settings to its connections.
+
+use ipnet::IpNet;
+
+use super::PAIR_SEPARATOR;
+use super::settings::Settings;
+use super::value::Is;
+use crate::ike::{
+    ChildSettings, Connection, DEFAULT_DPD_DELAY, DEFAULT_LIFETIME, Host, Identity, IkeSettings,
+    Origin, PeerKey, Subnets,
+};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Tunnel {
+    pub name: String,
+    pub peer: PeerKey,
+    pub ike: IkeSettings,
+    pub child: ChildSettings,
+    pub pairs: Vec<Pair>,
+    pub initiate: bool,
+    /// As it is written.
+    pub psk_file: String,
+}
+
+/// A connection's name and subnets.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Pair {
+    pub name: String,
+    pub subnets: Subnets,
+}
+
+/// Settings that do not go together: the key to blame, if it is one alone, and why.
+pub(super) struct Conflict(pub Option<&'static str>, pub String);
+
+fn conflict<T>(key: &'static str, why: impl Into<String>) -> Result<T, Conflict> {
+    Err(Conflict(Some(key), why.into()))
+}
+
+impl Tunnel {
+    /// `room` is the number of pairs that the file may still have.
+    pub(super) fn new(name: &str, settings: Settings, room: usize) -> Result<Self, Conflict> {
+        let peer = peer(&settings)?;
+        let can_call = peer.remote != Host::Any;
+        let initiate = settings.initiate.map_or(can_call, |Is(it)| it);
+        if initiate && !can_call {
+            return conflict("initiate", "a peer of \"any\" has no address to call");
+        }
+        let (locals, remotes) = (all(settings.local_subnets), all(settings.remote_subnets));
+        check_lists(&locals, &remotes, room)?;
+        let tunnel = Self {
+            name: name.into(),
+            peer,
+            ike: IkeSettings {
+                local_port: settings.local_port.map(|Is(it)| it.0),
+                remote_port: settings.remote_port.map(|Is(it)| it.0),
+                force_encapsulation: settings.force_encapsulation.is_some_and(|Is(it)| it),
+                proposals: all(settings.ike_proposals),
+                lifetime: settings
+                    .ike_lifetime
+                    .map_or(DEFAULT_LIFETIME, |Is(it)| it.0),
+                dpd_delay: settings.dpd_delay.map_or(DEFAULT_DPD_DELAY, |Is(it)| it.0),
+            },
+            child: ChildSettings {
+                proposals: all(settings.esp_proposals),
+                lifetime: settings
+                    .esp_lifetime
+                    .map_or(DEFAULT_LIFETIME, |Is(it)| it.0),
+                rekey_packets: settings.rekey_packets.map(|Is(it)| it.get()),
+            },
+            pairs: pairs(name, &locals, &remotes, room),
+            initiate,
+            psk_file: settings.psk_file.0.0,
+        };
+        // The engine's own check has the last word, so that the two never disagree.
+        let checked = tunnel.connections().try_for_each(|it| it.check());
+        checked.map_err(|why| Conflict(None, why.into()))?;
+        Ok(tunnel)
+    }
+
+    pub fn connections(&self) -> impl Iterator<Item = Connection> {
+        self.pairs.iter().map(|pair| Connection {
+            name: pair.name.clone(),
+            origin: Origin::Config,
+            peer: self.peer.clone(),
+            ike: self.ike.clone(),
+            subnets: pair.subnets,
+            child: self.child.clone(),
+        })
+    }
+}
+
+fn all<T>(list: Vec<Is<T>>) -> Vec<T> {
+    let mut list: Vec<_> = list.into_iter().map(|Is(it)| it).collect();
+    list.shrink_to_fit();
+    list
+}
+
+fn peer(settings: &Settings) -> Result<PeerKey, Conflict> {
+    let remote = settings.peer.0.clone();
+    let local = settings.local_address.as_ref().map(|Is(it)| *it);
+    if let (Some(local), Host::Address(remote)) = (local, &remote)
+        && local.is_ipv4() != remote.is_ipv4()
+    {
+        return conflict("local_address", "it is of another IP version than the peer");
+    }
+    let remote_id = match (&settings.remote_id, &remote) {
+        (Some(Is(id)), _) => id.clone(),
+        (None, Host::Address(ip)) => Identity::Address(*ip),
+        (None, Host::Name(name)) => Identity::Name(name.trim_end_matches('.').into()),
+        (None, Host::Any) => return conflict("remote_id", "a peer of \"any\" requires it"),
+    };
+    Ok(PeerKey {
+        remote_id,
+        local_id: settings.local_id.as_ref().map(|Is(id)| id.clone()),
+        local,
+        remote,
+    })
+}
+
+/// The subnets of one IP version, each with its place in the list.
+fn of_version(list: &[IpNet], v4: bool) -> Vec<(usize, IpNet)> {
+    let numbered = (1..).zip(list.iter().copied());
+    numbered
+        .filter(|(_, net)| net.addr().is_ipv4() == v4)
+        .collect()
+}
+
+fn check_lists(locals: &[IpNet], remotes: &[IpNet], room: usize) -> Result<(), Conflict> {
+    let mut count = 0;
+    for (version, v4) in [("IPv4", true), ("IPv6", false)] {
+        let why = || format!("there is no {version} subnet to pair with the other end's");
+        match (of_version(locals, v4).len(), of_version(remotes, v4).len()) {
+            (0, 1..) => return conflict("local_subnets", why()),
+            (1.., 0) => return conflict("remote_subnets", why()),
+            (locals, remotes) => count += locals * remotes,
+        }
+    }
+    if count > room {
+        return conflict(
+            "remote_subnets",
+            "the file has more than 65,536 pairs of subnets",
+        );
+    }
+    Ok(())
+}
+
+/// Each local subnet with each remote one of its IP version, up to `room` pairs.
+pub(super) fn pairs(name: &str, locals: &[IpNet], remotes: &[IpNet], room: usize) -> Vec<Pair> {
+    let lists = [true, false].map(|v4| (of_version(locals, v4), of_version(remotes, v4)));
+    let crossed = lists.iter().flat_map(|(locals, remotes)| {
+        locals.iter().flat_map(move |&(i, local)| {
+            remotes.iter().map(move |&(j, remote)| Pair {
+                name: format!("{name}{PAIR_SEPARATOR}{i}-{j}"),
+                subnets: Subnets { local, remote },
+            })
+        })
+    });
+    let mut pairs: Vec<_> = crossed.take(room).collect();
+    if let [only] = &mut *pairs {
+        only.name = name.into();
+    }
+    pairs.shrink_to_fit();
+    pairs
+}
