@@ -10,7 +10,7 @@ use std::os::unix::net::{UnixDatagram, UnixStream};
 const METRICS: &str = "127.0.0.1:9876";
 
 /// The status code and the body.
-pub(super) fn get(node: &Node, path: &str) -> Option<(u16, String)> {
+pub fn get(node: &Node, path: &str) -> Option<(u16, String)> {
     let mut stream = node.enter(|| TcpStream::connect(METRICS)).ok()?;
     write!(stream, "GET {path} HTTP/1.1\r\nHost: node\r\n\r\n").ok()?;
     let mut text = String::new();

@@ -6,10 +6,11 @@ mod examples;
 mod reload;
 mod truth;
 
+pub use commands::get;
 use proto_tests::lab::{self, Engine, Gateway, Node, PATIENCE};
 use serde_json::Value;
 
-const CONFIG: &str = "/etc/ikeep/ikeep.toml";
+pub const CONFIG: &str = "/etc/ikeep/ikeep.toml";
 
 fn example(name: &str) -> String {
     let path = lab::checkout().join("docs/examples").join(name);
@@ -18,7 +19,7 @@ fn example(name: &str) -> String {
 }
 
 /// `ikeep run` with this ikeep.toml, not yet started.
-fn configured(node: &Node, toml: &str) -> Gateway {
+pub fn configured(node: &Node, toml: &str) -> Gateway {
     let mut gateway = Gateway::new(node, Engine::Ikeep);
     gateway.command = "ikeep run".into();
     write_config(&gateway, toml);
@@ -51,14 +52,14 @@ fn started(node: &Node, toml: &str) -> Gateway {
     gateway
 }
 
-fn tunnels(gateway: &Gateway) -> Vec<Value> {
+pub fn tunnels(gateway: &Gateway) -> Vec<Value> {
     let mut status: Value = serde_json::from_str(&gateway.run("ikeep status --json")).unwrap();
     serde_json::from_value(status["tunnels"].take()).unwrap()
 }
 
 /// What a command that must fail says.
 #[track_caller]
-fn refusal(gateway: &Gateway, line: &str) -> String {
+pub fn refusal(gateway: &Gateway, line: &str) -> String {
     let output = gateway.pod.command(line).output();
     assert_eq!(output.status.code(), Some(1), "{line}: {}", output.text());
     output.text()
