@@ -4,26 +4,26 @@ use std::collections::BTreeSet;
 use std::os::fd::OwnedFd;
 use std::time::Duration;
 
-use super::meeting::{Meeting, Member, Message, Part};
-use super::places::Places;
+use super::handover::{Links, Message, ProcessId, ProcessKind};
 use super::primary::Claim;
-use super::process::{Duty, Next, Process};
+use super::process::{Behaviour, Next, Process};
 use super::signals::Signals;
+use super::state_dirs::StateDirs;
 use super::{Error, Options, clock};
 use crate::control::{Call, Frontend, Server};
 use crate::ike::{Role, Time};
 use crate::xfrm::Kernel;
 
 /// How long another process may keep silent.
-const PATIENCE: Duration = Duration::from_secs(10);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 
 enum Stage {
     Claiming(Claim),
     Cleaning,
     FindingPrimary,
-    Asked(Member),
+    Asked(ProcessId),
     /// With the standbys that have freed their ports.
-    Releasing(BTreeSet<Member>),
+    Releasing(BTreeSet<ProcessId>),
 }
 
 struct Cleanup {
@@ -35,23 +35,23 @@ pub async fn run(options: Options) -> Result<(), Error> {
     let mut signals = Signals::new()?;
     let kernel = Kernel::open()?;
     // No primary will look for the state where this command happens to run.
-    let places = Places::new(&options, Role::Standby)?;
+    let state_dirs = StateDirs::new(&options, Role::Standby)?;
     super::confine(Role::Standby)?;
-    let (meeting, stage) = match Meeting::join(Part::Primary)? {
-        Some(meeting) => (meeting, Stage::Claiming(Claim::new())),
+    let (links, stage) = match Links::join(ProcessKind::Primary)? {
+        Some(links) => (links, Stage::Claiming(Claim::new())),
         None => {
-            let meeting = Meeting::join(Part::Visitor)?.expect("only a primary is turned away");
-            (meeting, Stage::FindingPrimary)
+            let links = Links::join(ProcessKind::Client)?.expect("only a primary is turned away");
+            (links, Stage::FindingPrimary)
         }
     };
     let mut process = Process::new(
         kernel,
-        places,
-        meeting,
+        state_dirs,
+        links,
         Frontend::default(),
         Server::default(),
     );
-    let deadline = clock::now() + PATIENCE;
+    let deadline = clock::now() + ANSWER_TIMEOUT;
     match process
         .run(&mut Cleanup { stage, deadline }, &mut signals)
         .await?
@@ -61,7 +61,7 @@ pub async fn run(options: Options) -> Result<(), Error> {
     }
 }
 
-impl Duty for Cleanup {
+impl Behaviour for Cleanup {
     fn settle(&mut self, process: &mut Process, now: Time) -> Result<Next, Error> {
         let mut retry = None;
         match &mut self.stage {
@@ -76,9 +76,9 @@ impl Duty for Cleanup {
             Stage::FindingPrimary => {
                 if let Some(primary) = process
                     .other_owner()
-                    .filter(|it| it.part() == Part::Primary)
+                    .filter(|it| it.kind() == ProcessKind::Primary)
                 {
-                    process.meeting.send(primary, &Message::Cleanup, None);
+                    process.links.send(primary, &Message::Cleanup, None);
                     self.stage = Stage::Asked(primary);
                 }
             }
@@ -89,7 +89,7 @@ impl Duty for Cleanup {
             }
             Stage::Cleaning | Stage::Asked(_) => return Ok(Next::Wait(None)),
             Stage::Releasing(done) => {
-                if (process.meeting.present(Part::Standby)).all(|it| done.contains(&it)) {
+                if (process.links.present(ProcessKind::Standby)).all(|it| done.contains(&it)) {
                     return Ok(Next::Exit);
                 }
             }
@@ -102,11 +102,17 @@ impl Duty for Cleanup {
         Ok(Next::Wait(clock::earliest([retry, Some(self.deadline)])))
     }
 
-    fn hear(&mut self, process: &mut Process, from: Member, message: Message, _: Option<OwnedFd>) {
+    fn hear(
+        &mut self,
+        process: &mut Process,
+        from: ProcessId,
+        message: Message,
+        _: Option<OwnedFd>,
+    ) {
         match (&mut self.stage, message) {
             (Stage::Releasing(done), Message::Released) => _ = done.insert(from),
             (Stage::Releasing(_), Message::Owning { .. }) => {
-                process.meeting.send(from, &Message::Release, None);
+                process.links.send(from, &Message::Release, None);
             }
             _ => {}
         }
@@ -121,9 +127,9 @@ impl Duty for Cleanup {
     fn cleaned(&mut self, process: &mut Process) {
         // A standby that has just reached its deadline says so too, but it cleaned only its share.
         if matches!(self.stage, Stage::Cleaning | Stage::Asked(_)) {
-            process.meeting.broadcast(&Message::Release, None);
+            process.links.broadcast(&Message::Release, None);
             self.stage = Stage::Releasing(BTreeSet::new());
-            self.deadline = clock::now() + PATIENCE;
+            self.deadline = clock::now() + ANSWER_TIMEOUT;
         }
     }
 }

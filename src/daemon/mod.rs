@@ -1,24 +1,24 @@
 //! The shell that joins the engine to sockets, the kernel and the state directory.
 //!
-//! A primary, a standby and `ikeep cleanup` are one [`process::Process`] with different duties.
+//! A primary, a standby and `ikeep cleanup` are one [`process::Process`] with a different
+//! [`process::Behaviour`].
 //! Whichever of them has the state runs an [`owner::Owner`]. See `docs/standby.md`.
 
 mod cleanup;
 mod clock;
 mod deletions;
-mod meeting;
+mod handover;
 mod options;
 mod owner;
-mod places;
 mod primary;
 mod process;
-mod relay;
 mod resolver;
 mod resume;
 mod sandbox;
 mod saver;
 mod signals;
 mod standby;
+mod state_dirs;
 #[cfg(test)]
 mod tests;
 mod watchdog;
@@ -28,7 +28,7 @@ use std::io;
 
 use tokio::runtime::{Builder, LocalOptions};
 
-pub use meeting::is_listing_visible;
+pub use handover::is_listing_visible;
 pub use options::Options;
 
 use crate::control::Frontend;

@@ -7,9 +7,9 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::clock::{self, Retry};
-use super::places::Places;
 use super::resume::Saved;
 use super::saver::Saver;
+use super::state_dirs::StateDirs;
 use super::workers::{Done, Workers};
 use super::{Error, watchdog};
 use crate::control::{Frontend, Host, Node};
@@ -49,7 +49,7 @@ pub struct Owner {
     pub standbys: u32,
 }
 
-pub enum Happening {
+pub enum OwnerEvent {
     Datagram(Received),
     Kernel(io::Result<Vec<KernelEvent>>),
     Network(io::Result<Change>),
@@ -103,22 +103,22 @@ impl Owner {
     }
 
     /// Cancelling loses nothing.
-    pub async fn next(&mut self) -> Happening {
+    pub async fn next(&mut self) -> OwnerEvent {
         tokio::select! {
-            Some(received) = self.sockets.next() => Happening::Datagram(received),
-            events = self.events.next() => Happening::Kernel(events),
-            change = self.watch.next() => Happening::Network(change),
-            Some(done) = self.workers.next() => Happening::Done(done),
+            Some(received) = self.sockets.next() => OwnerEvent::Datagram(received),
+            events = self.events.next() => OwnerEvent::Kernel(events),
+            change = self.watch.next() => OwnerEvent::Network(change),
+            Some(done) = self.workers.next() => OwnerEvent::Done(done),
         }
     }
 
-    pub fn handle(&mut self, happening: Happening) -> Result<(), Error> {
-        match happening {
-            Happening::Datagram(Received { path, bytes }) => {
+    pub fn handle(&mut self, event: OwnerEvent) -> Result<(), Error> {
+        match event {
+            OwnerEvent::Datagram(Received { path, bytes }) => {
                 let bytes = &bytes;
                 self.input(Input::Datagram { path, bytes });
             }
-            Happening::Kernel(events) => {
+            OwnerEvent::Kernel(events) => {
                 for event in events? {
                     if event == KernelEvent::Changed {
                         self.saver.guard_stamp(&mut self.kernel)?;
@@ -126,7 +126,7 @@ impl Owner {
                     self.input(Input::Kernel(event));
                 }
             }
-            Happening::Network(change) => {
+            OwnerEvent::Network(change) => {
                 let change = change?;
                 if change.addresses {
                     self.sockets.refresh();
@@ -135,7 +135,7 @@ impl Owner {
                     self.input(Input::NetworkChanged);
                 }
             }
-            Happening::Done(done) => self.input(done.into_input()),
+            OwnerEvent::Done(done) => self.input(done.into_input()),
         }
         Ok(())
     }
@@ -155,7 +155,7 @@ impl Owner {
         clock::earliest(own.into_iter().chain([self.engine.next_timer()]))
     }
 
-    pub fn tick(&mut self, now: Time, places: &mut Places) -> Result<(), Error> {
+    pub fn tick(&mut self, now: Time, state_dirs: &mut StateDirs) -> Result<(), Error> {
         if self.engine.next_timer().is_some_and(|due| due <= now) {
             self.input(Input::Timer);
         }
@@ -170,32 +170,32 @@ impl Owner {
             sys::trim_heap();
         }
         if self.saver.retry.take(now) {
-            self.relocate(places)?;
+            self.relocate(state_dirs)?;
         }
         Ok(())
     }
 
-    pub fn relocate(&mut self, places: &mut Places) -> Result<(), Error> {
+    pub fn relocate(&mut self, state_dirs: &mut StateDirs) -> Result<(), Error> {
         if self.fatal.is_some() {
             return Ok(());
         }
-        (self.saver).relocate(&mut self.kernel, places, Some(&self.engine))
+        (self.saver).relocate(&mut self.kernel, state_dirs, Some(&self.engine))
     }
 
     /// Writes the state again if any of its files was deleted.
-    pub fn repair(&mut self, places: &mut Places) -> Result<(), Error> {
+    pub fn repair(&mut self, state_dirs: &mut StateDirs) -> Result<(), Error> {
         match self.saver.verify(&mut self.kernel)? {
-            true => self.relocate(places),
+            true => self.relocate(state_dirs),
             false => Ok(()),
         }
     }
 
     /// Ends this ownership with the state saved, if any directory will take it. Returns the engine,
     /// which takes a while to wipe.
-    pub fn hand_over(mut self, places: &mut Places) -> Result<Engine, Error> {
+    pub fn hand_over(mut self, state_dirs: &mut StateDirs) -> Result<Engine, Error> {
         self.saver.verify(&mut self.kernel)?;
         if self.saver.failure().is_some() {
-            self.relocate(places)?;
+            self.relocate(state_dirs)?;
         }
         self.fatal.map_or(Ok(self.engine), Err)
     }

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use super::clock::{self, Retry};
-use super::meeting::{Meeting, Part};
-use super::places::Places;
-use super::process::{Duty, Next, Process};
+use super::handover::{Links, ProcessKind};
+use super::process::{Behaviour, Next, Process};
 use super::resume::{self, Saved, Search};
 use super::signals::{Signalled, Signals};
+use super::state_dirs::StateDirs;
 use super::{Error, Options, watchdog};
 use crate::control::{Call, Frontend, Host, Server};
 use crate::crypto::{Cipher, OsRandom, Protection, Random};
@@ -16,9 +16,9 @@ use crate::net::HeldPorts;
 use crate::xfrm::Kernel;
 
 /// A standby that is silent for longer is not waited for, unless it may have the state.
-const COURTESY: Duration = Duration::from_millis(500);
+const YIELD_TIMEOUT: Duration = Duration::from_millis(500);
 /// After this long the wait is logged, and requests are refused with its cause.
-const PATIENCE: Duration = Duration::from_secs(2);
+const LONG_WAIT: Duration = Duration::from_secs(2);
 
 const BEHIND_PRIMARY: &str = "waiting for another ikeep daemon in this network namespace to stop; \
     the tunnels are left as they are";
@@ -28,31 +28,31 @@ const BEHIND_OWNER: &str = "waiting for the ikeep process that has the state, wh
 pub async fn run(options: Options, frontend: Frontend) -> Result<(), Error> {
     let mut signals = Signals::new()?;
     let mut kernel = Kernel::open()?;
-    let mut places = Places::new(&options, Role::Primary)?;
+    let mut state_dirs = StateDirs::new(&options, Role::Primary)?;
     // Encapsulated traffic flows from here on, before the journals are even read.
     let mut held = HeldPorts::default();
-    (places.saved_ports(kernel.stamp()?).into_iter()).for_each(|port| held.hold(port));
+    (state_dirs.saved_ports(kernel.stamp()?).into_iter()).for_each(|port| held.hold(port));
     let mut server = Server::default();
     server.listen(&options.control_socket)?;
     if let Some(address) = options.metrics {
         server.listen_http(address)?;
     }
     super::confine(Role::Primary)?;
-    let Some(meeting) = join(&mut signals, &mut server).await? else {
+    let Some(links) = join(&mut signals, &mut server).await? else {
         return Ok(());
     };
-    let mut process = Process::new(kernel, places, meeting, frontend, server);
+    let mut process = Process::new(kernel, state_dirs, links, frontend, server);
     let claim = Claim::new();
     let mut primary = Primary { claim, held };
     process.run(&mut primary, &mut signals).await.map(drop)
 }
 
 /// Waits until no other primary is present. `None` if a signal ends the wait.
-async fn join(signals: &mut Signals, server: &mut Server) -> Result<Option<Meeting>, Error> {
+async fn join(signals: &mut Signals, server: &mut Server) -> Result<Option<Links>, Error> {
     let mut wait = Wait::new(BEHIND_PRIMARY);
     loop {
-        if let Some(meeting) = Meeting::join(Part::Primary)? {
-            return Ok(Some(meeting));
+        if let Some(links) = Links::join(ProcessKind::Primary)? {
+            return Ok(Some(links));
         }
         watchdog::feed()?;
         wait.go_on(clock::now());
@@ -82,7 +82,7 @@ impl Wait {
     }
 
     fn go_on(&mut self, now: Time) {
-        if !self.is_long && now.since(self.since) >= PATIENCE {
+        if !self.is_long && now.since(self.since) >= LONG_WAIT {
             self.is_long = true;
             tracing::warn!("{}", self.cause);
         }
@@ -103,7 +103,7 @@ impl Claim {
         }
     }
 
-    /// `None`: try again at `retry`, or on news.
+    /// `None`: try again at `retry`, or after an event on a link.
     pub fn attempt(
         &mut self,
         process: &mut Process,
@@ -112,16 +112,18 @@ impl Claim {
         self.retry.take(now);
         self.retry.later(now);
         let has_yielded = |it| process.linked.get(&it).is_some_and(|it| it.yielded);
-        let all_yielded = process.meeting.present(Part::Standby).all(has_yielded);
-        if !all_yielded && now.since(self.wait.since) < COURTESY {
+        let all_yielded = process.links.present(ProcessKind::Standby).all(has_yielded);
+        if !all_yielded && now.since(self.wait.since) < YIELD_TIMEOUT {
             return Ok(None);
         }
-        let Process { kernel, places, .. } = process;
-        match resume::search(kernel, places, Role::Primary)? {
+        let Process {
+            kernel, state_dirs, ..
+        } = process;
+        match resume::search(kernel, state_dirs, Role::Primary)? {
             Search::Found(saved) => return Ok(Some(saved)),
             // A silent standby may have a current directory that only it can reach.
             Search::Nothing if all_yielded || kernel.stamp()?.is_none() => {
-                return resume::fresh(kernel, places).map(Some);
+                return resume::fresh(kernel, state_dirs).map(Some);
             }
             _ => self.wait.go_on(now),
         }
@@ -135,7 +137,7 @@ struct Primary {
     held: HeldPorts,
 }
 
-impl Duty for Primary {
+impl Behaviour for Primary {
     fn settle(&mut self, process: &mut Process, now: Time) -> Result<Next, Error> {
         if process.owner.is_some() {
             return Ok(Next::Wait(None));

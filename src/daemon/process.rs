@@ -8,12 +8,12 @@ use std::time::Duration;
 
 use super::clock::{self, Alarm};
 use super::deletions::Deletions;
-use super::meeting::{Meeting, Member, Message, News, Part};
-use super::owner::{Happening, Owner};
-use super::places::Places;
+use super::handover::{LinkEvent, Links, Message, ProcessId, ProcessKind, relay};
+use super::owner::{Owner, OwnerEvent};
 use super::resume::Saved;
 use super::signals::{Signalled, Signals};
-use super::{Error, relay, watchdog};
+use super::state_dirs::StateDirs;
+use super::{Error, watchdog};
 use crate::control::{Call, Frontend, Host, Request, Server};
 use crate::ike::{Command, Engine, Role, Time};
 use crate::store::Directory;
@@ -26,12 +26,12 @@ const WIPE_DELAY: Duration = Duration::from_secs(1);
 const REPAIR_DELAY: Duration = Duration::from_millis(200);
 
 /// What sets one kind of process apart.
-pub trait Duty {
-    /// Acts on the state of things, after any news and when its time has come.
+pub trait Behaviour {
+    /// Acts on the state of things, after any event on a link and when its time has come.
     fn settle(&mut self, process: &mut Process, now: Time) -> Result<Next, Error>;
 
     /// A message that [`Process`] has already taken note of.
-    fn hear(&mut self, _: &mut Process, _: Member, _: Message, _: Option<OwnedFd>) {}
+    fn hear(&mut self, _: &mut Process, _: ProcessId, _: Message, _: Option<OwnedFd>) {}
 
     /// Requests wait in their queue while this is false.
     fn is_open(&self, process: &Process) -> bool;
@@ -49,14 +49,14 @@ pub trait Duty {
 }
 
 pub enum Next {
-    /// For news, or until this time.
+    /// For an event, or until this time.
     Wait(Option<Time>),
     Exit,
 }
 
 /// What a linked process has said of itself.
 #[derive(Default)]
-pub struct Acquaintance {
+pub struct LinkedProcess {
     pub owning: bool,
     pub yielded: bool,
 }
@@ -64,9 +64,9 @@ pub struct Acquaintance {
 pub struct Process {
     /// First, so that its ports and lock are free by the time the others see this process leave.
     pub owner: Option<Owner>,
-    pub meeting: Meeting,
-    pub linked: BTreeMap<Member, Acquaintance>,
-    pub places: Places,
+    pub links: Links,
+    pub linked: BTreeMap<ProcessId, LinkedProcess>,
+    pub state_dirs: StateDirs,
     pub kernel: Kernel,
     pub frontend: Rc<Frontend>,
     pub server: Server,
@@ -85,16 +85,16 @@ pub struct Process {
 impl Process {
     pub fn new(
         kernel: Kernel,
-        places: Places,
-        meeting: Meeting,
+        state_dirs: StateDirs,
+        links: Links,
         frontend: Frontend,
         server: Server,
     ) -> Self {
         Self {
             owner: None,
-            meeting,
+            links,
             linked: BTreeMap::new(),
-            places,
+            state_dirs,
             kernel,
             frontend: Rc::new(frontend),
             server,
@@ -107,10 +107,10 @@ impl Process {
         }
     }
 
-    /// Returns the signal that stopped it, or `None` if the duty was done.
+    /// Returns the signal that stopped it, or `None` if the behaviour was done.
     pub async fn run(
         &mut self,
-        duty: &mut dyn Duty,
+        behaviour: &mut dyn Behaviour,
         signals: &mut Signals,
     ) -> Result<Option<Signalled>, Error> {
         watchdog::feed()?;
@@ -120,33 +120,33 @@ impl Process {
             let now = clock::now();
             if self.inspection <= now {
                 self.inspect(now)?;
-                duty.tick(self);
+                behaviour.tick(self);
             }
-            if self.review(duty)? || due.is_some_and(|due| due <= now) {
-                if self.meeting.rescan.take(now) {
-                    self.meeting.scan(now);
+            if self.review(behaviour)? || due.is_some_and(|due| due <= now) {
+                if self.links.rescan.take(now) {
+                    self.links.scan(now);
                 }
-                let Next::Wait(until) = duty.settle(self, now)? else {
+                let Next::Wait(until) = behaviour.settle(self, now)? else {
                     return Ok(None);
                 };
                 self.tidy()?;
                 let wipe = self.wipe(now);
-                due = clock::earliest([until, wipe, self.meeting.rescan.due]);
-                if self.review(duty)? {
+                due = clock::earliest([until, wipe, self.links.rescan.due]);
+                if self.review(behaviour)? {
                     due = Some(now);
                 }
             }
             let timer = self.owner.as_mut().and_then(Owner::next_timer);
             alarm.ring_by(clock::earliest([due, timer, Some(self.inspection)]))?;
-            let open = duty.is_open(self);
+            let open = behaviour.is_open(self);
             tokio::select! {
-                happening = next(&mut self.owner) => {
-                    self.owner.as_mut().map(|owner| owner.handle(happening)).transpose()?;
+                event = next(&mut self.owner) => {
+                    self.owner.as_mut().map(|owner| owner.handle(event)).transpose()?;
                 }
                 rung = alarm.rung() => {
                     rung?;
                     if let Some(owner) = &mut self.owner {
-                        owner.tick(clock::now(), &mut self.places)?;
+                        owner.tick(clock::now(), &mut self.state_dirs)?;
                     }
                 }
                 call = self.server.next(), if open => {
@@ -160,17 +160,17 @@ impl Process {
                             call.answer(reply);
                         }
                         None => {
-                            duty.serve(self, call);
+                            behaviour.serve(self, call);
                             due = Some(Time(0));
                         }
                     }
                 }
-                news = self.meeting.next() => {
-                    self.hear(duty, news)?;
+                event = self.links.next() => {
+                    self.hear(behaviour, event)?;
                     due = Some(Time(0));
                 }
                 signal = signals.next() => match signal {
-                    Signalled::Reload => duty.reload(self),
+                    Signalled::Reload => behaviour.reload(self),
                     Signalled::Deletion => {
                         self.inspection = self.inspection.min(clock::now() + REPAIR_DELAY);
                     }
@@ -194,14 +194,14 @@ impl Process {
 
     /// Makes the state directory and its files again if they were deleted.
     fn repair(&mut self) -> Result<(), Error> {
-        let has_new_home = self.places.follow_home();
+        let has_new_home = self.state_dirs.follow_home();
         if let Some(owner) = &mut self.owner {
-            owner.repair(&mut self.places)?;
+            owner.repair(&mut self.state_dirs)?;
         }
         if has_new_home {
             self.tidy()?;
-            for member in self.linked.keys() {
-                lend(&self.meeting, *member, &self.places, &self.shared);
+            for id in self.linked.keys() {
+                lend(&self.links, *id, &self.state_dirs, &self.shared);
             }
         }
         Ok(())
@@ -213,21 +213,21 @@ impl Process {
         };
         let _ = owner.command(Command::Shutdown);
         tracing::info!("stopping; the tunnels stay up");
-        if let Err(error) = owner.hand_over(&mut self.places) {
+        if let Err(error) = owner.hand_over(&mut self.state_dirs) {
             tracing::error!("{error}");
         }
     }
 
     pub fn take_over(&mut self, saved: Saved, role: Role) -> Result<&mut Owner, Error> {
         let owner = Owner::resume(saved, role, self.frontend.clone())?;
-        self.meeting
+        self.links
             .broadcast(&Message::Owning { owning: true }, None);
         Ok(self.owner.insert(owner))
     }
 
     pub fn hand_over(&mut self) -> Result<(), Error> {
         if let Some(owner) = self.owner.take() {
-            let engine = owner.hand_over(&mut self.places)?;
+            let engine = owner.hand_over(&mut self.state_dirs)?;
             self.spent = Some((clock::now() + WIPE_DELAY, engine));
             self.abandon();
         }
@@ -239,7 +239,7 @@ impl Process {
         self.owner = None;
         self.shared.clear();
         self.cleaning = false;
-        self.meeting
+        self.links
             .broadcast(&Message::Owning { owning: false }, None);
     }
 
@@ -254,18 +254,21 @@ impl Process {
     }
 
     /// The linked process that owns the state.
-    pub fn other_owner(&self) -> Option<Member> {
+    pub fn other_owner(&self) -> Option<ProcessId> {
         let owner = self.linked.iter().find(|(_, it)| it.owning);
-        owner.map(|(member, _)| *member)
+        owner.map(|(id, _)| *id)
     }
 
     pub fn standbys(&self) -> u32 {
-        let standbys = self.linked.keys().filter(|it| it.part() == Part::Standby);
+        let standbys = self
+            .linked
+            .keys()
+            .filter(|it| it.kind() == ProcessKind::Standby);
         standbys.count() as u32
     }
 
-    /// Passes on what the owner's last step changed. Tells whether the duty has to settle.
-    fn review(&mut self, duty: &mut dyn Duty) -> Result<bool, Error> {
+    /// Passes on what the owner's last step changed. Tells whether the behaviour has to settle.
+    fn review(&mut self, behaviour: &mut dyn Behaviour) -> Result<bool, Error> {
         let Some(owner) = &mut self.owner else {
             return Ok(false);
         };
@@ -275,15 +278,15 @@ impl Process {
         if let Some(ports) = changed {
             let hold = ports.difference(&self.ports).copied().collect();
             let free = self.ports.difference(&ports).copied().collect();
-            self.meeting.broadcast(&Message::Hold { ports: hold }, None);
-            self.meeting.broadcast(&Message::Free { ports: free }, None);
+            self.links.broadcast(&Message::Hold { ports: hold }, None);
+            self.links.broadcast(&Message::Free { ports: free }, None);
             self.ports = ports;
         }
         if owner.directories().ne(&self.shared) {
             self.shared = owner.directories().cloned().collect();
             self.deletions = Deletions::watch(&self.shared, self.server.path());
-            for member in self.linked.keys() {
-                lend(&self.meeting, *member, &self.places, &self.shared);
+            for id in self.linked.keys() {
+                lend(&self.links, *id, &self.state_dirs, &self.shared);
             }
         }
         if !(self.cleaning && owner.engine().is_empty()) {
@@ -292,8 +295,8 @@ impl Process {
         owner.erase()?;
         self.cleaning = false;
         tracing::info!("removed all tunnels and their state");
-        self.meeting.broadcast(&Message::Cleaned, None);
-        duty.cleaned(self);
+        self.links.broadcast(&Message::Cleaned, None);
+        behaviour.cleaned(self);
         Ok(true)
     }
 
@@ -309,90 +312,90 @@ impl Process {
     fn tidy(&mut self) -> Result<(), Error> {
         let standbys = self.standbys();
         let Some(owner) = &mut self.owner else {
-            let current = self.places.current(self.kernel.stamp()?);
-            (self.places).tidy(|it| current.iter().any(|current| **current == *it));
+            let current = self.state_dirs.current(self.kernel.stamp()?);
+            (self.state_dirs).tidy(|it| current.iter().any(|current| **current == *it));
             return Ok(());
         };
         owner.standbys = standbys;
-        (self.places).tidy(|it| owner.directories().any(|current| **current == *it));
-        owner.relocate(&mut self.places)
+        (self.state_dirs).tidy(|it| owner.directories().any(|current| **current == *it));
+        owner.relocate(&mut self.state_dirs)
     }
 
-    fn hear(&mut self, duty: &mut dyn Duty, news: News) -> Result<(), Error> {
-        let (from, message, mut fd) = match news {
-            News::Linked(member) => {
-                self.linked.insert(member, Acquaintance::default());
-                return self.introduce(member);
+    fn hear(&mut self, behaviour: &mut dyn Behaviour, event: LinkEvent) -> Result<(), Error> {
+        let (from, message, mut fd) = match event {
+            LinkEvent::Linked(id) => {
+                self.linked.insert(id, LinkedProcess::default());
+                return self.introduce(id);
             }
-            News::Unlinked(member) => {
+            LinkEvent::Unlinked(id) => {
                 let now = clock::now();
-                self.places.lender_left(member);
-                if self.linked.remove(&member).is_none() {
-                    self.meeting.rescan.later(now);
+                self.state_dirs.lender_left(id);
+                if self.linked.remove(&id).is_none() {
+                    self.links.rescan.later(now);
                     return Ok(());
                 }
-                self.meeting.rescan.reset();
-                self.meeting.scan(now);
+                self.links.rescan.reset();
+                self.links.scan(now);
                 return Ok(());
             }
-            News::Message(from, message, fd) => (from, message, fd),
+            LinkEvent::Message(from, message, fd) => (from, message, fd),
         };
-        let acquaintance = self.linked.entry(from).or_default();
+        let sender = self.linked.entry(from).or_default();
         match &message {
             Message::Directory {
                 label,
                 purpose,
                 relayed,
             } => match fd.take().map(|fd| Directory::adopt(fd, label.clone())) {
-                Some(Ok(directory)) => self.places.borrow(directory, *purpose, from, *relayed),
+                Some(Ok(directory)) => self.state_dirs.borrow(directory, *purpose, from, *relayed),
                 Some(Err(error)) => tracing::warn!("cannot use the directory {label}: {error}"),
                 None => {}
             },
-            Message::Owning { owning } => acquaintance.owning = *owning,
-            Message::Yielded => acquaintance.yielded = true,
+            Message::Owning { owning } => sender.owning = *owning,
+            Message::Yielded => sender.yielded = true,
             Message::Ask { id, request } => {
                 let reply = match &mut self.owner {
                     Some(owner) => self.frontend.serve(request, owner),
                     None => Err("the tunnels are changing hands; try again".into()),
                 };
-                relay::answer(&self.meeting, from, *id, &reply);
+                relay::answer(&self.links, from, *id, &reply);
             }
             Message::Cleanup => _ = self.start_cleanup(),
-            Message::Cleaned => duty.cleaned(self),
+            Message::Cleaned => behaviour.cleaned(self),
             _ => {}
         }
-        duty.hear(self, from, message, fd);
+        behaviour.hear(self, from, message, fd);
         Ok(())
     }
 
-    fn introduce(&mut self, to: Member) -> Result<(), Error> {
+    fn introduce(&mut self, to: ProcessId) -> Result<(), Error> {
         self.lend_current(to)?;
         let ports = self.ports.iter().copied().collect();
-        self.meeting.send(to, &Message::Hold { ports }, None);
+        self.links.send(to, &Message::Hold { ports }, None);
         let owning = self.owner.is_some();
-        self.meeting.send(to, &Message::Owning { owning }, None);
+        self.links.send(to, &Message::Owning { owning }, None);
         Ok(())
     }
 
-    pub fn lend_current(&mut self, to: Member) -> Result<(), Error> {
-        let current = self.places.current(self.kernel.stamp()?);
-        lend(&self.meeting, to, &self.places, &current);
+    pub fn lend_current(&mut self, to: ProcessId) -> Result<(), Error> {
+        let current = self.state_dirs.current(self.kernel.stamp()?);
+        lend(&self.links, to, &self.state_dirs, &current);
         Ok(())
     }
 }
 
-fn lend(meeting: &Meeting, to: Member, places: &Places, current: &[Rc<Directory>]) {
-    for place in places.to_lend(current) {
+fn lend(links: &Links, to: ProcessId, state_dirs: &StateDirs, current: &[Rc<Directory>]) {
+    for dir in state_dirs.to_lend(current) {
         let message = Message::Directory {
-            label: place.directory.label().to_owned(),
-            purpose: place.purpose,
-            relayed: place.is_borrowed(),
+            label: dir.directory.label().to_owned(),
+            purpose: dir.purpose,
+            relayed: dir.is_borrowed(),
         };
-        meeting.send(to, &message, Some(place.directory.as_fd()));
+        links.send(to, &message, Some(dir.directory.as_fd()));
     }
 }
 
-async fn next(owner: &mut Option<Owner>) -> Happening {
+async fn next(owner: &mut Option<Owner>) -> OwnerEvent {
     match owner {
         Some(owner) => owner.next().await,
         None => pending().await,

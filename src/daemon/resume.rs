@@ -4,9 +4,9 @@ use std::cmp::Reverse;
 use std::os::unix::net::UnixDatagram;
 use std::panic::{self, AssertUnwindSafe};
 
-use super::meeting::Turn;
-use super::places::Places;
+use super::handover::TakeoverLock;
 use super::saver::Saver;
+use super::state_dirs::StateDirs;
 use super::{Error, clock, watchdog};
 use crate::crypto::OsRandom;
 use crate::ike::{Dump, Engine, Journal, JournalId, Role, Start};
@@ -23,7 +23,7 @@ pub struct Saved {
     saver: Saver,
     loaded: Loaded,
     /// Held until the stamp has changed. A fresh start needs none.
-    turn: Option<Turn>,
+    lock: Option<TakeoverLock>,
 }
 
 pub enum Search {
@@ -47,15 +47,19 @@ fn check_descriptors() -> Result<(), Error> {
     })
 }
 
-pub fn search(kernel: &mut Kernel, places: &mut Places, role: Role) -> Result<Search, Error> {
+pub fn search(
+    kernel: &mut Kernel,
+    state_dirs: &mut StateDirs,
+    role: Role,
+) -> Result<Search, Error> {
     check_descriptors()?;
-    places.look_around();
-    let current = places.current(kernel.stamp()?);
+    state_dirs.look_around();
+    let current = state_dirs.current(kernel.stamp()?);
     if current.is_empty() {
         return Ok(Search::Nothing);
     }
-    let timid = role == Role::Standby;
-    if timid && (current.iter().filter_map(|it| Manifest::read(it))).any(|it| it.is_newer()) {
+    let is_standby = role == Role::Standby;
+    if is_standby && (current.iter().filter_map(|it| Manifest::read(it))).any(|it| it.is_newer()) {
         return Ok(Search::Newer);
     }
     let stores: Result<Option<Vec<_>>, _> = current.iter().map(Store::lock).collect();
@@ -63,7 +67,7 @@ pub fn search(kernel: &mut Kernel, places: &mut Places, role: Role) -> Result<Se
         return Ok(Search::Locked);
     };
     // The locks do not keep out a process that can reach only another copy.
-    let Some(turn) = Turn::take()? else {
+    let Some(lock) = TakeoverLock::take()? else {
         return Ok(Search::Locked);
     };
     // The last owner may have changed the stamp and the manifests just before it let go.
@@ -80,7 +84,7 @@ pub fn search(kernel: &mut Kernel, places: &mut Places, role: Role) -> Result<Se
     let Some((loaded, store, manifest)) = copies.next() else {
         return Ok(Search::Locked);
     };
-    if timid && (loaded.unreadable.iter()).any(|(_, why)| *why == Unreadable::Newer) {
+    if is_standby && (loaded.unreadable.iter()).any(|(_, why)| *why == Unreadable::Newer) {
         return Ok(Search::Newer);
     }
     // The others stay current throughout, in case this process is about to die. One that is left
@@ -98,13 +102,13 @@ pub fn search(kernel: &mut Kernel, places: &mut Places, role: Role) -> Result<Se
     Ok(Search::Found(Box::new(Saved {
         saver: Saver::new(stores, manifest, stamp),
         loaded,
-        turn: Some(turn),
+        lock: Some(lock),
     })))
 }
 
-pub fn fresh(kernel: &mut Kernel, places: &mut Places) -> Result<Box<Saved>, Error> {
-    places.tidy(|_| false);
-    if let Some(home) = places.home().filter(|it| Manifest::exists(it)) {
+pub fn fresh(kernel: &mut Kernel, state_dirs: &mut StateDirs) -> Result<Box<Saved>, Error> {
+    state_dirs.tidy(|_| false);
+    if let Some(home) = state_dirs.home().filter(|it| Manifest::exists(it)) {
         tracing::warn!(
             "discarding the state in {}: it is damaged, outdated, or from another boot or \
              network namespace",
@@ -112,11 +116,11 @@ pub fn fresh(kernel: &mut Kernel, places: &mut Places) -> Result<Box<Saved>, Err
         );
     }
     let mut saver = Saver::new(Vec::new(), Manifest::default(), None);
-    saver.relocate(kernel, places, None)?;
+    saver.relocate(kernel, state_dirs, None)?;
     Ok(Box::new(Saved {
         saver,
         loaded: Loaded::default(),
-        turn: None,
+        lock: None,
     }))
 }
 
@@ -125,7 +129,7 @@ impl Saved {
         let Self {
             mut saver,
             mut loaded,
-            turn,
+            lock,
         } = self;
         let manifest = &mut saver.manifest;
         match role {
@@ -140,7 +144,7 @@ impl Saved {
         }
         let source = saver.labels();
         saver.restamp(kernel)?;
-        drop(turn);
+        drop(lock);
         // The failure is that of the first copy, from which the journals were loaded.
         saver.write(kernel, |_, _| loaded.failure.take().map_or(Ok(()), Err))?;
 

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::clock::{self, Retry};
-use super::places::Places;
+use super::state_dirs::StateDirs;
 use super::{Error, watchdog};
 use crate::crypto::{OsRandom, Random};
 use crate::ike::{Commit, Engine, JournalId, Time};
@@ -186,7 +186,7 @@ impl Saver {
     pub fn relocate(
         &mut self,
         kernel: &mut Kernel,
-        places: &mut Places,
+        state_dirs: &mut StateDirs,
         engine: Option<&Engine>,
     ) -> Result<(), Error> {
         // After a cleanup nothing is left until there is something to save.
@@ -194,24 +194,24 @@ impl Saver {
             return Ok(());
         }
         if self.failure.is_some() {
-            let _ = places.open_home();
+            let _ = state_dirs.open_home();
         }
         let was_saving = self.is_saving();
         let mut choice = Choice {
             old: std::mem::take(&mut self.stores),
             new: Vec::new(),
             filled: false,
-            failure: places.home_error().map(str::to_owned),
+            failure: state_dirs.home_error().map(str::to_owned),
             engine,
         };
-        for candidates in places.wanted() {
+        for candidates in state_dirs.wanted() {
             choice.pick(&candidates);
         }
         if choice.new.is_empty() {
             std::mem::swap(&mut choice.new, &mut choice.old);
         }
         if choice.new.is_empty() {
-            choice.pick(&places.spares());
+            choice.pick(&state_dirs.spares());
         }
 
         self.stores = choice.new;

@@ -6,13 +6,13 @@ use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 use super::clock::{self, Retry};
-use super::meeting::{Meeting, Member, Message, Part};
+use super::handover::relay::Relay;
+use super::handover::{Links, Message, ProcessId, ProcessKind};
 use super::owner::Owner;
-use super::places::Places;
-use super::process::{Duty, Next, Process};
-use super::relay::Relay;
+use super::process::{Behaviour, Next, Process};
 use super::resume::{self, Search};
 use super::signals::{Signalled, Signals};
+use super::state_dirs::StateDirs;
 use super::{Error, Options};
 use crate::control::{self, Call, Frontend, Host, Node, Server};
 use crate::ike::{Command, Role, Time};
@@ -20,9 +20,9 @@ use crate::net::HeldPorts;
 use crate::xfrm::Kernel;
 
 /// With no primary for this long, the gateway has moved to another node.
-const DEADLINE: Duration = Duration::from_secs(15 * 60);
+const NO_PRIMARY_LIMIT: Duration = Duration::from_secs(15 * 60);
 /// How long a silent process delays the notice of readiness.
-const INTRODUCTIONS: Duration = Duration::from_secs(2);
+const INTRODUCTION_TIMEOUT: Duration = Duration::from_secs(2);
 const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(1);
 
 struct Standby {
@@ -30,15 +30,15 @@ struct Standby {
     held: HeldPorts,
     relay: Relay,
     /// The primaries that have introduced themselves and wait for the state.
-    claimants: Vec<Member>,
+    claimants: Vec<ProcessId>,
     /// Since when no process has owned the state.
     vacant: Option<Time>,
-    facing_newer: bool,
+    state_is_newer: bool,
     /// The gateway's tunnels are gone, and those of ikeep.toml are kept for good.
     past_deadline: bool,
     /// Until when readiness may wait for the others to tell their ports.
     starting: Option<Time>,
-    introduced: Vec<Member>,
+    introduced: Vec<ProcessId>,
     /// A standby that this one replaces has the control socket.
     awaits_control_socket: bool,
     /// For the lock, which a dying owner lets go of a moment after its links.
@@ -49,7 +49,7 @@ struct Standby {
 pub async fn run(options: Options) -> Result<(), Error> {
     let mut signals = Signals::new()?;
     let kernel = Kernel::open()?;
-    let places = Places::new(&options, Role::Standby)?;
+    let state_dirs = StateDirs::new(&options, Role::Standby)?;
     let mut server = Server::default();
     if let Some(address) = options.metrics {
         server.listen_http(address)?;
@@ -57,23 +57,23 @@ pub async fn run(options: Options) -> Result<(), Error> {
     let listening = server.listen(&options.control_socket);
     let awaits_control_socket = is_taken(listening.inspect_err(|it| tracing::warn!("{it}")));
     super::confine(Role::Standby)?;
-    let meeting = Meeting::join(Part::Standby)?.expect("only a primary is ever turned away");
-    let mut process = Process::new(kernel, places, meeting, Frontend::default(), server);
+    let links = Links::join(ProcessKind::Standby)?.expect("only a primary is ever turned away");
+    let mut process = Process::new(kernel, state_dirs, links, Frontend::default(), server);
     let mut standby = Standby {
         options,
         held: HeldPorts::default(),
         relay: Relay::default(),
         claimants: Vec::new(),
         vacant: None,
-        facing_newer: false,
+        state_is_newer: false,
         past_deadline: false,
-        starting: Some(clock::now() + INTRODUCTIONS),
+        starting: Some(clock::now() + INTRODUCTION_TIMEOUT),
         introduced: Vec::new(),
         awaits_control_socket,
         relock: Retry::new(Duration::from_millis(1), Duration::from_millis(500)),
         rebind: Retry::new(Duration::from_millis(100), Duration::from_secs(1)),
     };
-    process.ports = process.places.saved_ports(process.kernel.stamp()?);
+    process.ports = process.state_dirs.saved_ports(process.kernel.stamp()?);
     standby.hold(&process.ports);
     // Exiting would close the ports, so whatever went wrong it starts over instead.
     while let Err(error) = process.run(&mut standby, &mut signals).await {
@@ -97,13 +97,15 @@ impl Standby {
     }
 
     fn try_take_over(&mut self, process: &mut Process, now: Time) -> Result<(), Error> {
-        let Process { kernel, places, .. } = process;
-        let found = resume::search(kernel, places, Role::Standby)?;
+        let Process {
+            kernel, state_dirs, ..
+        } = process;
+        let found = resume::search(kernel, state_dirs, Role::Standby)?;
         let newer = matches!(found, Search::Newer);
-        if newer && !self.facing_newer {
+        if newer && !self.state_is_newer {
             tracing::warn!("a later version of ikeep wrote the state, so only its ports are held");
         }
-        self.facing_newer = newer;
+        self.state_is_newer = newer;
         match found {
             Search::Found(saved) => {
                 self.relock.reset();
@@ -120,9 +122,9 @@ impl Standby {
     fn watch_deadline(&mut self, process: &mut Process, now: Time) -> Option<Time> {
         let since = match &process.owner {
             Some(owner) => owner.orphaned(),
-            None => self.vacant.filter(|_| !self.facing_newer),
+            None => self.vacant.filter(|_| !self.state_is_newer),
         };
-        let deadline = since? + DEADLINE;
+        let deadline = since? + NO_PRIMARY_LIMIT;
         if now < deadline {
             self.past_deadline = false;
             return Some(deadline);
@@ -157,8 +159,9 @@ impl Standby {
     }
 
     fn announce_readiness(&mut self, process: &Process, now: Time) {
-        let meeting = &process.meeting;
-        let mut others = (meeting.present(Part::Primary)).chain(meeting.present(Part::Standby));
+        let links = &process.links;
+        let mut others =
+            (links.present(ProcessKind::Primary)).chain(links.present(ProcessKind::Standby));
         let informed =
             |due: &mut Time| *due <= now || others.all(|it| self.introduced.contains(&it));
         if self.starting.take_if(informed).is_some() {
@@ -169,7 +172,7 @@ impl Standby {
     }
 }
 
-impl Duty for Standby {
+impl Behaviour for Standby {
     fn settle(&mut self, process: &mut Process, now: Time) -> Result<Next, Error> {
         let is_spent = (process.owner.as_ref()).is_some_and(|owner| owner.orphaned().is_none());
         if is_spent || !self.claimants.is_empty() {
@@ -180,11 +183,11 @@ impl Duty for Standby {
         }
         for primary in std::mem::take(&mut self.claimants) {
             process.lend_current(primary)?;
-            process.meeting.send(primary, &Message::Yielded, None);
+            process.links.send(primary, &Message::Yielded, None);
         }
 
         self.relock.take(now);
-        let no_primary = process.meeting.present(Part::Primary).next().is_none();
+        let no_primary = process.links.present(ProcessKind::Primary).next().is_none();
         if no_primary && process.owner.is_none() && process.other_owner().is_none() {
             self.vacant.get_or_insert(now);
             self.try_take_over(process, now)?;
@@ -206,7 +209,13 @@ impl Duty for Standby {
         ])))
     }
 
-    fn hear(&mut self, process: &mut Process, from: Member, message: Message, fd: Option<OwnedFd>) {
+    fn hear(
+        &mut self,
+        process: &mut Process,
+        from: ProcessId,
+        message: Message,
+        fd: Option<OwnedFd>,
+    ) {
         match message {
             Message::Hold { ports } => process.ports.extend(ports),
             Message::Free { ports } => {
@@ -216,7 +225,7 @@ impl Duty for Standby {
                 }
             }
             Message::Owning { owning } => {
-                if from.part() == Part::Primary && !owning {
+                if from.kind() == ProcessKind::Primary && !owning {
                     self.claimants.push(from);
                 }
                 self.introduced.extend(self.starting.map(|_| from));
@@ -224,7 +233,7 @@ impl Duty for Standby {
             Message::Answer { id, success } => self.relay.answered(id, success, fd),
             Message::Release => {
                 self.cleaned(process);
-                process.meeting.send(from, &Message::Released, None);
+                process.links.send(from, &Message::Released, None);
             }
             _ => {}
         }
@@ -236,15 +245,15 @@ impl Duty for Standby {
 
     fn serve(&mut self, process: &mut Process, call: Call) {
         if let Some(owner) = process.other_owner() {
-            return self.relay.ask(&process.meeting, owner, call, clock::now());
+            return self.relay.ask(&process.links, owner, call, clock::now());
         }
-        let home = process.places.home();
+        let home = process.state_dirs.home();
         let node = Node {
             role: Role::Standby,
             bind_errors: Vec::new(),
-            state_dir: process.places.home_path().into(),
+            state_dir: process.state_dirs.home_path().into(),
             state_on_tmpfs: home.is_some_and(|home| home.is_in_memory()),
-            save_error: process.places.home_error().map(str::to_owned),
+            save_error: process.state_dirs.home_error().map(str::to_owned),
             copy_error: None,
             log_lines_dropped: crate::log::dropped(),
             standbys: process.standbys() + 1,

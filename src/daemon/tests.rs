@@ -6,8 +6,8 @@ use nix::sched::{CloneFlags, unshare};
 
 use super::Options;
 use super::owner::Owner;
-use super::places::Places;
 use super::resume::{self, Search};
+use super::state_dirs::StateDirs;
 use crate::control::{Host, Request, whack};
 use crate::crypto::Secret;
 use crate::ike::{Command, Identity, Input, Keyring, PeerKey, Role};
@@ -59,12 +59,12 @@ fn a_peer_that_keeps_crashing_the_engine_is_set_aside_and_stays_guarded() {
         control_socket: Default::default(),
         metrics: None,
     };
-    let mut places = Places::new(&options, Role::Primary).unwrap();
+    let mut state_dirs = StateDirs::new(&options, Role::Primary).unwrap();
     let mut kernel = Kernel::open().unwrap();
     let mut start = || {
-        let saved = match resume::search(&mut kernel, &mut places, Role::Primary).unwrap() {
+        let saved = match resume::search(&mut kernel, &mut state_dirs, Role::Primary).unwrap() {
             Search::Found(saved) => saved,
-            _ => resume::fresh(&mut kernel, &mut places).unwrap(),
+            _ => resume::fresh(&mut kernel, &mut state_dirs).unwrap(),
         };
         Owner::resume(*saved, Role::Primary, Rc::default()).unwrap()
     };

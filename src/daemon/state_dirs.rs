@@ -13,7 +13,7 @@ use std::rc::Rc;
 use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags, statx};
 use serde::{Deserialize, Serialize};
 
-use super::meeting::Member;
+use super::handover::ProcessId;
 use super::{Error, Options};
 use crate::ike::Role;
 use crate::store::{Directory, Manifest};
@@ -42,11 +42,11 @@ pub struct Purpose {
 enum Source {
     Home,
     /// From a process that runs, and that has the directory in its own file system.
-    Lent(Member),
+    Lent(ProcessId),
     /// A default path that is not this process's home.
     Found,
     /// From a process that runs, and that was lent the directory itself.
-    Relayed(Member),
+    Relayed(ProcessId),
     /// From a process that has ended.
     Left,
 }
@@ -65,29 +65,29 @@ impl Source {
 
 /// A directory has an entry for each way by which it is known.
 #[derive(Clone)]
-pub struct Place {
+pub struct StateDir {
     pub directory: Rc<Directory>,
     pub purpose: Purpose,
     source: Source,
 }
 
-impl Place {
+impl StateDir {
     pub fn is_borrowed(&self) -> bool {
         !matches!(self.source, Source::Home | Source::Found)
     }
 }
 
-pub struct Places {
+pub struct StateDirs {
     role: Role,
     home: PathBuf,
     home_purpose: Purpose,
     /// Why the home directory could not be made.
     home_error: Option<String>,
     /// In order of preference, and among equals the latest first.
-    known: Vec<Place>,
+    known: Vec<StateDir>,
 }
 
-impl Places {
+impl StateDirs {
     /// A home that is full or read-only is no error: tunnels work unsaved.
     pub fn new(options: &Options, role: Role) -> Result<Self, Error> {
         let (home, lasting) = match &options.state_dir {
@@ -97,7 +97,7 @@ impl Places {
             None => (DEFAULT.into(), role == Role::Standby && is_mount(DEFAULT)),
         };
         let primary = role == Role::Primary;
-        let mut places = Self {
+        let mut state_dirs = Self {
             role,
             home,
             home_purpose: Purpose { lasting, primary },
@@ -105,9 +105,9 @@ impl Places {
             known: Vec::new(),
         };
         use ErrorKind::{QuotaExceeded, ReadOnlyFilesystem, StorageFull};
-        match places.open_home().map_err(|error| error.kind()) {
-            Ok(()) | Err(ReadOnlyFilesystem | StorageFull | QuotaExceeded) => Ok(places),
-            Err(_) => Err(Error(places.home_error.unwrap_or_default())),
+        match state_dirs.open_home().map_err(|error| error.kind()) {
+            Ok(()) | Err(ReadOnlyFilesystem | StorageFull | QuotaExceeded) => Ok(state_dirs),
+            Err(_) => Err(Error(state_dirs.home_error.unwrap_or_default())),
         }
     }
 
@@ -135,7 +135,7 @@ impl Places {
             format!("cannot use the state directory {home}: {error}")
         });
         let directory = opened?;
-        self.known.retain(|place| place.source != Source::Home);
+        self.known.retain(|dir| dir.source != Source::Home);
         self.add(directory, self.home_purpose, Source::Home);
         Ok(())
     }
@@ -168,7 +168,13 @@ impl Places {
         }
     }
 
-    pub fn borrow(&mut self, directory: Directory, purpose: Purpose, from: Member, relayed: bool) {
+    pub fn borrow(
+        &mut self,
+        directory: Directory,
+        purpose: Purpose,
+        from: ProcessId,
+        relayed: bool,
+    ) {
         let source = match relayed {
             true => Source::Relayed(from),
             false => Source::Lent(from),
@@ -180,22 +186,22 @@ impl Places {
         (self.known)
             .retain(|it| (&*it.directory, it.purpose, it.source) != (&directory, purpose, source));
         (self.known).retain(|it| it.source != source || !it.directory.is_deleted());
-        let place = Place {
+        let dir = StateDir {
             directory: Rc::new(directory),
             purpose,
             source,
         };
-        self.known.insert(0, place);
-        self.known.sort_by_key(|place| place.source.preference());
+        self.known.insert(0, dir);
+        self.known.sort_by_key(|dir| dir.source.preference());
     }
 
-    pub fn lender_left(&mut self, lender: Member) {
-        for place in &mut self.known {
-            if [Source::Lent(lender), Source::Relayed(lender)].contains(&place.source) {
-                place.source = Source::Left;
+    pub fn lender_left(&mut self, lender: ProcessId) {
+        for dir in &mut self.known {
+            if [Source::Lent(lender), Source::Relayed(lender)].contains(&dir.source) {
+                dir.source = Source::Left;
             }
         }
-        self.known.sort_by_key(|place| place.source.preference());
+        self.known.sort_by_key(|dir| dir.source.preference());
     }
 
     /// Lets go of what is neither current nor of use any more, since a descriptor keeps a dead
@@ -204,15 +210,15 @@ impl Places {
     pub fn tidy(&mut self, is_current: impl Fn(&Directory) -> bool) {
         let mut served = Purpose::default();
         let mut kept = Vec::new();
-        self.known.retain(|place| {
+        self.known.retain(|dir| {
             let before = served;
-            served.lasting |= place.purpose.lasting;
-            served.primary |= place.purpose.primary;
-            let keep = !matches!(place.source, Source::Found | Source::Left)
+            served.lasting |= dir.purpose.lasting;
+            served.primary |= dir.purpose.primary;
+            let keep = !matches!(dir.source, Source::Found | Source::Left)
                 || served != before
-                || (!kept.contains(&place.directory) && is_current(&place.directory));
-            if keep && place.source == Source::Left {
-                kept.push(place.directory.clone());
+                || (!kept.contains(&dir.directory) && is_current(&dir.directory));
+            if keep && dir.source == Source::Left {
+                kept.push(dir.directory.clone());
             }
             keep
         });
@@ -252,33 +258,33 @@ impl Places {
 
     /// What another process needs to carry on: this one's home, the best directory for each purpose,
     /// and those that are `current`.
-    pub fn to_lend(&self, current: &[Rc<Directory>]) -> Vec<Place> {
+    pub fn to_lend(&self, current: &[Rc<Directory>]) -> Vec<StateDir> {
         let mut served = Purpose::default();
-        let mut places: Vec<Place> = Vec::new();
-        for place in &self.known {
+        let mut state_dirs: Vec<StateDir> = Vec::new();
+        for dir in &self.known {
             let purpose = Purpose {
-                lasting: place.purpose.lasting && !served.lasting,
-                primary: place.purpose.primary && !served.primary,
+                lasting: dir.purpose.lasting && !served.lasting,
+                primary: dir.purpose.primary && !served.primary,
             };
             served.lasting |= purpose.lasting;
             served.primary |= purpose.primary;
-            let is_new = places.iter().all(|it| it.directory != place.directory);
-            let is_needed = place.source == Source::Home || current.contains(&place.directory);
+            let is_new = state_dirs.iter().all(|it| it.directory != dir.directory);
+            let is_needed = dir.source == Source::Home || current.contains(&dir.directory);
             if purpose != Purpose::default() || (is_new && is_needed) {
-                places.push(Place {
+                state_dirs.push(StateDir {
                     purpose,
-                    ..place.clone()
+                    ..dir.clone()
                 });
             }
         }
-        places
+        state_dirs
     }
 
-    fn directories(&self, matches: impl Fn(&Place) -> bool) -> Vec<Rc<Directory>> {
+    fn directories(&self, matches: impl Fn(&StateDir) -> bool) -> Vec<Rc<Directory>> {
         let mut directories = Vec::new();
-        for place in self.known.iter().filter(|it| matches(it)) {
-            if !directories.contains(&place.directory) {
-                directories.push(place.directory.clone());
+        for dir in self.known.iter().filter(|it| matches(it)) {
+            if !directories.contains(&dir.directory) {
+                directories.push(dir.directory.clone());
             }
         }
         directories

@@ -30,7 +30,7 @@ type Secret = [u8; 16];
 
 /// What travels over netlink, in postcard's encoding.
 #[derive(Serialize, Deserialize)]
-pub(super) enum Note {
+pub(super) enum Handshake {
     Invitation { name: u64, secret: Secret },
     Answer { secret: Secret },
 }
@@ -69,12 +69,15 @@ pub(super) struct Invitation {
 }
 
 impl Invitation {
-    pub fn new() -> io::Result<(Self, Note)> {
+    pub fn new() -> io::Result<(Self, Handshake)> {
         let (name, secret) = (OsRandom.u64(), secret());
         let listener = socket()?;
         net::bind(&listener, &address(name)?)?;
         net::listen(&listener, BACKLOG)?;
-        Ok((Self { listener, secret }, Note::Invitation { name, secret }))
+        Ok((
+            Self { listener, secret },
+            Handshake::Invitation { name, secret },
+        ))
     }
 
     /// The guest connected and showed its secret before it answered, so nobody is waited for.
@@ -93,7 +96,7 @@ pub(super) struct Link {
     awaited: Option<Secret>,
 }
 
-pub(super) enum Heard {
+pub(super) enum Received {
     Proven,
     Message(Message, Option<OwnedFd>),
     Closed,
@@ -101,14 +104,14 @@ pub(super) enum Heard {
 
 impl Link {
     /// The guest's side. The answer is due even if connecting failed, so that the host tries anew.
-    pub fn visit(name: u64, hosts: Secret) -> (Option<Self>, Note) {
+    pub fn visit(name: u64, hosts: Secret) -> (Option<Self>, Handshake) {
         let secret = secret();
         let link = socket().and_then(|socket| {
             net::connect(&socket, &address(name)?)?;
             net::send(&socket, &secret, SendFlags::NOSIGNAL)?;
             Self::new(socket, Some(hosts))
         });
-        (link.ok(), Note::Answer { secret })
+        (link.ok(), Handshake::Answer { secret })
     }
 
     fn new(socket: OwnedFd, awaited: Option<Secret>) -> io::Result<Self> {
@@ -137,26 +140,31 @@ impl Link {
         }
     }
 
-    pub fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Heard> {
+    pub fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Received> {
         loop {
             let Ok(mut ready) = ready!(self.socket.poll_read_ready(cx)) else {
-                return Poll::Ready(Heard::Closed);
+                return Poll::Ready(Received::Closed);
             };
-            let heard = match &self.awaited {
-                Some(secret) => shows(ready.get_inner(), secret)
-                    .map(|shown| Some(if shown { Heard::Proven } else { Heard::Closed })),
+            let incoming = match &self.awaited {
+                Some(secret) => shows(ready.get_inner(), secret).map(|shown| {
+                    Some(if shown {
+                        Received::Proven
+                    } else {
+                        Received::Closed
+                    })
+                }),
                 None => receive(ready.get_inner()),
             };
-            match heard {
-                Ok(Some(heard)) => {
-                    if matches!(heard, Heard::Proven) {
+            match incoming {
+                Ok(Some(incoming)) => {
+                    if matches!(incoming, Received::Proven) {
                         self.awaited = None;
                     }
-                    return Poll::Ready(heard);
+                    return Poll::Ready(incoming);
                 }
                 Ok(None) => {}
                 Err(Errno::AGAIN) => ready.clear_ready(),
-                Err(_) => return Poll::Ready(Heard::Closed),
+                Err(_) => return Poll::Ready(Received::Closed),
             }
         }
     }
@@ -164,7 +172,7 @@ impl Link {
 
 /// `None` for a message that only a later version knows.
 #[inline(never)]
-fn receive(socket: &OwnedFd) -> rustix::io::Result<Option<Heard>> {
+fn receive(socket: &OwnedFd) -> rustix::io::Result<Option<Received>> {
     let mut bytes = [0; MAX_MESSAGE];
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
@@ -173,14 +181,14 @@ fn receive(socket: &OwnedFd) -> rustix::io::Result<Option<Heard>> {
     let len = received.bytes;
     // A descriptor for which there was no room is lost. The next link's introduction has it again.
     if len == 0 || received.flags.contains(ReturnFlags::CTRUNC) {
-        return Ok(Some(Heard::Closed));
+        return Ok(Some(Received::Closed));
     }
     let fd = control.drain().find_map(|message| match message {
         RecvAncillaryMessage::ScmRights(mut fds) => fds.next(),
         _ => None,
     });
     let message = serde_json::from_slice(&bytes[..len]).ok();
-    Ok(message.map(|message| Heard::Message(message, fd)))
+    Ok(message.map(|message| Received::Message(message, fd)))
 }
 
 #[cfg(test)]
@@ -191,19 +199,19 @@ mod tests {
 
     fn invite() -> (Invitation, u64, Secret) {
         match Invitation::new().unwrap() {
-            (invitation, Note::Invitation { name, secret }) => (invitation, name, secret),
+            (invitation, Handshake::Invitation { name, secret }) => (invitation, name, secret),
             _ => panic!("not an invitation"),
         }
     }
 
     fn visit(name: u64, hosts: Secret) -> (Link, Secret) {
         match Link::visit(name, hosts) {
-            (Some(link), Note::Answer { secret }) => (link, secret),
+            (Some(link), Handshake::Answer { secret }) => (link, secret),
             _ => panic!("no connection"),
         }
     }
 
-    async fn hear(link: &mut Link) -> Heard {
+    async fn hear(link: &mut Link) -> Received {
         poll_fn(|cx| link.poll(cx)).await
     }
 
@@ -213,8 +221,8 @@ mod tests {
         let (mut stranger, _) = visit(name, hosts);
         let (mut guest, guests) = visit(name, hosts);
         let host = invitation.admit(&guests).unwrap();
-        assert!(matches!(hear(&mut stranger).await, Heard::Closed));
-        assert!(matches!(hear(&mut guest).await, Heard::Proven));
+        assert!(matches!(hear(&mut stranger).await, Received::Closed));
+        assert!(matches!(hear(&mut guest).await, Received::Proven));
 
         net::send(
             &host.socket,
@@ -223,8 +231,11 @@ mod tests {
         )
         .unwrap();
         host.send(&Message::Yielded, None);
-        let heard = hear(&mut guest).await;
-        assert!(matches!(heard, Heard::Message(Message::Yielded, None)));
+        let incoming = hear(&mut guest).await;
+        assert!(matches!(
+            incoming,
+            Received::Message(Message::Yielded, None)
+        ));
     }
 
     #[tokio::test]
@@ -233,8 +244,8 @@ mod tests {
         let (mut guest, guests) = visit(name, secret());
         let mut host = squatter.admit(&guests).unwrap();
         guest.send(&Message::Yielded, None);
-        assert!(matches!(hear(&mut guest).await, Heard::Closed));
+        assert!(matches!(hear(&mut guest).await, Received::Closed));
         drop(guest);
-        assert!(matches!(hear(&mut host).await, Heard::Closed));
+        assert!(matches!(hear(&mut host).await, Received::Closed));
     }
 }

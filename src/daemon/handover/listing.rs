@@ -14,59 +14,59 @@ use crate::xfrm;
 
 /// The port's top byte. Ports that the kernel picks are process IDs or negative.
 const PREFIX: u32 = 0x6b;
-/// The same for a process that holds or wants the [`Turn`].
-const TURN_PREFIX: u32 = 0x6c;
+/// The same for a process that holds or wants the [`TakeoverLock`].
+const LOCK_PREFIX: u32 = 0x6c;
 /// The same for `ikeep doctor`, which the others ignore.
 const TRIAL_PREFIX: u32 = 0x6d;
 const RANDOM_BITS: u32 = 22;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Part {
+pub enum ProcessKind {
     Primary = 0,
     Standby = 1,
     /// Owns nothing, and holds no port.
-    Visitor = 2,
+    Client = 2,
 }
 
 /// A process, by its netlink port.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Member(pub(super) u32);
+pub struct ProcessId(pub(super) u32);
 
-impl Member {
+impl ProcessId {
     pub(super) fn at(port: u32) -> Option<Self> {
         (port >> 24 == PREFIX).then_some(Self(port))
     }
 
-    pub fn part(self) -> Part {
+    pub fn kind(self) -> ProcessKind {
         match self.0 >> RANDOM_BITS & 3 {
-            0 => Part::Primary,
-            1 => Part::Standby,
-            _ => Part::Visitor,
+            0 => ProcessKind::Primary,
+            1 => ProcessKind::Standby,
+            _ => ProcessKind::Client,
         }
     }
 }
 
 /// The right to take the state, which one process in the network namespace has at a time.
-pub struct Turn(#[expect(dead_code, reason = "closing it ends the turn")] OwnedFd);
+pub struct TakeoverLock(#[expect(dead_code, reason = "closing it unlocks")] OwnedFd);
 
-impl Turn {
+impl TakeoverLock {
     /// `None` if another process has it or wants it too. Of two that want it at once, at least one
     /// sees the other, as each is listed before it looks.
     pub fn take() -> io::Result<Option<Self>> {
-        let (own, socket) = list(TURN_PREFIX << 24)?;
-        let is_rival = |port: &u32| port >> 24 == TURN_PREFIX && *port != own;
+        let (own, socket) = list(LOCK_PREFIX << 24)?;
+        let is_rival = |port: &u32| port >> 24 == LOCK_PREFIX && *port != own;
         Ok((!listed()?.iter().any(is_rival)).then_some(Self(socket)))
     }
 }
 
 /// The process is listed until the socket is closed.
-pub(super) fn enrol(part: Part) -> io::Result<(Member, OwnedFd)> {
-    let (port, socket) = list(PREFIX << 24 | (part as u32) << RANDOM_BITS)?;
-    Ok((Member(port), socket))
+pub(super) fn register(kind: ProcessKind) -> io::Result<(ProcessId, OwnedFd)> {
+    let (port, socket) = list(PREFIX << 24 | (kind as u32) << RANDOM_BITS)?;
+    Ok((ProcessId(port), socket))
 }
 
-pub(super) fn members() -> io::Result<BTreeSet<Member>> {
-    Ok(listed()?.into_iter().filter_map(Member::at).collect())
+pub(super) fn processes() -> io::Result<BTreeSet<ProcessId>> {
+    Ok(listed()?.into_iter().filter_map(ProcessId::at).collect())
 }
 
 /// Whether a process can see itself in the list, as the others would have to.

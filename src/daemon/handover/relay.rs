@@ -8,11 +8,11 @@ use std::time::Duration;
 
 use rustix::fs::{MemfdFlags, memfd_create};
 
-use super::meeting::{Meeting, Member, Message};
+use super::{Links, Message, ProcessId};
 use crate::control::{Call, Reply};
 use crate::ike::Time;
 
-const PATIENCE: Duration = Duration::from_secs(3);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Default)]
 pub struct Relay {
@@ -21,11 +21,11 @@ pub struct Relay {
 }
 
 impl Relay {
-    pub fn ask(&mut self, meeting: &Meeting, owner: Member, call: Call, now: Time) {
+    pub fn ask(&mut self, links: &Links, owner: ProcessId, call: Call, now: Time) {
         self.last += 1;
         let (id, request) = (self.last, call.request.clone());
-        meeting.send(owner, &Message::Ask { id, request }, None);
-        self.waiting.insert(id, (now + PATIENCE, call));
+        links.send(owner, &Message::Ask { id, request }, None);
+        self.waiting.insert(id, (now + ANSWER_TIMEOUT, call));
     }
 
     pub fn answered(&mut self, id: u64, success: bool, file: Option<OwnedFd>) {
@@ -53,12 +53,12 @@ impl Relay {
 }
 
 /// The text goes in a file, so that a long one never makes the owner wait for its reader.
-pub fn answer(meeting: &Meeting, asker: Member, id: u64, reply: &Reply) {
+pub fn answer(links: &Links, asker: ProcessId, id: u64, reply: &Reply) {
     let (Ok(text) | Err(text)) = reply;
     let file = in_memory(text).ok();
     let success = reply.is_ok();
     let fd = file.as_ref().map(File::as_fd);
-    meeting.send(asker, &Message::Answer { id, success }, fd);
+    links.send(asker, &Message::Answer { id, success }, fd);
 }
 
 fn in_memory(text: &str) -> io::Result<File> {
