@@ -38,7 +38,7 @@ test-interop: $(PACKAGED) build
 test-dynamic:
 	cargo build --release --locked --bin ikeep
 	install -D $(TARGET)/release/ikeep $(TARGET)/dynamic/ikeep
-	IKEEP_BIN=$(abspath $(TARGET)/dynamic/ikeep) $(INTEROP) operator::commands operator::reload standby::handover
+	IKEEP_BIN=$(abspath $(TARGET)/dynamic/ikeep) $(INTEROP) daemon::names operator::commands standby::handover::crash
 
 test-outside-data: build
 	cargo test $(CARGO_FLAGS) --test outside_data -- --ignored

@@ -86,6 +86,13 @@ fn loss_to_a_held_answer_is_explained_and_loss_to_a_slow_ikeep_is_not() {
         let (mut ours, peer) = tunnel(lab, Engine::Libreswan5, &one_sided());
         for frozen in [false, true] {
             let (capture, pings) = (lab.capture(), ours.node.ping(&peer.node, 20));
+            // Whatever ikeep does to keep overtakers, these are lost.
+            let old: Vec<_> = ours.node.spis().iter().map(u32::to_string).collect();
+            ours.node.nft(&format!(
+                "table ip fault {{ chain it {{
+                   type filter hook prerouting priority -1000; esp spi != {{ {} }} drop; }}; }}",
+                old.join(", ")
+            ));
             let intercept = lab.intercept();
             start_rekey(&ours, Kind::Child);
             intercept.deliver(&request_of(&intercept, 1));
@@ -96,6 +103,7 @@ fn loss_to_a_held_answer_is_explained_and_loss_to_a_slow_ikeep_is_not() {
                 intercept.deliver(&answer);
             }
             let_pings_pass(2.0);
+            ours.node.nft("flush table ip fault");
             ours.daemon().signal(Signal::SIGCONT);
             let outages = Vec::from([since..SystemTime::now()]);
             intercept.release(&[&answer]);
@@ -133,10 +141,10 @@ fn an_open_request_explains_no_other_loss() {
             start_rekey(&ours, Kind::Child);
             let request = request_of(&intercept, 1);
             node.nft(&format!(
-                "table ip fault {{ chain it {{ type filter hook {hook} priority 0; {packets} drop; }}; }}"
+                "table ip fault {{ chain on_{hook} {{ type filter hook {hook} priority 0; {packets} drop; }}; }}"
             ));
             let_pings_pass(0.3);
-            node.nft("delete table ip fault");
+            node.nft("flush table ip fault");
             intercept.release(&[&request]);
             lab::wait_until("the rekey is answered", PATIENCE, || {
                 capture.seen().answered(1, Exchange::CreateChild) > 0
