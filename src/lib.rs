@@ -9,6 +9,7 @@ pub mod ike;
 pub mod log;
 pub mod metrics;
 pub mod net;
+pub mod queue;
 pub mod store;
 mod sys;
 pub mod wire;
