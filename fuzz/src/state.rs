@@ -24,7 +24,10 @@ static SCENE: LazyLock<Scene> = LazyLock::new(|| {
     let mut states = Vec::new();
     let mut watch = |world: &mut World| {
         for _ in 0..8 {
-            states.push(world.nodes[A].store.clone());
+            for format in Format::ALL {
+                world.input(A, Input::Format(format));
+                states.push(world.nodes[A].store.clone());
+            }
             world.run(World::LATENCY);
         }
     };
@@ -46,12 +49,13 @@ static SCENE: LazyLock<Scene> = LazyLock::new(|| {
 });
 
 fn bare_records(data: &[u8]) -> Option<Journal> {
-    let records: Vec<(u64, &[u8])> = postcard::from_bytes(data).ok()?;
+    let (first, records): (bool, Vec<(u64, &[u8])>) = postcard::from_bytes(data).ok()?;
     let records = records
         .into_iter()
         .map(|(key, bytes)| (RecordKey(key), bytes.into()));
     Some(Journal {
         id: JournalId(1),
+        format: if first { Format::FIRST } else { Format::LATEST },
         records: records.collect(),
     })
 }
@@ -69,6 +73,7 @@ pub fn run(data: &[u8]) {
         return;
     };
     let start = Start {
+        format: Format::LATEST,
         role: Role::Primary,
         generation: 2,
         journals: vec![journal],
@@ -111,7 +116,8 @@ pub fn run(data: &[u8]) {
 pub fn seeds() -> Vec<Vec<u8>> {
     let bare = |journal: Journal| {
         let records = journal.records.iter().map(|(key, it)| (key.0, it.expose()));
-        postcard::to_stdvec(&records.collect::<Vec<_>>()).expect("bytes encode")
+        postcard::to_stdvec(&(journal.format == Format::FIRST, records.collect::<Vec<_>>()))
+            .expect("bytes encode")
     };
     let journals = SCENE.states.iter().flat_map(Store::journals);
     let files = |state: &Store| state.files().expect("a temporary folder can be written");

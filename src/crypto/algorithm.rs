@@ -65,7 +65,6 @@ macro_rules! algorithms {
     };
 }
 
-// Saved state holds the position of a variant: add new ones at the end.
 algorithms! { Cipher, CIPHER:
     Aes256Gcm = ("aes256gcm16", 20, Attributes::KeyBits(256)),
     Aes128Gcm = ("aes128gcm16", 20, Attributes::KeyBits(128)),

@@ -1,7 +1,6 @@
 //! The PRF, and all that is derived with it (RFC 7296 sections 2.13 to 2.18).
 
 use hmac::{Hmac, KeyInit, Mac};
-use serde::{Deserialize, Serialize};
 use sha1::{Digest, Sha1};
 use sha2::{Sha256, Sha384, Sha512};
 use zeroize::Zeroize;
@@ -9,7 +8,7 @@ use zeroize::Zeroize;
 use super::{IkeSuite, Prf, Protection, Secret};
 
 /// The keys that protect one direction of an IKE or ESP SA.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct SaKeys {
     /// For GCM, the key and then four bytes of salt.
     pub cipher: Secret,
@@ -18,7 +17,7 @@ pub struct SaKeys {
 }
 
 /// Something that each end of an exchange has one of.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone)]
 pub struct Pair<T> {
     pub initiator: T,
     pub responder: T,

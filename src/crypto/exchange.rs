@@ -4,7 +4,6 @@
 use std::sync::{Arc, OnceLock};
 
 use aws_lc_rs::agreement as ecdh;
-use serde::{Deserialize, Serialize};
 use x25519_dalek as x25519;
 use zeroize::Zeroizing;
 
@@ -12,12 +11,11 @@ use super::{Group, Random, Secret, modp};
 
 const UNCOMPRESSED_POINT: u8 = 4;
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone)]
 pub struct PrivateKey {
     group: Group,
     scalar: Secret,
     /// A NIST curve's key is loaded once, since that costs two multiplications.
-    #[serde(skip)]
     ecp: OnceLock<Option<Arc<ecdh::PrivateKey>>>,
 }
 
@@ -51,6 +49,19 @@ impl Agreement {
 }
 
 impl PrivateKey {
+    /// The key that was saved as this group and [`Self::scalar`].
+    pub fn from_scalar(group: Group, scalar: Secret) -> Self {
+        Self {
+            group,
+            scalar,
+            ecp: OnceLock::new(),
+        }
+    }
+
+    pub fn scalar(&self) -> &Secret {
+        &self.scalar
+    }
+
     pub fn generate(group: Group, random: &mut dyn Random) -> Self {
         // MODP exponents have twice the bits of the group's strength or more (RFC 3526 section 8).
         let len = match group {

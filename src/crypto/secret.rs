@@ -4,7 +4,7 @@ use std::fmt;
 
 use rustix::io::retry_on_intr;
 use rustix::rand::{GetRandomFlags, getrandom};
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
 use subtle::ConstantTimeEq;
 use zeroize::Zeroizing;
 
@@ -49,19 +49,6 @@ impl Eq for Secret {}
 impl fmt::Debug for Secret {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("<secret>")
-    }
-}
-
-impl Serialize for Secret {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_bytes(self.expose())
-    }
-}
-
-impl<'de> Deserialize<'de> for Secret {
-    /// Borrows from the input, so that no unwiped copy is made on the way.
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        <&[u8] as de::Deserialize>::deserialize(deserializer).map(Self::from)
     }
 }
 

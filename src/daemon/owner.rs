@@ -14,8 +14,8 @@ use super::workers::{Done, Workers};
 use super::{Error, watchdog};
 use crate::control::{Frontend, Host, Node};
 use crate::ike::{
-    self, Action, Command, CommandError, Engine, Input, KernelEvent, KernelOp, Listener, Role,
-    SaId, Time,
+    self, Action, Command, CommandError, Engine, Format, Input, KernelEvent, KernelOp, Listener,
+    Role, SaId, Time,
 };
 use crate::net::{self, Change, Received, Sockets, Watch};
 use crate::store::{Directory, Store};
@@ -209,6 +209,34 @@ impl Owner {
 
     pub fn directories(&self) -> impl Iterator<Item = &Rc<Directory>> {
         self.saver.directories()
+    }
+
+    /// The format in which the state is saved, and the latest that the last primary reads too.
+    pub fn formats(&self) -> (Format, Format) {
+        let manifest = &self.saver.manifest;
+        (
+            manifest.format(),
+            manifest.primary_reads.min(Format::LATEST),
+        )
+    }
+
+    /// The manifest never names an earlier format than a journal has.
+    pub fn save_as(&mut self, format: Format) -> Result<(), Error> {
+        let manifest = &mut self.saver.manifest;
+        if format > manifest.format() {
+            manifest.set_format(format);
+            self.saver.save_manifest(&mut self.kernel)?;
+            self.input(Input::Format(format));
+            return Ok(());
+        }
+        tracing::info!(
+            "saving the state in format {}, for an earlier version of ikeep",
+            format.0
+        );
+        self.input(Input::Format(format));
+        self.fatal.take().map_or(Ok(()), Err)?;
+        self.saver.manifest.set_format(format);
+        self.saver.save_manifest(&mut self.kernel)
     }
 
     pub fn orphaned(&self) -> Option<Time> {

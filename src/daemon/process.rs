@@ -15,7 +15,7 @@ use super::signals::{Signalled, Signals};
 use super::state_dirs::StateDirs;
 use super::{Error, watchdog};
 use crate::control::{Call, Frontend, Host, Request, Server};
-use crate::ike::{Command, Engine, Role, Time};
+use crate::ike::{Command, Engine, Format, Role, Time};
 use crate::store::Directory;
 use crate::sys;
 use crate::xfrm::Kernel;
@@ -59,6 +59,8 @@ pub enum Next {
 pub struct LinkedProcess {
     pub owning: bool,
     pub yielded: bool,
+    /// The latest format of saved state that it reads, once it has said so.
+    pub reads: Option<Format>,
 }
 
 pub struct Process {
@@ -220,12 +222,12 @@ impl Process {
 
     pub fn take_over(&mut self, saved: Saved, role: Role) -> Result<&mut Owner, Error> {
         let owner = Owner::resume(saved, role, self.frontend.clone())?;
-        self.links
-            .broadcast(&Message::Owning { owning: true }, None);
+        self.links.broadcast(&Message::owning(true), None);
         Ok(self.owner.insert(owner))
     }
 
     pub fn hand_over(&mut self) -> Result<(), Error> {
+        self.choose_format()?;
         if let Some(owner) = self.owner.take() {
             let engine = owner.hand_over(&mut self.state_dirs)?;
             self.spent = Some((clock::now() + WIPE_DELAY, engine));
@@ -239,8 +241,7 @@ impl Process {
         self.owner = None;
         self.shared.clear();
         self.cleaning = false;
-        self.links
-            .broadcast(&Message::Owning { owning: false }, None);
+        self.links.broadcast(&Message::owning(false), None);
     }
 
     /// False if one is under way already, or if this process is not the owner.
@@ -308,8 +309,29 @@ impl Process {
         self.spent.as_ref().map(|(at, _)| *at)
     }
 
+    /// Has the state saved in the latest format that every process which may resume it can read:
+    /// those that are present, and the primary that ran last.
+    fn choose_format(&mut self) -> Result<(), Error> {
+        let Some(owner) = &mut self.owner else {
+            return Ok(());
+        };
+        let (current, limit) = owner.formats();
+        let others = (self.links.present(ProcessKind::Primary))
+            .chain(self.links.present(ProcessKind::Standby));
+        // One that has yet to say keeps the format from rising.
+        let reads = |member| self.linked.get(&member).and_then(|it| it.reads);
+        let wanted = others
+            .map(|it| reads(it).unwrap_or(current))
+            .fold(limit, Format::min);
+        match wanted == current {
+            true => Ok(()),
+            false => owner.save_as(wanted),
+        }
+    }
+
     /// Brings the owner in line with who is there and what they lend.
     fn tidy(&mut self) -> Result<(), Error> {
+        self.choose_format()?;
         let standbys = self.standbys();
         let Some(owner) = &mut self.owner else {
             let current = self.state_dirs.current(self.kernel.stamp()?);
@@ -351,7 +373,9 @@ impl Process {
                 Some(Err(error)) => tracing::warn!("cannot use the directory {label}: {error}"),
                 None => {}
             },
-            Message::Owning { owning } => sender.owning = *owning,
+            Message::Owning { owning, reads } => {
+                (sender.owning, sender.reads) = (*owning, Some(*reads));
+            }
             Message::Yielded => sender.yielded = true,
             Message::Ask { id, request } => {
                 let reply = match &mut self.owner {
@@ -373,7 +397,7 @@ impl Process {
         let ports = self.ports.iter().copied().collect();
         self.links.send(to, &Message::Hold { ports }, None);
         let owning = self.owner.is_some();
-        self.links.send(to, &Message::Owning { owning }, None);
+        self.links.send(to, &Message::owning(owning), None);
         Ok(())
     }
 

@@ -9,7 +9,7 @@ use super::saver::Saver;
 use super::state_dirs::StateDirs;
 use super::{Error, clock, watchdog};
 use crate::crypto::OsRandom;
-use crate::ike::{Dump, Engine, Journal, JournalId, Role, Start};
+use crate::ike::{Dump, Engine, Format, Journal, JournalId, Rejected, Role, Start};
 use crate::store::{Loaded, Manifest, Store, Unreadable};
 use crate::xfrm::Kernel;
 
@@ -136,6 +136,7 @@ impl Saved {
             Role::Primary => {
                 manifest.generation = manifest.generation.saturating_add(1);
                 manifest.orphaned = None;
+                manifest.primary_reads = Format::LATEST;
             }
             Role::Standby => {
                 manifest.takeovers += 1;
@@ -157,11 +158,11 @@ impl Saved {
         rejected.extend(poisoned.map(|it| (it.id, "ikeep keeps crashing on it".into())));
 
         let count = journals.len();
-        let generation = saver.manifest.generation;
+
         let dump = kernel.dump()?;
         watchdog::allow(count * WORK_PER_JOURNAL + dump.policies.len());
         kernel.tune(&dump.policies);
-        let Ok((engine, undecodable)) = start(role, generation, journals, dump) else {
+        let Ok((engine, undecodable)) = start(role, &saver.manifest, journals, dump) else {
             blame(kernel, &mut saver, role)?;
             return Err(Error::bug());
         };
@@ -169,7 +170,7 @@ impl Saved {
             let peers = count - undecodable.len();
             tracing::info!("resumed the state of {peers} peer(s) from {source}");
         }
-        rejected.extend((undecodable.into_iter()).map(|id| (id, "it does not decode".into())));
+        rejected.extend((undecodable.into_iter()).map(|(id, why)| (id, why.to_string())));
         for (id, why) in rejected {
             match role {
                 Role::Primary => saver.set_aside(kernel, id, &why)?,
@@ -182,13 +183,14 @@ impl Saved {
 
 fn start(
     role: Role,
-    generation: u32,
+    manifest: &Manifest,
     journals: Vec<Journal>,
     kernel: Dump,
-) -> std::thread::Result<(Engine, Vec<JournalId>)> {
+) -> std::thread::Result<(Engine, Vec<(JournalId, Rejected)>)> {
     let start = Start {
         role,
-        generation,
+        generation: manifest.generation,
+        format: manifest.format(),
         journals,
         kernel,
         random: Box::new(OsRandom),
@@ -202,7 +204,11 @@ fn blame(kernel: &mut Kernel, saver: &mut Saver, role: Role) -> Result<(), Error
     let journals = loaded.unwrap_or_default().journals;
     let all: Vec<_> = journals.iter().map(|journal| journal.id).collect();
     let alone: Vec<_> = (all.iter().copied().zip(journals))
-        .filter_map(|(id, it)| start(role, 0, vec![it], Dump::default()).err().map(|_| id))
+        .filter_map(|(id, it)| {
+            start(role, &saver.manifest, vec![it], Dump::default())
+                .err()
+                .map(|_| id)
+        })
         .collect();
     let blamed = if alone.is_empty() { all } else { alone };
     saver.manifest.note_panic(&blamed, clock::now());

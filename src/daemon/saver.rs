@@ -239,7 +239,7 @@ impl Saver {
     /// Leaves nothing in the kernel or in the directories.
     pub fn erase(&mut self, kernel: &mut Kernel) -> Result<(), Error> {
         self.set_stamp(kernel, None)?;
-        self.manifest = Manifest::default();
+        self.manifest.reset();
         for store in &mut self.stores {
             if let Err(error) = store.clear() {
                 tracing::warn!("cannot empty {}: {error}", store.directory().label());

@@ -15,7 +15,7 @@ use super::signals::{Signalled, Signals};
 use super::state_dirs::StateDirs;
 use super::{Error, Options};
 use crate::control::{self, Call, Frontend, Host, Node, Server};
-use crate::ike::{Command, Role, Time};
+use crate::ike::{Command, Format, Role, Time};
 use crate::net::HeldPorts;
 use crate::xfrm::Kernel;
 
@@ -174,6 +174,14 @@ impl Standby {
 
 impl Behaviour for Standby {
     fn settle(&mut self, process: &mut Process, now: Time) -> Result<Next, Error> {
+        // A primary of an earlier version needs the state in its own format, which takes an owner.
+        let is_earlier = |it| process.linked.get(it).and_then(|it| it.reads) < Some(Format::LATEST);
+        if self.claimants.iter().any(is_earlier)
+            && process.owner.is_none()
+            && process.other_owner().is_none()
+        {
+            self.try_take_over(process, now)?;
+        }
         let is_spent = (process.owner.as_ref()).is_some_and(|owner| owner.orphaned().is_none());
         if is_spent || !self.claimants.is_empty() {
             if process.owner.is_some() && !is_spent {
@@ -224,7 +232,7 @@ impl Behaviour for Standby {
                     self.held.free(port);
                 }
             }
-            Message::Owning { owning } => {
+            Message::Owning { owning, .. } => {
                 if from.kind() == ProcessKind::Primary && !owning {
                     self.claimants.push(from);
                 }

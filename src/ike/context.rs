@@ -6,8 +6,8 @@ use super::exchange::HalfOpens;
 use super::kernel::{Leftovers, Policies};
 use super::timers::Timers;
 use super::{
-    Action, Event, EventKind, Identity, JournalId, KernelOp, Keyring, Path, PeerKey, Role, SaId,
-    Subnets, Time,
+    Action, Event, EventKind, Format, Identity, JournalId, KernelOp, Keyring, Path, PeerKey, Role,
+    SaId, Time, TunnelId,
 };
 use crate::crypto::{Ivs, Random, Secret};
 use crate::wire::{Datagram, EspSpi, IkeSpi};
@@ -20,6 +20,8 @@ pub struct Context {
     pub started: Time,
     pub role: Role,
     pub generation: u32,
+    /// The format in which journals are to be saved.
+    pub format: Format,
     pub random: Box<dyn Random>,
     pub ivs: Ivs,
     pub keyring: Option<Box<dyn Keyring>>,
@@ -33,16 +35,23 @@ pub struct Context {
     pub policies: Policies,
     pub leftovers: Leftovers,
     /// Tunnels whose settling may concern other peers' tunnels, for the engine to look at next.
-    pub settled: Vec<(JournalId, Subnets)>,
+    pub settled: Vec<(JournalId, TunnelId)>,
 }
 
 impl Context {
-    pub fn new(now: Time, role: Role, generation: u32, mut random: Box<dyn Random>) -> Self {
+    pub fn new(
+        now: Time,
+        role: Role,
+        generation: u32,
+        format: Format,
+        mut random: Box<dyn Random>,
+    ) -> Self {
         Self {
             now,
             started: now,
             role,
             generation,
+            format,
             ivs: Ivs::new(random.as_mut()),
             half_open: HalfOpens::new(random.as_mut()),
             random,

@@ -16,17 +16,16 @@ pub mod limits;
 mod peer;
 mod proposals;
 mod sa;
+mod saving;
 mod selectors;
 mod settle;
-mod snapshot;
+mod state;
+mod table;
 mod timers;
 pub mod timing;
+mod trouble;
 mod tunnel;
 
 pub use api::*;
 pub use engine::{Engine, Role, Start};
 pub use kernel::{POLICY_PRIORITIES, REQIDS, block_policies};
-
-/// The version of the records' encoding. A journal of a later version must not be given to
-/// [`Engine::resume`].
-pub const RECORD_FORMAT: u16 = 1;

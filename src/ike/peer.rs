@@ -7,11 +7,14 @@ use std::net::{IpAddr, SocketAddr};
 use super::context::Context;
 use super::exchange::Attempt;
 use super::sa::{ChildSa, ChildState, Lineage, LineageId, Phase, Side};
-use super::snapshot::Table;
+use super::state::Unknown;
+use super::table::Table;
 use super::timers::Backoff;
-use super::tunnel::{Trouble, Tunnel};
+use super::trouble::Trouble;
+use super::tunnel::Tunnel;
 use super::{
-    Cause, EventKind, Host, Identity, IkeSettings, JournalId, Path, PeerKey, Subnets, Time, timing,
+    Cause, EventKind, Format, Host, Identity, IkeSettings, JournalId, Path, PeerKey, Time,
+    TunnelId, timing,
 };
 use crate::crypto::Group;
 use crate::wire::EspSpi;
@@ -22,6 +25,11 @@ pub struct Peer {
     pub settings: IkeSettings,
     /// `key` and `settings` need saving.
     pub unsaved: bool,
+    /// The format of its journal.
+    pub saved_as: Format,
+    pub unknown: Unknown,
+    /// The highest number that any of its records gives a tunnel.
+    pub last_tunnel: TunnelId,
     pub tunnels: Table<Tunnel>,
     pub lineages: Table<Lineage>,
     pub children: Table<ChildSa>,
@@ -30,9 +38,9 @@ pub struct Peer {
     /// Closed children, by when they go.
     pub lingering: BTreeSet<(Time, EspSpi)>,
     /// Tunnels whose facts have changed.
-    pub unsettled: BTreeSet<Subnets>,
+    pub unsettled: BTreeSet<TunnelId>,
     /// Tunnels that need an IKE SA.
-    pub stranded: BTreeSet<Subnets>,
+    pub stranded: BTreeSet<TunnelId>,
     pub attempt: Option<Box<Attempt>>,
     pub attempt_retry: Backoff,
     /// The group of the last IKE SA, which spares the next a round of INVALID_KE_PAYLOAD.
@@ -49,12 +57,15 @@ pub struct Peer {
 }
 
 impl Peer {
-    pub fn new(id: JournalId, key: PeerKey, settings: IkeSettings) -> Self {
+    pub fn new(id: JournalId, key: PeerKey, settings: IkeSettings, saved_as: Format) -> Self {
         Self {
             id,
             key,
             settings,
             unsaved: false,
+            saved_as,
+            unknown: Unknown::default(),
+            last_tunnel: TunnelId::default(),
             tunnels: Table::default(),
             lineages: Table::default(),
             children: Table::default(),
@@ -150,7 +161,7 @@ impl Peer {
     /// Whether two lineages lead to the same host, so that either can do the work of the other.
     pub fn is_same_host(&self, one: &Lineage, other: &Lineage) -> bool {
         let also_on_other = |child: &ChildSa| {
-            let tunnel = self.tunnels.get(child.tunnel);
+            let tunnel = self.tunnels.get(child.scope.tunnel);
             tunnel.is_some_and(|it| self.children_of(it).any(|(_, on)| on.id == other.id))
         };
         self.key.remote != Host::Any
@@ -201,8 +212,12 @@ impl Peer {
             }
             ChildState::Active | ChildState::Superseded { .. } => {
                 self.lineages.live(child.lineage)?.work.live_children += 1;
-                self.tunnels.live(child.tunnel)?.live.children.push(spi);
-                self.unsettled.insert(child.tunnel);
+                self.tunnels
+                    .live(child.scope.tunnel)?
+                    .live
+                    .children
+                    .push(spi);
+                self.unsettled.insert(child.scope.tunnel);
             }
         }
         Some(())
@@ -232,9 +247,9 @@ impl Peer {
                 _ => lineage.work.deletes.remove(&spi),
             };
         }
-        let tunnel = self.tunnels.live(child.tunnel).filter(|_| was_live)?;
+        let tunnel = self.tunnels.live(child.scope.tunnel).filter(|_| was_live)?;
         tunnel.live.children.retain(|other| *other != spi);
-        self.unsettled.insert(child.tunnel);
+        self.unsettled.insert(child.scope.tunnel);
         cx.out.report(
             tunnel.name(),
             EventKind::ChildClosed {

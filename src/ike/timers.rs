@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::{JournalId, Subnets, Time, timing};
+use super::{JournalId, Time, TunnelId, timing};
 use crate::crypto::Random;
 
 pub struct Wake {
@@ -36,7 +36,7 @@ impl Wake {
 }
 
 /// A peer, or one of its tunnels.
-pub type Sleeper = (JournalId, Option<Subnets>);
+pub type Sleeper = (JournalId, Option<TunnelId>);
 
 #[derive(Default)]
 pub struct Timers(BTreeSet<(Time, Sleeper)>);

@@ -1,36 +1,27 @@
 //! A pair of subnets with one peer: what one connection, or several names for it, asks for.
 
-use std::net::IpAddr;
-
-use serde::{Deserialize, Serialize};
-
 use super::context::Context;
 use super::kernel::Demand;
+use super::sa::Scope;
 use super::timers::Backoff;
-use super::{Cause, ChildSettings, EventKind, Origin, Path, Reqid, Subnets, Time, Usage};
+use super::trouble::Trouble;
+use super::{Cause, ChildSettings, Gateways, Origin, Reqid, Subnets, Time, TunnelId, Usage};
 use crate::crypto::Group;
 use crate::wire::EspSpi;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Gateways {
-    pub local: IpAddr,
-    pub remote: IpAddr,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub struct Name {
     pub text: Box<str>,
     pub origin: Origin,
     /// Of the definition, to know a repeat.
     pub digest: u64,
     /// Added, or added again, in this process.
-    #[serde(skip)]
     pub added: bool,
 }
 
 /// Whether a connection still asks for the tunnel.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(from = "Option<Time>", into = "Option<Time>")]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+
 pub enum Standing {
     Named,
     /// Its name has gone to another way to the same peer. It is kept up until that one works.
@@ -41,31 +32,9 @@ pub enum Standing {
     },
 }
 
-/// A replaced tunnel is saved as one whose deletion never comes.
-const NEVER: Time = Time(u64::MAX);
-
-impl From<Option<Time>> for Standing {
-    fn from(end: Option<Time>) -> Self {
-        match end {
-            None => Self::Named,
-            Some(NEVER) => Self::Replaced,
-            Some(until) => Self::Deleted { until },
-        }
-    }
-}
-
-impl From<Standing> for Option<Time> {
-    fn from(standing: Standing) -> Self {
-        match standing {
-            Standing::Named => None,
-            Standing::Replaced => Some(NEVER),
-            Standing::Deleted { until } => Some(until),
-        }
-    }
-}
-
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub struct Tunnel {
+    pub id: TunnelId,
     pub subnets: Subnets,
     pub reqid: Reqid,
     /// Unless it is `Standing::Named`, this is the name that it had last.
@@ -78,7 +47,6 @@ pub struct Tunnel {
     pub keep_up: bool,
     pub down: bool,
     pub standing: Standing,
-    #[serde(skip)]
     pub live: Live,
 }
 
@@ -100,39 +68,17 @@ pub struct Live {
     pub timer: Option<Time>,
 }
 
-/// The last failure, remembered so that retries do not fill the log.
-#[derive(Debug, Default)]
-pub struct Trouble(Option<Box<Cause>>);
-
-impl Trouble {
-    pub fn note(&mut self, cause: Cause, name: Option<&str>, cx: &mut Context) {
-        if self.cause().is_none_or(|old| old.label() != cause.label()) {
-            cx.out.report(name, EventKind::Failed(cause.clone()));
-        }
-        self.0 = Some(Box::new(cause));
-    }
-
-    pub fn cause(&self) -> Option<&Cause> {
-        self.0.as_deref()
-    }
-
-    pub fn clear(&mut self) {
-        self.0 = None;
-    }
-}
-
-impl From<Path> for Gateways {
-    fn from(path: Path) -> Self {
-        Self {
-            local: path.local.ip(),
-            remote: path.remote.ip(),
-        }
-    }
-}
-
 impl Tunnel {
     pub fn name(&self) -> Option<&str> {
         self.names.first().map(|name| &*name.text)
+    }
+
+    pub fn scope(&self) -> Scope {
+        Scope {
+            tunnel: self.id,
+            whole: self.subnets,
+            subnets: self.subnets,
+        }
     }
 
     pub fn is_named(&self) -> bool {

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use zeroize::Zeroizing;
 
-use crate::ike::{Journal, JournalId, RECORD_FORMAT, RecordKey};
+use crate::ike::{Format, Journal, JournalId, RecordKey};
 
 pub(super) const FORMAT: u16 = 1;
 pub(super) const MAX_LEN: usize = 64 << 20;
@@ -33,6 +33,7 @@ pub(super) type Slot = Range<u32>;
 /// Where the current records of a journal lie.
 #[derive(Debug)]
 pub(super) struct Layout {
+    pub format: Format,
     /// Bytes past this belong to a commit that did not finish.
     pub len: usize,
     /// What `len` would be after compaction.
@@ -40,17 +41,16 @@ pub(super) struct Layout {
     slots: BTreeMap<RecordKey, Slot>,
 }
 
-impl Default for Layout {
-    fn default() -> Self {
+impl Layout {
+    pub fn new(format: Format) -> Self {
         Self {
+            format,
             len: HEADER_LEN,
             live: HEADER_LEN,
             slots: BTreeMap::new(),
         }
     }
-}
 
-impl Layout {
     pub fn is_empty(&self) -> bool {
         self.slots.is_empty()
     }
@@ -99,7 +99,7 @@ impl Layout {
         let fields: [&[u8]; _] = [
             &MAGIC,
             &FORMAT.to_le_bytes(),
-            &RECORD_FORMAT.to_le_bytes(),
+            &self.format.0.to_le_bytes(),
             &id.0.to_le_bytes(),
             &(self.len as u32).to_le_bytes(),
         ];
@@ -148,8 +148,11 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Parsed, Unreadable> {
     if take(header)? != MAGIC {
         return Err(Unreadable::Damaged("it is no journal"));
     }
-    let formats = (take(header)?, take(header)?);
-    if u16::from_le_bytes(formats.0) > FORMAT || u16::from_le_bytes(formats.1) > RECORD_FORMAT {
+    let (framing, format) = (
+        u16::from_le_bytes(take(header)?),
+        Format(u16::from_le_bytes(take(header)?)),
+    );
+    if framing > FORMAT || format > Format::LATEST {
         return Err(Unreadable::Newer);
     }
     let id = JournalId(u64::from_le_bytes(take(header)?));
@@ -157,7 +160,7 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Parsed, Unreadable> {
     let bytes = (bytes.get(..committed)).ok_or(Unreadable::Damaged("it is cut short"))?;
 
     let span = |slot: &Slot| slot.start as usize..slot.end as usize;
-    let mut layout = Layout::default();
+    let mut layout = Layout::new(format);
     let mut unerased = Vec::new();
     while layout.len != committed {
         let frame = &mut checked(bytes, layout.len..layout.len + FRAME_LEN)?;
@@ -170,7 +173,11 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Parsed, Unreadable> {
         .map(|(key, slot)| Ok((*key, checked(bytes, span(slot))?.into())))
         .collect::<Result<_, _>>()?;
     Ok(Parsed {
-        journal: Journal { id, records },
+        journal: Journal {
+            id,
+            format,
+            records,
+        },
         layout,
         unerased,
     })

@@ -13,7 +13,7 @@ use zeroize::Zeroizing;
 use super::directory::{DRAFT, Version};
 use super::format::{self, HEADER_LEN, Layout, MAX_LEN, Parsed, Slot};
 use super::{Directory, Lock, Manifest, Unreadable, manifest};
-use crate::ike::{Commit, Journal, JournalId, RecordKey, Time};
+use crate::ike::{Commit, Format, Journal, JournalId, RecordKey, Time};
 
 /// A shorter journal is not worth compacting.
 const COMPACT_FROM: usize = 8 << 10;
@@ -137,12 +137,12 @@ impl Store {
 
     /// Saves all of the changes or, if the process dies, possibly none.
     pub fn commit(&mut self, commit: &Commit) -> io::Result<()> {
-        let id = commit.journal;
+        let (id, format) = (commit.journal, commit.format);
         let changes = (commit.changes.iter())
             .map(|(key, value)| (*key, value.as_ref().map(|it| it.expose())));
         let recent = self.recent.take().filter(|(it, _)| *it == id);
-        let Some(layout) = self.layouts.get_mut(&id) else {
-            return self.write(id, changes);
+        let Some(layout) = self.layouts.get_mut(&id).filter(|it| it.format == format) else {
+            return self.write(id, format, changes);
         };
         let end = layout.len;
         let (bytes, superseded) = layout.append(0, changes);
@@ -162,7 +162,11 @@ impl Store {
             let mut buffer = Zeroizing::new(vec![0; layout.len + 1]);
             let (parsed, _) = self.read(id, &mut buffer).map_err(io::Error::other)?;
             let records = parsed.journal.records.iter();
-            return self.write(id, records.map(|(key, value)| (*key, Some(value.expose()))));
+            return self.write(
+                id,
+                format,
+                records.map(|(key, value)| (*key, Some(value.expose()))),
+            );
         }
         erase(&file, &superseded)?;
         self.recent = Some((id, file));
@@ -172,9 +176,10 @@ impl Store {
     fn write<'a>(
         &mut self,
         id: JournalId,
+        format: Format,
         records: impl Iterator<Item = (RecordKey, Option<&'a [u8]>)> + Clone,
     ) -> io::Result<()> {
-        let mut layout = Layout::default();
+        let mut layout = Layout::new(format);
         let (mut bytes, superseded) = layout.append(HEADER_LEN, records);
         if layout.is_empty() {
             return Ok(());
@@ -196,7 +201,7 @@ impl Store {
             if own.remove(&journal.id) != Some(journal) {
                 let records = journal.records.iter();
                 let records = records.map(|(key, value)| (*key, Some(value.expose())));
-                self.write(journal.id, records)?;
+                self.write(journal.id, journal.format, records)?;
             }
         }
         own.into_keys().try_for_each(|id| {

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Directory;
 use super::format::FORMAT;
-use crate::ike::{JournalId, RECORD_FORMAT, Time};
+use crate::ike::{Format, JournalId, Time};
 
 pub(super) const NAME: &str = "manifest";
 const MAX_LEN: u64 = 4 << 20;
@@ -21,8 +21,10 @@ const PANIC_MEMORY: Duration = Duration::from_secs(3600);
 #[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Manifest {
-    /// The versions of the journals and of their records that the last owner wrote.
-    formats: (u16, u16),
+    /// The version of the journals' framing, and the latest format that their records may have.
+    formats: (u16, Format),
+    /// The latest format that the last primary reads. A version that knows only the first drops this.
+    pub primary_reads: Format,
     /// The directory is current while the kernel has one of these. There are two because the
     /// manifest and the kernel cannot change in one step.
     pub stamps: Vec<u64>,
@@ -58,7 +60,7 @@ impl Manifest {
 
     pub(super) fn write(&self, directory: &Directory) -> io::Result<()> {
         let json = serde_json::to_string(&Self {
-            formats: (FORMAT, RECORD_FORMAT),
+            formats: (FORMAT, self.format()),
             ..self.clone()
         })?;
         let text = format!("{json}\n{}", Self::checksum(&json));
@@ -71,7 +73,24 @@ impl Manifest {
 
     /// A later version of ikeep wrote the journals.
     pub fn is_newer(&self) -> bool {
-        self.formats.0 > FORMAT || self.formats.1 > RECORD_FORMAT
+        self.formats.0 > FORMAT || self.formats.1 > Format::LATEST
+    }
+
+    /// Forgets all but the formats, which the running engine goes on using.
+    pub fn reset(&mut self) {
+        *self = Self {
+            formats: self.formats,
+            primary_reads: self.primary_reads,
+            ..Self::default()
+        };
+    }
+
+    pub fn format(&self) -> Format {
+        self.formats.1.min(Format::LATEST)
+    }
+
+    pub fn set_format(&mut self, format: Format) {
+        self.formats.1 = format;
     }
 
     pub fn note_panic(&mut self, journals: &[JournalId], now: Time) {

@@ -66,6 +66,7 @@ fn commit(id: u64, changes: &[(u64, Option<&[u8]>)]) -> Commit {
     let changes = changes.iter();
     Commit {
         journal: JournalId(id),
+        format: crate::ike::Format::LATEST,
         changes: (changes.map(|(key, value)| (RecordKey(*key), value.map(Into::into)))).collect(),
     }
 }

@@ -16,6 +16,7 @@ pub struct Core {
 
 pub fn resume(journals: Vec<Journal>, kernel: Dump) -> Engine {
     let start = Start {
+        format: ikeep::ike::Format::LATEST,
         role: Role::Primary,
         generation: 1,
         journals,

@@ -28,6 +28,7 @@ mod pings;
 mod pod;
 mod polling;
 mod process;
+mod release;
 mod runner;
 mod seats;
 mod swanctl;
@@ -47,6 +48,7 @@ pub use packet::{Exchange, Ike};
 pub use pings::{Flow, Loss, Pings};
 pub use pod::{Engine, Pod};
 pub use process::{Output, Process, Run, logs, note};
+pub use release::Release;
 pub use runner::{Options, run};
 pub use wait::{PATIENCE, sleep, wait_for, wait_until};
 

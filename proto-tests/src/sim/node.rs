@@ -41,6 +41,8 @@ pub struct Node {
     pub nat: Option<Nat>,
     pub kernel: Kernel,
     pub store: Store,
+    /// The format in which its next process saves.
+    pub format: Format,
     pub psk: Option<Secret>,
     /// What the gateway adds after each start, and whether it also initiates.
     pub wanted: BTreeMap<String, (Connection, bool)>,
@@ -76,6 +78,7 @@ impl Node {
             nat: None,
             kernel: Kernel::default(),
             store: Store::default(),
+            format: Format::LATEST,
             psk: Some(PSK.into()),
             wanted: BTreeMap::new(),
             polls: true,
@@ -139,11 +142,13 @@ impl World {
         let start = Start {
             role,
             generation: host.generation,
+            format: host.format,
             journals: host.store.journals(),
             kernel: host.kernel.dump(),
             random,
         };
         let (engine, unreadable) = Engine::resume(self.now, start);
+        let unreadable: Vec<_> = unreadable.into_iter().map(|(id, _)| id).collect();
         host.store.0.retain(|id, _| !unreadable.contains(id));
         host.set_aside.extend(unreadable);
         (host.engine, host.role) = (Some(engine), role);

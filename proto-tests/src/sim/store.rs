@@ -5,15 +5,18 @@ use std::rc::Rc;
 use std::{fs, io};
 
 use ikeep::crypto::Secret;
-use ikeep::ike::{Commit, Journal, JournalId, RecordKey};
+use ikeep::ike::{Commit, Format, Journal, JournalId, RecordKey};
 use ikeep::store::{self, Directory};
 
 #[derive(Debug, Default, Clone, PartialEq)]
-pub struct Store(pub BTreeMap<JournalId, BTreeMap<RecordKey, Secret>>);
+pub struct Store(pub BTreeMap<JournalId, (Format, BTreeMap<RecordKey, Secret>)>);
 
 impl Store {
     pub fn commit(&mut self, commit: Commit) {
-        let records = self.0.entry(commit.journal).or_default();
+        let (format, records) = self.0.entry(commit.journal).or_default();
+        if std::mem::replace(format, commit.format) != commit.format {
+            records.clear();
+        }
         for (key, record) in commit.changes {
             match record {
                 Some(record) => records.insert(key, record),
@@ -26,8 +29,9 @@ impl Store {
     }
 
     pub fn journals(&self) -> Vec<Journal> {
-        let journal = |(id, records): (&JournalId, &BTreeMap<_, _>)| Journal {
+        let journal = |(id, (format, records)): (&JournalId, &(Format, BTreeMap<_, _>))| Journal {
             id: *id,
+            format: *format,
             records: records.clone().into_iter().collect(),
         };
         self.0.iter().map(journal).collect()
@@ -38,10 +42,16 @@ impl Store {
         let scratch = tempfile::tempdir()?;
         let path = scratch.path().join("state");
         let mut real = store::Store::lock(&Rc::new(Directory::create(&path)?))?.expect("it is new");
-        for Journal { id, records } in self.journals() {
+        for Journal {
+            id,
+            format,
+            records,
+        } in self.journals()
+        {
             let changes = records.into_iter().map(|(key, it)| (key, Some(it)));
             real.commit(&Commit {
                 journal: id,
+                format,
                 changes: changes.collect(),
             })?;
         }
@@ -52,7 +62,7 @@ impl Store {
     }
 
     pub fn records(&self) -> impl Iterator<Item = &[u8]> {
-        (self.0.values().flat_map(BTreeMap::values)).map(Secret::expose)
+        (self.0.values().flat_map(|(_, records)| records.values())).map(Secret::expose)
     }
 
     pub fn holds(&self, bytes: &[u8]) -> bool {

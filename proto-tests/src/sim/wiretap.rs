@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use ikeep::crypto::{Plaintext, Protection, SaKeys};
-use ikeep::ike::{Path, Time};
+use ikeep::ike::{Format, Path, Time};
 use ikeep::wire::*;
 
 use super::{Store, samples};
@@ -158,8 +158,21 @@ impl Wiretap {
     }
 }
 
+/// What precedes a saved key of this length: the first of a pair has the number 0, the second 1.
+fn key_prefix(format: Format, number: u8, len: usize) -> Vec<u8> {
+    match (format, len as u8) {
+        (Format::FIRST, len) => vec![len],
+        (_, len @ ..24) => vec![number, 0x40 + len],
+        (_, len) => vec![number, 0x58, len],
+    }
+}
+
 /// Whatever looks like saved keys: two runs of bytes, each after its length.
 fn candidates(store: &Store) -> impl Iterator<Item = (Protection, SaKeys)> {
+    let records = || {
+        let journals = store.0.values();
+        journals.flat_map(|(format, all)| all.values().map(|it| (*format, it.expose())))
+    };
     samples::protections()
         .into_iter()
         .flat_map(move |protection| {
@@ -167,10 +180,14 @@ fn candidates(store: &Store) -> impl Iterator<Item = (Protection, SaKeys)> {
                 protection.cipher().key_len(),
                 protection.integrity_key_len(),
             );
-            store.records().flat_map(move |record| {
-                memchr::memchr_iter(cipher as u8, record).filter_map(move |at| {
+            records().flat_map(move |(format, record)| {
+                let (first, second) = (
+                    key_prefix(format, 0, cipher),
+                    key_prefix(format, 1, integrity),
+                );
+                memchr::memchr_iter(first[first.len() - 1], record).filter_map(move |at| {
                     let (cipher, rest) = record[at + 1..].split_at_checked(cipher)?;
-                    let integrity = rest.strip_prefix(&[integrity as u8])?.get(..integrity)?;
+                    let integrity = rest.strip_prefix(&second[..])?.get(..integrity)?;
                     let (cipher, integrity) = (cipher.into(), integrity.into());
                     Some((protection, SaKeys { cipher, integrity }))
                 })

@@ -26,3 +26,4 @@ mod state;
 mod suites;
 mod support;
 mod topology;
+mod upgrade;

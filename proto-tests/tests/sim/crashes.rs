@@ -188,7 +188,7 @@ fn a_record_that_is_cut_short_sets_aside_its_own_peer_only() {
     let mut journal = world.nodes[A].store.0.first_entry().unwrap();
     let (id, record) = (
         *journal.key(),
-        journal.get_mut().values_mut().last().unwrap(),
+        journal.get_mut().1.values_mut().last().unwrap(),
     );
     *record = record.expose()[..record.expose().len() / 2].into();
     world.start(A, Role::Primary);

@@ -1,20 +1,22 @@
-//! Journals as format 1 wrote them. A change to a saved type fails here until old state can still
-//! be read. The keys in the files are the simulator's, from fixed seeds.
+//! Journals as each format wrote them, which every later version must resume. The keys in the files
+//! are the simulator's, from fixed seeds. `src/ike/state/tests.rs` compares the formats with each other.
 
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::{fs, iter};
 
-use ikeep::crypto::{Cipher, Group, Integrity, Prf};
+use ikeep::crypto::{Pair, SaKeys, Secret};
 use ikeep::ike::{self, *};
 use ikeep::store;
-use ikeep::wire::EspSpi;
-use serde::{Deserialize, Serialize};
+use ikeep::wire::{EspSpi, Exchange};
+use proto_tests::sim::peer::{Peer, Session};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
 
 use crate::support::*;
 
 /// What surrounded a journal, and what must come of it.
-#[derive(Serialize, Deserialize)]
+#[derive(Deserialize)]
 struct Scene {
     name: String,
     now: Time,
@@ -25,8 +27,17 @@ struct Scene {
     requests: Vec<String>,
 }
 
-fn folder() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/sim/format-1")
+fn folder(format: Format) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/sim/format-{}", format.0))
+}
+
+fn read_json<T: DeserializeOwned>(name: &str) -> T {
+    serde_json::from_slice(&fs::read(folder(Format::FIRST).join(name)).unwrap()).unwrap()
+}
+
+fn journal(name: &str, format: Format) -> Journal {
+    let file = fs::read(folder(format).join(name).with_extension("journal")).unwrap();
+    store::read_journal(&file).unwrap()
 }
 
 fn describe(status: Status<'_>) -> String {
@@ -53,8 +64,7 @@ fn describe(status: Status<'_>) -> String {
 }
 
 /// The status, and what is sent, in hex.
-fn resume(scene: &Scene) -> (Vec<String>, String) {
-    let file = fs::read(folder().join(&scene.name).with_extension("journal")).unwrap();
+fn resume(scene: &Scene, format: Format) -> (Vec<String>, String) {
     let found = |&(spi, source, destination, reqid)| FoundSa {
         id: SaId { spi, destination },
         source,
@@ -65,7 +75,8 @@ fn resume(scene: &Scene) -> (Vec<String>, String) {
     let start = Start {
         role: Role::Primary,
         generation: 2,
-        journals: vec![store::read_journal(&file).unwrap()],
+        format: Format::LATEST,
+        journals: vec![journal(&scene.name, format)],
         kernel: Dump {
             other_daemon: false,
             sas: scene.sas.iter().map(found).collect(),
@@ -92,12 +103,14 @@ fn resume(scene: &Scene) -> (Vec<String>, String) {
 }
 
 #[test]
-fn journals_of_format_1_resume() {
-    let scenes = fs::read(folder().join("scenes.json")).unwrap();
-    let scenes: Vec<Scene> = serde_json::from_slice(&scenes).unwrap();
-    assert_eq!(scenes.len(), STORIES.len());
-    for scene in scenes {
-        let (status, sent) = resume(&scene);
+fn journals_of_each_format_resume() {
+    let scenes: Vec<Scene> = read_json("scenes.json");
+    assert_eq!(scenes.len(), 12);
+    for (scene, format) in scenes
+        .iter()
+        .flat_map(|it| Format::ALL.map(|format| (it, format)))
+    {
+        let (status, sent) = resume(scene, format);
         assert_eq!(status, scene.status, "{}", scene.name);
         assert!(
             scene.requests.iter().all(|it| sent.contains(it)),
@@ -107,104 +120,78 @@ fn journals_of_format_1_resume() {
     }
 }
 
-/// Takes an established tunnel to the moment at which A's journal is copied.
-type Story = fn(&mut World);
-
-fn cross(world: &mut World, ike: bool, span: u64) {
-    world.rekey(A, AT_A, ike);
-    world.rekey(B, AT_B, ike);
-    world.run(millis(span));
+/// What the other end knows of the IKE SA in `in-use.journal`, with the keys in hex.
+#[derive(Deserialize)]
+struct OtherEnd {
+    spis: [u64; 2],
+    next_id: u32,
+    sk_d: String,
+    /// The initiator's, then the responder's.
+    keys: [String; 2],
 }
 
-const STORIES: [(&str, Story); 12] = [
-    ("authenticating", |world| {
-        world.set_psk(A, Some(b"the key that comes next"[..].into()));
-        world.run(millis(25));
-    }),
-    ("child-rival", |world| cross(world, false, 15)),
-    ("child-closing", |world| cross(world, false, 25)),
-    ("child-closed", |world| cross(world, false, 100)),
-    ("ike-rival", |world| cross(world, true, 15)),
-    ("ike-retiring", |world| cross(world, true, 25)),
-    ("ike-closed", |world| cross(world, true, 100)),
-    ("installing", |world| {
-        world.nodes[A].crash = Some(Crash {
-            after: 1,
-            down: secs(1),
-            standby: false,
-        });
-        world.rekey(B, AT_B, false);
-        world.run(millis(15));
-    }),
-    ("probing", |world| {
-        (world.network.loss, world.traffic.idle) = (100, true);
-        world.run(secs(50));
-    }),
-    ("tombstone", |world| world.delete(A, AT_A)),
-    ("nat-ipv6", |world| {
-        *world = Setup {
-            ipv6: true,
-            ..Setup::with(Mode::Natted, 2)
-        }
-        .established();
-    }),
-    ("configured", |world| {
-        let (ciphers, integrities) = (vec![Cipher::Aes128Cbc], vec![Integrity::Sha384]);
-        let mut connection = connection(A, B, 0);
-        connection.origin = Origin::Config;
-        connection.peer.remote = Host::Name("node-1".into());
-        (connection.peer.local, connection.child.rekey_packets) = (None, Some(1000));
-        connection.ike.proposals = vec![IkeProposal {
-            ciphers: ciphers.clone(),
-            integrities: integrities.clone(),
-            prfs: vec![Prf::Sha512],
-            groups: vec![Group::Curve25519],
-        }];
-        let (groups, esn) = (vec![None, Some(Group::Ecp384)], vec![false]);
-        connection.child.proposals = vec![EspProposal {
-            ciphers,
-            integrities,
-            groups,
-            esn,
-        }];
-        *world = Setup::with(Mode::OneWay, 1).build();
-        edit(world, A, |it| *it = connection.clone());
-        world.start_all();
-        world.settle(secs(5));
-    }),
-];
-
-fn record(name: &str, story: Story) -> Scene {
-    let mut world = pair();
-    story(&mut world);
-    let node = &world.nodes[A];
-    let path = folder().join(name).with_extension("journal");
-    fs::write(path, &node.store.files().unwrap()[0]).unwrap();
-    let sa = |it: FoundSa| (it.id.spi, it.source, it.id.destination, it.reqid);
-    let unanswered =
-        |it: &&Seen| it.encrypted.is_some() && !it.header.response && node.store.holds(&it.bytes);
-    let mut scene = Scene {
-        name: name.into(),
-        now: world.now,
-        sas: node.kernel.dump().sas.into_iter().map(sa).collect(),
-        status: Vec::new(),
-        requests: world
-            .seen
-            .iter()
-            .filter(unanswered)
-            .map(|it| hex::encode(&it.bytes))
-            .collect(),
-    };
-    scene.requests.dedup();
-    scene.status = resume(&scene).0;
-    scene
-}
-
-/// Once a format is released its files must stay as they are, and the next gets a folder of its own.
 #[test]
-#[ignore = "overwrites the journals"]
-fn write_the_journals() {
-    fs::create_dir_all(folder()).unwrap();
-    let scenes = serde_json::to_string_pretty(&STORIES.map(|(name, story)| record(name, story)));
-    fs::write(folder().join("scenes.json"), scenes.unwrap() + "\n").unwrap();
+fn the_keys_in_a_kept_journal_of_each_format_work() {
+    let other: OtherEnd = read_json("in-use.json");
+    let secret = |text: &String| Secret::from(hex::decode(text).unwrap());
+    for format in Format::ALL {
+        let (mut world, mut peer) = (Peer::waiting_engine(0, |_| {}), Peer::new(B));
+        let Journal { id, records, .. } = journal("in-use", format);
+        world.nodes[A]
+            .store
+            .0
+            .insert(id, (format, records.into_iter().collect()));
+        world.start(A, Role::Primary);
+        let [initiator, responder] = other.keys.each_ref().map(|it| SaKeys {
+            cipher: secret(it),
+            integrity: Secret::default(),
+        });
+        peer.session = Some(Session {
+            spis: Pair::from_ours(true, other.spis[0], other.spis[1]),
+            initiator: true,
+            next_id: other.next_id,
+            sk_d: secret(&other.sk_d),
+            sk_p: Pair::from_ours(true, Secret::default(), Secret::default()),
+            traffic: Pair {
+                initiator,
+                responder,
+            },
+        });
+        // The new IKE SA's keys come from SK_d, so an answer on it proves that key too.
+        peer.serve(&mut world, secs(2));
+        let (key, request) = peer.ike_rekey_request();
+        let answer = peer
+            .request(&mut world, Exchange::CREATE_CHILD_SA, &request)
+            .unwrap();
+        peer.session = peer.successor(&key, &request, &answer, true);
+        assert_ne!(peer.session().spis.initiator, other.spis[0]);
+        assert!(
+            peer.request(&mut world, Exchange::INFORMATIONAL, &[])
+                .is_some()
+        );
+    }
+}
+
+#[test]
+fn the_format_can_change_at_any_point_of_a_rekey_with_a_crash_anywhere() {
+    for ike in [false, true] {
+        let story = |world: &mut World| {
+            world.rekey(A, AT_A, ike);
+            for format in Format::ALL.repeat(3) {
+                for node in [A, B] {
+                    world.nodes[node].format = format;
+                    world.input(node, Input::Format(format));
+                }
+                world.run(World::LATENCY);
+            }
+        };
+        let prepare = |seed| {
+            Setup {
+                seed,
+                ..Setup::with(Mode::OneWay, 2)
+            }
+            .established()
+        };
+        at_every_crash_point(prepare, story, |world| prove_alive(world, secs(60)));
+    }
 }

@@ -23,7 +23,7 @@ pub use self::listing::{ProcessId, ProcessKind, TakeoverLock, is_listing_visible
 use super::clock::{self, Retry};
 use super::state_dirs::Purpose;
 use crate::control::Request;
-use crate::ike::Time;
+use crate::ike::{Format, Time};
 use crate::sys;
 
 /// In JSON, with unknown messages and fields ignored, since the two sides may be of any versions.
@@ -48,6 +48,9 @@ pub enum Message {
     /// Ends the introduction, and comes again with each change.
     Owning {
         owning: bool,
+        /// The latest format of saved state that the sender reads.
+        #[serde(default)]
+        reads: Format,
     },
     /// A standby's answer to a primary's introduction: it does not own the state, and will not.
     Yielded,
@@ -237,4 +240,11 @@ impl Links {
 
 fn is_proven(state: &LinkState) -> bool {
     matches!(state, LinkState::Linked(link) if link.is_proven())
+}
+
+impl Message {
+    pub fn owning(owning: bool) -> Self {
+        let reads = Format::LATEST;
+        Self::Owning { owning, reads }
+    }
 }

@@ -1,4 +1,4 @@
-//! The connection model that whack and ikeep.toml both feed. Saved state holds these types.
+//! The connection model that whack and ikeep.toml both feed.
 
 use std::fmt;
 use std::net::IpAddr;

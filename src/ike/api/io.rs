@@ -14,6 +14,22 @@ pub struct Path {
     pub remote: SocketAddr,
 }
 
+/// The outer addresses of a tunnel.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Gateways {
+    pub local: IpAddr,
+    pub remote: IpAddr,
+}
+
+impl From<Path> for Gateways {
+    fn from(path: Path) -> Self {
+        Self {
+            local: path.local.ip(),
+            remote: path.remote.ip(),
+        }
+    }
+}
+
 /// A UDP port that the engine needs. Any port but 500 also takes encapsulated ESP.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Listener {
@@ -26,14 +42,49 @@ pub struct Listener {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct JournalId(pub u64);
 
+/// Names one of a peer's tunnels. They are numbered from 1, in the order in which they were made.
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct TunnelId(pub u32);
+
+/// A tunnel among those of all peers.
+pub type Place = (JournalId, TunnelId);
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct RecordKey(pub u64);
+
+/// The version of the records' encoding, as docs/state-format.md defines it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Format(pub u16);
+
+impl Format {
+    /// The one that every version of ikeep reads.
+    pub const FIRST: Self = Self(1);
+    pub const LATEST: Self = Self(2);
+    pub const ALL: [Self; 2] = [Self::FIRST, Self::LATEST];
+}
+
+impl Default for Format {
+    fn default() -> Self {
+        Self::FIRST
+    }
+}
+
+/// Why a journal was not resumed.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Rejected {
+    #[error("it does not decode")]
+    Malformed,
+    #[error("a later version of ikeep wrote it, and it needs {0:?}")]
+    Needs(String),
+}
 
 /// Changes to one journal, to be saved together or not at all. `None` removes a record, and a
 /// journal with no records left is deleted. Records hold keys: a superseded one must be erased.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Commit {
     pub journal: JournalId,
+    /// If the journal had another so far, the changes are all of its records, and replace it.
+    pub format: Format,
     pub changes: Vec<(RecordKey, Option<Secret>)>,
 }
 
@@ -41,6 +92,7 @@ pub struct Commit {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Journal {
     pub id: JournalId,
+    pub format: Format,
     pub records: Vec<(RecordKey, Secret)>,
 }
 
@@ -82,6 +134,8 @@ pub enum Input<'a> {
         ticket: IkeSpi,
         agreed: Option<Agreed>,
     },
+    /// The format in which all journals are to be saved from now on.
+    Format(Format),
     /// A local address or route appeared, so what could not be sent is worth another try now.
     NetworkChanged,
 }

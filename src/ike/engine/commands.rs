@@ -3,7 +3,7 @@
 use super::Engine;
 use crate::ike::peer::Peer;
 use crate::ike::tunnel::Tunnel;
-use crate::ike::{Command, CommandError, Host, Origin, Subnets, Time};
+use crate::ike::{Command, CommandError, Host, Origin, Time, TunnelId};
 
 impl Engine {
     pub fn command(&mut self, now: Time, command: Command) -> Result<(), CommandError> {
@@ -51,10 +51,10 @@ impl Engine {
         result
     }
 
-    pub(super) fn find(&mut self, name: &str) -> Result<(&mut Peer, Subnets), CommandError> {
+    pub(super) fn find(&mut self, name: &str) -> Result<(&mut Peer, TunnelId), CommandError> {
         let found = self.directory.names.get(name).copied();
-        let found =
-            found.and_then(|(id, subnets)| Some((self.peers.touch_tunnel(id, subnets)?, subnets)));
+        let found = found
+            .and_then(|(id, tunnel_id)| Some((self.peers.touch_tunnel(id, tunnel_id)?, tunnel_id)));
         found.ok_or_else(|| CommandError::Unknown(name.into()))
     }
 
@@ -64,18 +64,18 @@ impl Engine {
         name: &str,
         change: impl FnOnce(&mut Tunnel) -> bool,
     ) -> Result<(), CommandError> {
-        let (peer, subnets) = self.find(name)?;
-        if peer.tunnels.live(subnets).is_some_and(change) {
-            peer.tunnels.edit(subnets);
+        let (peer, tunnel_id) = self.find(name)?;
+        if peer.tunnels.live(tunnel_id).is_some_and(change) {
+            peer.tunnels.edit(tunnel_id);
         }
         Ok(())
     }
 
     fn initiate(&mut self, name: &str) -> Result<(), CommandError> {
-        let (peer, subnets) = self.find(name)?;
+        let (peer, tunnel_id) = self.find(name)?;
         let by_whack = peer
             .tunnels
-            .get(subnets)
+            .get(tunnel_id)
             .is_some_and(|it| !it.down && it.names.iter().all(|name| name.origin == Origin::Whack));
         if by_whack && peer.key.remote == Host::Any && peer.best_lineage().is_none() {
             return Err(CommandError::NoAddress(name.into()));
@@ -115,10 +115,10 @@ impl Engine {
     fn rekey(&mut self, name: &str, ike: bool) -> Result<(), CommandError> {
         let carrier = self.carrier(name);
         let found = carrier.and_then(|(id, it)| Some((self.peers.touch_tunnel(id, it)?, it)));
-        let (peer, subnets) = found.ok_or_else(|| CommandError::Unknown(name.into()))?;
+        let (peer, tunnel_id) = found.ok_or_else(|| CommandError::Unknown(name.into()))?;
         let children = peer
             .tunnels
-            .get(subnets)
+            .get(tunnel_id)
             .into_iter()
             .flat_map(|tunnel| peer.children_of(tunnel));
         let active: Vec<_> = children

@@ -63,7 +63,7 @@ impl Engine {
             .chain(
                 reasons
                     .keys()
-                    .filter_map(|it| Some(self.directory.names.get(it)?.1)),
+                    .filter_map(|it| Some(self.tunnel(*self.directory.names.get(it)?)?.1.subnets)),
             )
             .collect();
         reasons.extend(taken);
@@ -98,13 +98,13 @@ impl Engine {
     ) -> BTreeMap<Box<str>, String> {
         let by_subnets: BTreeMap<Subnets, _> = faulty.iter().map(|it| (it.subnets, it)).collect();
         let by_name: BTreeMap<&str, _> = faulty.iter().map(|it| (&*it.name, it)).collect();
-        let keep = |name: &Box<str>| {
+        let keep = |name: &str| {
             let (peer, tunnel) = self.tunnel(*self.directory.names.get(name)?)?;
-            let fault = by_subnets.get(&tunnel.subnets).or(by_name.get(&**name))?;
+            let fault = by_subnets.get(&tunnel.subnets).or(by_name.get(name))?;
             let kept = !peer.key.is_nobody() && names.insert(name.to_string());
-            kept.then(|| (name.clone(), fault.reason.clone()))
+            kept.then(|| (name.into(), fault.reason.clone()))
         };
-        old.iter().filter_map(keep).collect()
+        old.iter().map(|it| &**it).filter_map(keep).collect()
     }
 
     /// What stands in for a faulty connection. If its name is not free, its subnets serve as one.

@@ -4,8 +4,10 @@ use super::Engine;
 use super::definition::Definition;
 use crate::ike::kernel::Site;
 use crate::ike::peer::Peer;
-use crate::ike::tunnel::{Gateways, Live, Name, Standing, Tunnel};
-use crate::ike::{CommandError, Connection, EventKind, JournalId, Subnets, limits};
+use crate::ike::tunnel::{Live, Name, Standing, Tunnel};
+use crate::ike::{
+    CommandError, Connection, EventKind, Gateways, JournalId, Subnets, TunnelId, limits,
+};
 
 impl Engine {
     pub(super) fn add(&mut self, connection: Connection) -> Result<(), CommandError> {
@@ -33,8 +35,9 @@ impl Engine {
                 .connection
                 .invalid("the limit of 65,536 connections is reached"));
         }
-        let has_them =
-            (self.directory.names.get(name.as_str())).is_some_and(|(_, old)| old == subnets);
+        let has_them = (self.directory.names.get(name.as_str()))
+            .and_then(|it| self.tunnel(*it))
+            .is_some_and(|(_, old)| old.subnets == *subnets);
         if !has_them && self.connections_for(*subnets) >= limits::CONNECTIONS_PER_SUBNETS {
             return Err(definition
                 .connection
@@ -52,7 +55,7 @@ impl Engine {
 
     fn connections_for(&self, subnets: Subnets) -> usize {
         (self.cx.policies.claimants(subnets))
-            .filter_map(|id| self.peers.get(id)?.tunnels.get(subnets))
+            .filter_map(|place| Some(self.tunnel(place)?.1))
             .filter(|tunnel| tunnel.is_named())
             .map(|tunnel| tunnel.names.len())
             .sum()
@@ -68,10 +71,10 @@ impl Engine {
             digest,
         }: Definition,
     ) -> Option<()> {
-        if let Ok((peer, subnets)) = self.find(&connection.name)
+        if let Ok((peer, tunnel)) = self.find(&connection.name)
             && let Some(name) = peer
                 .tunnels
-                .live(subnets)?
+                .live(tunnel)?
                 .names
                 .iter_mut()
                 .find(|name| name.digest == digest)
@@ -89,12 +92,11 @@ impl Engine {
             child,
             ..
         } = connection;
-        if self.peers.get(id)?.tunnels.get(subnets).is_none() {
-            self.new_tunnel(id, subnets, &name);
-        }
-        let peer = self.peers.touch_tunnel(id, subnets)?;
+        let existing = self.cx.policies.tunnel_of(id, subnets);
+        let number = existing.or_else(|| self.new_tunnel(id, subnets, &name))?;
+        let peer = self.peers.touch_tunnel(id, number)?;
         peer.refusal.clear();
-        let tunnel = peer.tunnels.edit(subnets)?;
+        let tunnel = peer.tunnels.edit(number)?;
         if std::mem::replace(&mut tunnel.standing, Standing::Named) != Standing::Named {
             tunnel.names.clear();
         }
@@ -109,7 +111,7 @@ impl Engine {
         tunnel.guarded |= (guarded && !peer.key.is_nobody()) || start.is_some();
         tunnel.keep_up = start.unwrap_or(tunnel.keep_up || keep_up);
         (tunnel.live.create_retry, tunnel.live.rekey_retry) = Default::default();
-        (self.directory.names).insert(name.as_str().into(), (id, subnets));
+        (self.directory.names).insert(name.as_str().into(), (id, number));
         self.keep_former(&name);
         Some(())
     }
@@ -136,6 +138,7 @@ impl Engine {
             JournalId(cx.random.u64()),
             connection.peer.clone(),
             connection.ike.clone(),
+            cx.format,
         );
         peer.unsaved = true;
         self.directory.enter(&peer, cx);
@@ -144,7 +147,7 @@ impl Engine {
 
     /// If policies for its subnets are in the kernel already, the tunnel takes them over with
     /// their reqid, so that their SAs forward on until it has its own.
-    fn new_tunnel(&mut self, id: JournalId, subnets: Subnets, name: &str) -> Option<()> {
+    fn new_tunnel(&mut self, id: JournalId, subnets: Subnets, name: &str) -> Option<TunnelId> {
         let (cx, peer) = (&mut self.cx, self.peers.touch(id)?);
         let site = match peer.key.is_nobody() {
             true => Site::Free,
@@ -175,7 +178,9 @@ impl Engine {
             .local
             .zip(peer.key.remote.address())
             .map(|(local, remote)| Gateways { local, remote });
+        peer.last_tunnel.0 = peer.last_tunnel.0.checked_add(1)?;
         let tunnel = Tunnel {
+            id: peer.last_tunnel,
             subnets,
             reqid,
             names: Vec::new(),
@@ -189,6 +194,6 @@ impl Engine {
         };
         cx.policies.claim(subnets, peer.claim(&tunnel));
         peer.tunnels.insert(Box::new(tunnel));
-        Some(())
+        Some(peer.last_tunnel)
     }
 }

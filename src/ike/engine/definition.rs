@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::crypto::{Cipher, Integrity, Prf};
-use crate::ike::{CommandError, Connection, EspProposal, IkeProposal, limits, snapshot};
+use crate::ike::{CommandError, Connection, EspProposal, IkeProposal, limits};
 use crate::wire::IKE_PORT;
 
 const LIFETIMES: std::ops::RangeInclusive<Duration> =
@@ -26,7 +26,9 @@ impl Definition {
         (subnets.local, subnets.remote) = (subnets.local.trunc(), subnets.remote.trunc());
         ike.local_port.take_if(|port| *port == IKE_PORT);
         ike.remote_port.take_if(|port| *port == IKE_PORT);
-        let hash = Prf::Sha256.compute(&[], &[snapshot::encode(&(&connection, start)).expose()]);
+        // If a later version gets another digest, it redefines the connection in place, at no cost.
+        let encoded = postcard::to_stdvec(&(&connection, start)).unwrap_or_default();
+        let hash = Prf::Sha256.compute(&[], &[&encoded]);
         let digest = hash
             .expose()
             .first_chunk()

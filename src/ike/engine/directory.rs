@@ -6,15 +6,15 @@ use crate::ike::context::{Context, Stage};
 use crate::ike::exchange::Doors;
 use crate::ike::peer::Peer;
 use crate::ike::{
-    Action, Host, Identity, IkeSettings, JournalId, Listener, PeerKey, Subnets, limits,
+    Action, Host, Identity, IkeSettings, JournalId, Listener, PeerKey, TunnelId, limits,
 };
 
 #[derive(Default)]
 pub struct Directory {
     /// The connections that are not deleted.
-    pub names: BTreeMap<Box<str>, (JournalId, Subnets)>,
+    pub names: BTreeMap<Box<str>, (JournalId, TunnelId)>,
     /// The tunnels that have lost their last name. An entry can outlast its tunnel for a minute.
-    pub former: BTreeMap<Box<str>, (JournalId, Subnets)>,
+    pub former: BTreeMap<Box<str>, (JournalId, TunnelId)>,
     pub keys: BTreeMap<PeerKey, JournalId>,
     pub doors: Doors,
     /// With the number of peers that need each.

@@ -65,7 +65,7 @@ impl Engine {
         if candidates.len() > 1 {
             let selectors = caller.contents.selectors(false);
             let has_tunnel =
-                |peer: &Peer| selectors.is_some_and(|it| peer.match_tunnel(it).is_some());
+                |peer: &Peer| selectors.is_some_and(|it| peer.match_tunnel(it, &self.cx).is_some());
             candidates.sort_by_cached_key(|peer| {
                 (!has_tunnel(peer), peer.key.remote.address().is_none())
             });

@@ -18,7 +18,9 @@ use self::directory::Directory;
 use super::context::Context;
 
 use super::peer::Peer;
-use super::{Action, Commit, Dump, EventKind, Input, Journal, JournalId, Subnets, Time, timing};
+use super::{
+    Action, Commit, Dump, EventKind, Format, Input, Journal, JournalId, Time, TunnelId, timing,
+};
 use crate::crypto::Random;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -33,6 +35,8 @@ pub struct Start {
     pub role: Role,
     /// How many primaries have started on this state, this one included.
     pub generation: u32,
+    /// The format in which journals are to be saved. Those of another are written anew.
+    pub format: Format,
     pub journals: Vec<Journal>,
     pub kernel: Dump,
     pub random: Box<dyn Random>,
@@ -71,9 +75,9 @@ impl Peers {
         Some(peer)
     }
 
-    fn touch_tunnel(&mut self, id: JournalId, subnets: Subnets) -> Option<&mut Peer> {
+    fn touch_tunnel(&mut self, id: JournalId, tunnel: TunnelId) -> Option<&mut Peer> {
         let peer = self.touch(id)?;
-        peer.unsettled.insert(subnets);
+        peer.unsettled.insert(tunnel);
         Some(peer)
     }
 
@@ -129,6 +133,10 @@ impl Engine {
                     .map(|peer| peer.on_located(found, cx))
             }
             Input::Agreed { ticket, agreed } => _ = cx.finish_init(ticket, agreed),
+            Input::Format(format) => {
+                cx.format = format;
+                self.peers.visit(|peer| peer.saved_as != format);
+            }
             Input::NetworkChanged => self.peers.visit(|peer| peer.retry_unsent(now)),
         }
         self.settle();

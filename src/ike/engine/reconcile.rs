@@ -17,9 +17,9 @@ impl Engine {
         match event {
             KernelEvent::Acquire(policy) => {
                 let subnets = policy.subnets();
-                for id in self.cx.policies.claimants(subnets).collect::<Vec<_>>() {
-                    let peer = self.peers.touch_tunnel(id, subnets)?;
-                    let live = &mut peer.tunnels.live(subnets)?.live;
+                for (id, tunnel) in self.cx.policies.claimants(subnets).collect::<Vec<_>>() {
+                    let peer = self.peers.touch_tunnel(id, tunnel)?;
+                    let live = &mut peer.tunnels.live(tunnel)?.live;
                     live.demanded = live.children.is_empty();
                     if !live.demanded {
                         self.audit_by(self.cx.now + timing::AUDIT_AFTER_CHANGE);
@@ -103,8 +103,8 @@ impl Engine {
     }
 
     pub(super) fn touch_claimants(&mut self, subnets: Subnets) {
-        for id in self.cx.policies.claimants(subnets) {
-            self.peers.touch_tunnel(id, subnets);
+        for (id, tunnel) in self.cx.policies.claimants(subnets) {
+            self.peers.touch_tunnel(id, tunnel);
         }
     }
 
@@ -124,7 +124,7 @@ impl Peer {
         let (new, heard_after) = child.meter.read(side, usage, cx.now);
         if let Some(live) = self
             .tunnels
-            .live(child.tunnel)
+            .live(child.scope.tunnel)
             .map(|tunnel| &mut tunnel.live)
         {
             let total = if side == Side::Inbound {
@@ -149,7 +149,7 @@ impl Peer {
         let confirms = !child.confirmed && child.meter.inbound.packets > 0;
         let matters = child.is_live() && (confirms || child.is_worn());
         if matters {
-            self.unsettled.insert(child.tunnel);
+            self.unsettled.insert(child.scope.tunnel);
             self.children.edit(spi)?.confirmed |= confirms;
         }
         Some(calls_for_probe || matters)
@@ -193,11 +193,11 @@ impl Peer {
                 let child = self.children.edit(spi)?;
                 let first = !child.is_broken() && child.is_active();
                 *child.half_mut(side) = Half::Gone;
-                self.unsettled.insert(child.tunnel);
+                self.unsettled.insert(child.scope.tunnel);
                 if first {
                     let why = "the kernel no longer has it, so it is negotiated again";
                     cx.out.report(
-                        self.tunnels.get(child.tunnel)?.name(),
+                        self.tunnels.get(child.scope.tunnel)?.name(),
                         EventKind::ChildClosed { inbound: spi, why },
                     );
                 }

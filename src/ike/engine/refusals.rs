@@ -76,7 +76,7 @@ impl Engine {
             return None;
         };
         let owner = self.cx.policies.claimants(subnets).next()?;
-        self.tunnel((owner, subnets))?.1.name()
+        self.tunnel(owner)?.1.name()
     }
 
     /// The subnets whose traffic the kernel may put on this SA for as long as it exists.
@@ -97,11 +97,11 @@ impl Engine {
         let child = peer.children.edit(spi)?;
         // If it failed because that SA exists, the SA is not ours to remove.
         *child.half_mut(child.side_of(sa)) = Half::Gone;
-        let (subnets, suite, live) = (child.tunnel, child.suite, child.is_live());
+        let (tunnel, suite, live) = (child.scope.tunnel, child.suite, child.is_live());
         if live {
             peer.close_child(spi, ChildState::Closing, None, cx);
         }
-        let tunnel = peer.tunnels.live(subnets)?;
+        let tunnel = peer.tunnels.live(tunnel)?;
         tunnel.live.rekey_retry.spend(cx.now, cx.random.as_mut());
         tunnel.fail(
             Cause::KernelRefused {

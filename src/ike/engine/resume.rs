@@ -1,24 +1,27 @@
 //! From saved records and a kernel dump to a running engine.
 
+use std::collections::BTreeSet;
+
 use super::directory::Directory;
 use super::{Engine, Peers, Role, Start};
 use crate::ike::context::Context;
 use crate::ike::peer::Peer;
 use crate::ike::sa::{Half, Meter, Purpose, Side, Watch};
-use crate::ike::{JournalId, Time, gateway};
+use crate::ike::{JournalId, Rejected, Time, gateway};
 
 impl Engine {
-    /// Also returns the journals that do not decode, which the caller sets aside.
-    pub fn resume(now: Time, start: Start) -> (Self, Vec<JournalId>) {
+    /// Also returns the journals that it cannot serve, which the caller sets aside.
+    pub fn resume(now: Time, start: Start) -> (Self, Vec<(JournalId, Rejected)>) {
         let Start {
             role,
             generation,
+            format,
             journals,
             kernel,
             random,
         } = start;
         let mut engine = Self {
-            cx: Context::new(now, role, generation, random),
+            cx: Context::new(now, role, generation, format, random),
             peers: Peers::default(),
             directory: Directory::default(),
             readd_by: (role == Role::Primary && !journals.is_empty())
@@ -30,9 +33,10 @@ impl Engine {
         };
         let mut rejected = Vec::new();
         for journal in journals {
-            match Peer::load(&journal).filter(|peer| engine.has_room_for(peer)) {
-                Some(peer) => engine.adopt(Box::new(peer)),
-                None => rejected.push(journal.id),
+            match Peer::load(&journal) {
+                Ok(peer) if engine.has_room_for(&peer) => engine.adopt(Box::new(peer)),
+                Ok(_) => rejected.push((journal.id, Rejected::Malformed)),
+                Err(why) => rejected.push((journal.id, why)),
             }
         }
         engine.resume_names();
@@ -48,7 +52,9 @@ impl Engine {
             policies.reqid(subnets).is_none_or(|it| it == reqid)
                 && policies.subnets(reqid).is_none_or(|it| it == subnets)
         };
+        let mut pairs = BTreeSet::new();
         !self.directory.keys.contains_key(&peer.key)
+            && peer.tunnels.iter().all(|it| pairs.insert(it.subnets))
             && self.peers.get(peer.id).is_none()
             && peer
                 .tunnels

@@ -83,9 +83,20 @@ impl Engine {
             return (State::Broken, Some(mistake.unwrap_or_else(unknown)));
         }
         let state = peer.state(tunnel);
-        let shared = state == State::Up && policies.claimants(subnets).next() != Some(peer.id);
-        let cause = (mistake.or_else(|| peer.cause(tunnel, now)))
-            .or(shared.then_some(Cause::SubnetsShared));
+        let shared =
+            state == State::Up && policies.claimants(subnets).next() != Some((peer.id, tunnel.id));
+        let cause = match (peer.cause(tunnel, now), mistake) {
+            // The time that is left matters most, and the mistake is why nothing replaces the SA.
+            (Some(Cause::Outdated { what, left, .. }), Some(mistake)) => {
+                let because = Some(Box::new(mistake));
+                Some(Cause::Outdated {
+                    what,
+                    left,
+                    because,
+                })
+            }
+            (cause, mistake) => mistake.or(cause).or(shared.then_some(Cause::SubnetsShared)),
+        };
         (state, cause.filter(|_| !tunnel.down))
     }
 

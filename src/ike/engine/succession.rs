@@ -8,19 +8,16 @@ use super::Engine;
 use crate::ike::kernel::{Claim, Demand};
 use crate::ike::peer::Peer;
 use crate::ike::tunnel::{Name, Standing, Tunnel};
-use crate::ike::{EventKind, JournalId, Origin, Subnets, Time, gateway, timing};
-
-/// A tunnel, by its peer and its subnets.
-pub type Place = (JournalId, Subnets);
+use crate::ike::{EventKind, Origin, Place, Time, gateway, timing};
 
 impl Engine {
-    pub(super) fn tunnel(&self, (id, subnets): Place) -> Option<(&Peer, &Tunnel)> {
+    pub(super) fn tunnel(&self, (id, tunnel): Place) -> Option<(&Peer, &Tunnel)> {
         let peer = self.peers.get(id)?;
-        Some((peer, peer.tunnels.get(subnets)?))
+        Some((peer, peer.tunnels.get(tunnel)?))
     }
 
-    fn edit_tunnel(&mut self, (id, subnets): Place) -> Option<&mut Tunnel> {
-        self.peers.touch_tunnel(id, subnets)?.tunnels.edit(subnets)
+    fn edit_tunnel(&mut self, (id, tunnel): Place) -> Option<&mut Tunnel> {
+        self.peers.touch_tunnel(id, tunnel)?.tunnels.edit(tunnel)
     }
 
     /// The tunnel that had this name before, if it is still there.
@@ -94,16 +91,20 @@ impl Engine {
     }
 
     /// If this tunnel is wanted and works, ends those that were only standing in for it.
-    pub(super) fn end_predecessors(&mut self, (id, subnets): Place) -> Option<()> {
-        let claims = self.cx.policies.claims(subnets);
+    pub(super) fn end_predecessors(&mut self, place: Place) -> Option<()> {
+        let (_, tunnel) = self.tunnel(place)?;
+        let claims = self.cx.policies.claims(tunnel.subnets);
         let works = |it: &&Claim| it.demand == Demand::Wanted && it.answered.is_some();
         let successor = claims.iter().find(works);
         let mut ended: Vec<Place> = (claims.iter())
             .filter(|claim| successor.is_some() && claim.demand != Demand::Wanted)
-            .map(|claim| (claim.peer, subnets))
+            .map(|claim| claim.place)
             .collect();
-        if claims.iter().filter(works).any(|claim| claim.peer == id) {
-            let (_, tunnel) = self.tunnel((id, subnets))?;
+        if claims
+            .iter()
+            .filter(works)
+            .any(|claim| claim.place == place)
+        {
             ended.extend(tunnel.names.iter().filter_map(|it| self.former(&it.text)));
         }
         for place in ended {
@@ -126,7 +127,7 @@ impl Engine {
     pub(super) fn places_where(&self, wanted: impl Fn(&Tunnel) -> bool) -> Vec<Place> {
         let places = |peer: &Peer| -> Vec<Place> {
             let tunnels = peer.tunnels.iter().filter(|it| wanted(it));
-            tunnels.map(|it| (peer.id, it.subnets)).collect()
+            tunnels.map(|it| (peer.id, it.id)).collect()
         };
         self.peers.all.values().flat_map(|it| places(it)).collect()
     }

@@ -8,7 +8,7 @@ use crate::ike::context::Context;
 use crate::ike::peer::Peer;
 use crate::ike::proposals::{IkeTerms, Pfs};
 use crate::ike::sa::{AuthRequest, Lineage, LineageId, Phase, Purpose, Received};
-use crate::ike::{Cause, Dropped, EventKind, Host, Identity, Path, Subnets, limits};
+use crate::ike::{Cause, Dropped, EventKind, Host, Identity, Path, TunnelId, limits};
 use crate::wire::{Exchange, Header, IkeSpi, MessageId, NotifyKind, Payload};
 
 /// An IKE_AUTH request on a half-open SA, decrypted but not yet believed.
@@ -177,7 +177,7 @@ impl Peer {
         &mut self,
         handshake: Handshake,
         path: Path,
-        tunnel: Subnets,
+        tunnel: TunnelId,
         cx: &mut Context,
     ) -> Option<()> {
         let local_id = self.local_id(path.local.ip());

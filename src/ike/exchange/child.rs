@@ -5,8 +5,8 @@ use std::time::Duration;
 use crate::crypto::{EspSuite, Pair, Secret};
 use crate::ike::context::Context;
 use crate::ike::peer::Peer;
-use crate::ike::sa::{ChildSa, ChildState, Half, LineageId, Meter, Side};
-use crate::ike::{EventKind, Path, SaId, Subnets, limits};
+use crate::ike::sa::{ChildSa, ChildState, Half, LineageId, Meter, Scope, Side};
+use crate::ike::{EventKind, Path, SaId, limits};
 use crate::wire::EspSpi;
 
 /// Lower SPIs are reserved, or by custom left to manual keying.
@@ -14,8 +14,7 @@ const LOWEST_SPI: u32 = 0x1000;
 
 pub(super) struct Negotiated<'a> {
     pub lineage: LineageId,
-    pub tunnel: Subnets,
-    pub subnets: Subnets,
+    pub scope: Scope,
     pub suite: EspSuite,
     pub inbound_spi: EspSpi,
     pub outbound_spi: EspSpi,
@@ -55,7 +54,7 @@ impl Peer {
         } = made;
         let (lineage, tunnel) = (
             self.lineages.get(made.lineage)?,
-            self.tunnels.get(made.tunnel)?,
+            self.tunnels.get(made.scope.tunnel)?,
         );
         let (sa, path) = (lineage.current()?, lineage.path);
         // Or a peer could name another's SA behind the same NAT, and have it removed with its own.
@@ -84,8 +83,7 @@ impl Peer {
             inbound_spi,
             outbound_spi,
             lineage: lineage.id,
-            tunnel: made.tunnel,
-            subnets: made.subnets,
+            scope: made.scope,
             reqid: tunnel.reqid,
             suite,
             path,
@@ -117,9 +115,9 @@ impl Peer {
             },
         );
         if !tunnel.guarded {
-            self.tunnels.edit(made.tunnel)?.guarded = true;
+            self.tunnels.edit(made.scope.tunnel)?.guarded = true;
         }
-        let live = &mut self.tunnels.live(made.tunnel)?.live;
+        let live = &mut self.tunnels.live(made.scope.tunnel)?.live;
         (live.demanded, live.group) = (false, None);
         live.trouble.clear();
         // Its first child can make a lineage the best one, which concerns every tunnel.

@@ -6,24 +6,24 @@ use crate::crypto::Pair;
 use crate::ike::context::Context;
 use crate::ike::peer::Peer;
 use crate::ike::proposals::{self, EspTerms, Pfs};
-use crate::ike::sa::{ChildState, LineageId, Purpose, Rival};
+use crate::ike::sa::{ChildState, LineageId, Purpose, Rival, Scope};
 use crate::ike::selectors::{self, Selectors};
 use crate::ike::tunnel::Tunnel;
-use crate::ike::{Cause, Subnets, limits, timing};
+use crate::ike::{Cause, limits, timing};
 use crate::wire::{EspSpi, KeyShare, NotifyKind, Payload, Protocol};
 
 impl Peer {
     /// The tunnel that the selectors ask for, and the part of it that they cover. Only this
     /// peer's tunnels are searched, which is all the authorisation there is to it.
-    pub fn match_tunnel(&self, selectors: Selectors<'_>) -> Option<(Subnets, Subnets)> {
+    pub fn match_tunnel(&self, selectors: Selectors<'_>, cx: &Context) -> Option<Scope> {
         let open = |tunnel: &&Tunnel| !tunnel.down;
         let named = selectors
             .pairs()
-            .filter_map(|subnets| self.tunnels.get(subnets))
+            .filter_map(|subnets| self.tunnels.get(cx.policies.tunnel_of(self.id, subnets)?))
             .filter(open);
         // Of several that are named at once, one that still lacks a child comes first.
         if let Some(tunnel) = named.min_by_key(|tunnel| !tunnel.live.children.is_empty()) {
-            return Some((tunnel.subnets, tunnel.subnets));
+            return Some(tunnel.scope());
         }
         let parts = self
             .tunnels
@@ -37,7 +37,7 @@ impl Peer {
                 part.prefix_bits(),
             )
         });
-        best.map(|(tunnel, part)| (tunnel.subnets, part))
+        best.map(|(tunnel, part)| tunnel.scope().narrowed_to(part))
     }
 
     /// The child that a request wants to rekey, if it is a rekey.
@@ -76,7 +76,7 @@ impl Peer {
         (!self.lineages.get(id)?.traits.ikeep).then_some(())?;
         let child = self.children.edit(spi)?;
         child.rekey_now = true;
-        self.unsettled.insert(child.tunnel);
+        self.unsettled.insert(child.scope.tunnel);
         Some(())
     }
 
@@ -99,7 +99,7 @@ impl Peer {
         };
         let old = replaced
             .and_then(|spi| self.children.get(spi))
-            .map(|old| (old.tunnel, old.subnets));
+            .map(|old| old.scope);
         let lineage = self.lineages.get(id).ok_or(Refusal::LATER)?;
         let (path, courteous) = (lineage.path, !(lineage.initiator && lineage.traits.ikeep));
         if matches!(lineage.purpose(), Some(Purpose::RekeyIke(_))) {
@@ -108,11 +108,13 @@ impl Peer {
         }
 
         let matched = match old {
-            Some((tunnel, subnets)) => asked.narrow(subnets).map(|part| (tunnel, part)),
-            None => self.match_tunnel(asked),
+            Some(scope) => asked
+                .narrow(scope.subnets)
+                .map(|part| scope.narrowed_to(part)),
+            None => self.match_tunnel(asked, cx),
         };
-        let Some((tunnel, subnets)) =
-            matched.and_then(|(key, part)| Some((self.tunnels.live(key)?, part)))
+        let Some((tunnel, scope)) =
+            matched.and_then(|it| Some((self.tunnels.live(it.tunnel)?, it)))
         else {
             if self.tunnels.iter().next().is_some_and(Tunnel::is_enabled) {
                 let cause = Cause::SubnetsRefused {
@@ -143,7 +145,6 @@ impl Peer {
             );
             return Err(Refusal::NO_PROPOSAL);
         };
-        let tunnel = tunnel.subnets;
 
         let inbound_spi = self.new_inbound_spi(path, cx);
         let mut payloads = vec![Payload::Sa(choice.answer(&inbound_spi.0.to_be_bytes()))];
@@ -168,12 +169,11 @@ impl Peer {
             }));
             shared = Some(agreed.shared);
         }
-        payloads.extend(selectors::payloads(subnets, false));
+        payloads.extend(selectors::payloads(scope.subnets, false));
 
         let made = Negotiated {
             lineage: id,
-            tunnel,
-            subnets,
+            scope,
             suite: choice.suite,
             inbound_spi,
             outbound_spi: choice.spi,

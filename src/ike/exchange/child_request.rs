@@ -7,7 +7,7 @@ use crate::ike::context::Context;
 use crate::ike::peer::Peer;
 use crate::ike::proposals::{self, EspTerms, Pfs};
 use crate::ike::sa::{ChildRequest, ChildState, LineageId, Purpose};
-use crate::ike::{Cause, Path, Subnets, selectors, timing};
+use crate::ike::{Cause, Path, TunnelId, selectors, timing};
 use crate::wire::{EspSpi, KeyShare, Notify, NotifyKind, Payload, Protocol};
 
 /// Names the child to be replaced, by our inbound SPI.
@@ -34,7 +34,7 @@ impl Peer {
     /// `ike_group` is `None` in IKE_AUTH, where a child has no nonce or key exchange of its own.
     pub(super) fn child_request(
         &mut self,
-        key: Subnets,
+        key: TunnelId,
         replaces: Option<EspSpi>,
         ike_group: Option<Group>,
         path: Path,
@@ -58,8 +58,7 @@ impl Peer {
                 .unwrap_or(ike)
         });
         let request = ChildRequest {
-            tunnel: key,
-            subnets: old.map_or(key, |old| old.subnets),
+            scope: old.map_or(tunnel.scope(), |old| old.scope),
             inbound_spi: self.new_inbound_spi(path, cx),
             nonce: if ike_group.is_some() {
                 cx.nonce()
@@ -83,14 +82,14 @@ impl Peer {
                 public: key.public()?,
             }));
         }
-        payloads.extend(selectors::payloads(request.subnets, true));
+        payloads.extend(selectors::payloads(request.scope.subnets, true));
         Some((request, payloads))
     }
 
     pub fn ask_child(
         &mut self,
         id: LineageId,
-        tunnel: Subnets,
+        tunnel: TunnelId,
         replaces: Option<EspSpi>,
         cx: &mut Context,
     ) -> Option<()> {
@@ -115,7 +114,7 @@ impl Peer {
         auth_nonces: Option<Pair<&[u8]>>,
         cx: &mut Context,
     ) -> Option<()> {
-        self.unsettled.insert(request.tunnel);
+        self.unsettled.insert(request.scope.tunnel);
         let pfs = request.pfs(auth_nonces.is_some());
         if let Some(kind) = contents.error() {
             return self.on_child_refused(request, kind, contents.wanted_group(), pfs, cx);
@@ -132,7 +131,7 @@ impl Peer {
             self.lineages.edit(id)?.abandoned.push(request.inbound_spi);
             let tunnel = self
                 .tunnels
-                .live(request.tunnel)
+                .live(request.scope.tunnel)
                 .filter(|tunnel| !tunnel.down)?;
             tunnel.live.rekey_retry.spend(cx.now, cx.random.as_mut());
             tunnel.fail(Cause::nonsense("a child SA"), cx);
@@ -165,7 +164,7 @@ impl Peer {
             // With an older child to send on, the peer waits for a request to show that we have this one.
             None => {
                 lineage.watch.probe_wanted |=
-                    self.tunnels.get(request.tunnel)?.live.children.len() > 1;
+                    self.tunnels.get(request.scope.tunnel)?.live.children.len() > 1;
                 Some(())
             }
         }
@@ -182,18 +181,17 @@ impl Peer {
     ) -> Option<()> {
         let tunnel = self
             .tunnels
-            .get(request.tunnel)
+            .get(request.scope.tunnel)
             .filter(|tunnel| !tunnel.down)?;
         let choice = EspTerms::new(&tunnel.settings).accept(contents.proposals()?, pfs)?;
-        let subnets = contents.selectors(true)?.narrow(request.subnets)?;
+        let subnets = contents.selectors(true)?.narrow(request.scope.subnets)?;
         let shared = match choice.suite.group {
             Some(group) => Some(request.key.as_ref()?.agree(contents.public(group)?)?),
             None => None,
         };
         let made = Negotiated {
             lineage: id,
-            tunnel: request.tunnel,
-            subnets,
+            scope: request.scope.narrowed_to(subnets),
             suite: choice.suite,
             inbound_spi: request.inbound_spi,
             outbound_spi: choice.spi,
@@ -214,7 +212,7 @@ impl Peer {
         cx: &mut Context,
     ) -> Option<()> {
         let cause = self.child_refusal(request, kind, pfs);
-        let tunnel = self.tunnels.live(request.tunnel)?;
+        let tunnel = self.tunnels.live(request.scope.tunnel)?;
         // The first change of group is made at once. A peer that keeps changing its mind waits.
         if let Some(group) =
             group.filter(|group| EspTerms::new(&tunnel.settings).group(*group) == Some(*group))
@@ -257,7 +255,7 @@ impl Peer {
         kind: NotifyKind,
         pfs: Pfs,
     ) -> Cause {
-        match (kind, self.tunnels.get(request.tunnel)) {
+        match (kind, self.tunnels.get(request.scope.tunnel)) {
             (NotifyKind::NO_PROPOSAL_CHOSEN | NotifyKind::INVALID_KE_PAYLOAD, Some(tunnel)) => {
                 let offer = EspTerms::new(&tunnel.settings).offer(request.inbound_spi, pfs);
                 Cause::NoProposal {
@@ -269,7 +267,7 @@ impl Peer {
             (NotifyKind::TS_UNACCEPTABLE | NotifyKind::SINGLE_PAIR_REQUIRED, _) => {
                 Cause::SubnetsRefused {
                     by_peer: true,
-                    asked: request.subnets.to_string(),
+                    asked: request.scope.subnets.to_string(),
                 }
             }
             _ => Cause::refused("a child SA", kind),

@@ -28,12 +28,12 @@ impl Peer {
         (idle && !lineage.traits.ikeep).then_some(())?;
         let (spi, subnets) = match (repeated, response.error()) {
             (Purpose::Child(refused), Some(NotifyKind::TS_UNACCEPTABLE)) => {
-                (refused.inbound_spi, refused.subnets)
+                (refused.inbound_spi, refused.scope.subnets)
             }
             (Purpose::RekeyIke(_), None) => {
                 let active = self.children_in(id).filter(|child| child.is_active());
                 let child = active.max_by_key(|child| child.confirmed)?;
-                (child.inbound_spi, child.subnets)
+                (child.inbound_spi, child.scope.subnets)
             }
             _ => return None,
         };

@@ -58,20 +58,21 @@ impl Peer {
             .filter(|it| it.id == lineage.id || it.is_answering());
         heeded
             .filter_map(|it| it.purpose()?.child())
-            .any(|ours| ours.tunnel == child.tunnel)
+            .any(|ours| ours.scope.tunnel == child.scope.tunnel)
             || (lineage.traits.ikeep && self.has_only_broken_twins(child, now))
     }
 
     /// Whether the peer may take this child for a duplicate of one that we have stopped sending
     /// on. That one's IKE SA has looked lost for a few seconds, or is about to rekey it.
     fn has_only_broken_twins(&self, child: &ChildSa, now: Time) -> bool {
-        let all = (self.tunnels.get(child.tunnel).into_iter()).flat_map(|it| self.children_of(it));
+        let all =
+            (self.tunnels.get(child.scope.tunnel).into_iter()).flat_map(|it| self.children_of(it));
         let mut twins = all
             .filter(|(other, _)| other.inbound_spi != child.inbound_spi)
             .peekable();
         let may_mend = |on: &Lineage| match on.watch.health {
             Health::Ignored { since } => now.since(since) < timing::IGNORED,
-            Health::Answering => on.work.rekeys.contains(&child.tunnel),
+            Health::Answering => on.work.rekeys.contains(&child.scope.tunnel),
             Health::Silent => false,
         };
         child.is_sending()

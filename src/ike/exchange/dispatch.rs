@@ -137,7 +137,7 @@ impl Peer {
             .and_then(|spi| self.children.edit(spi))
         {
             child.confirmed = true;
-            self.unsettled.insert(child.tunnel);
+            self.unsettled.insert(child.scope.tunnel);
         }
         let lineage = self.lineages.get(id)?;
         if incoming

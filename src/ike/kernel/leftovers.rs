@@ -4,8 +4,8 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::{IpAddr, Ipv4Addr};
 
+use crate::ike::Gateways;
 use crate::ike::context::{Outbox, Stage};
-use crate::ike::tunnel::Gateways;
 use crate::ike::{
     Direction, FoundSa, Host, KernelOp, PeerKey, Policy, PolicyId, Reqid, Role, Rule, SaId,
     Subnets, Time, timing,

@@ -13,7 +13,9 @@ use crate::crypto::Random;
 use crate::ike::context::Outbox;
 use crate::ike::gateway::Gateway;
 use crate::ike::timers::Wake;
-use crate::ike::{Cause, Direction, EventKind, JournalId, Policy, PolicyId, Reqid, Subnets, Time};
+use crate::ike::{
+    Cause, Direction, EventKind, JournalId, Place, Policy, PolicyId, Reqid, Subnets, Time, TunnelId,
+};
 
 #[derive(Default)]
 pub struct Policies {
@@ -38,9 +40,16 @@ impl Policies {
         self.routes.get(&subnets).map_or(&[], |it| it.claims())
     }
 
-    /// The peers of [`Self::claims`].
-    pub fn claimants(&self, subnets: Subnets) -> impl Iterator<Item = JournalId> {
-        self.claims(subnets).iter().map(|claim| claim.peer)
+    /// The tunnels of [`Self::claims`].
+    pub fn claimants(&self, subnets: Subnets) -> impl Iterator<Item = Place> {
+        self.claims(subnets).iter().map(|claim| claim.place)
+    }
+
+    /// The peer's tunnel for these subnets.
+    pub fn tunnel_of(&self, peer: JournalId, subnets: Subnets) -> Option<TunnelId> {
+        self.claimants(subnets)
+            .find(|(it, _)| *it == peer)
+            .map(|(_, tunnel)| tunnel)
     }
 
     /// Why no traffic can pass, if the policies are the reason.
@@ -98,11 +107,11 @@ impl Policies {
     }
 
     /// Drops a claim, and with the last one the policies.
-    pub fn release(&mut self, subnets: Subnets, peer: JournalId, out: &mut Outbox) {
+    pub fn release(&mut self, subnets: Subnets, place: Place, out: &mut Outbox) {
         let Some(route) = self.routes.get_mut(&subnets) else {
             return;
         };
-        route.release(peer);
+        route.release(place);
         route.apply(subnets, out);
         if route.claims().is_empty() {
             self.reqids.remove(&route.reqid);

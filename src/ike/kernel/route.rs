@@ -10,12 +10,12 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use super::rules::rule;
+use crate::ike::Gateways;
 use crate::ike::context::{Outbox, Stage};
 use crate::ike::gateway::Gateway;
 use crate::ike::timers::Wake;
-use crate::ike::tunnel::Gateways;
 use crate::ike::{
-    Cause, Direction, EventKind, JournalId, KernelOp, Policy, PolicyId, Reqid, Rule, Subnets, Time,
+    Cause, Direction, EventKind, KernelOp, Place, Policy, PolicyId, Reqid, Rule, Subnets, Time,
     UplinkBlock,
 };
 
@@ -25,7 +25,7 @@ const CLEANUP_TIME: Duration = Duration::from_secs(1);
 /// What one tunnel wants of the policies.
 #[derive(Debug, Clone, Copy)]
 pub struct Claim {
-    pub peer: JournalId,
+    pub place: Place,
     pub guarded: bool,
     pub gateways: Option<Gateways>,
     /// The address from which the tunnel is made, if that is known.
@@ -108,15 +108,15 @@ impl Route {
     }
 
     pub fn claim(&mut self, claim: Claim) {
-        match self.claims.iter_mut().find(|old| old.peer == claim.peer) {
+        match self.claims.iter_mut().find(|old| old.place == claim.place) {
             Some(old) => *old = claim,
             None => self.claims.push(claim),
         }
         self.shared |= self.claims.len() > 1;
     }
 
-    pub fn release(&mut self, peer: JournalId) {
-        self.claims.retain(|claim| claim.peer != peer);
+    pub fn release(&mut self, place: Place) {
+        self.claims.retain(|claim| claim.place != place);
     }
 
     /// Whether the gateway's calls can change what becomes of the policies.

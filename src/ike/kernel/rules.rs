@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use super::POLICY_PRIORITIES;
-use crate::ike::tunnel::Gateways;
+use crate::ike::Gateways;
 use crate::ike::{Direction, Policy, PolicyId, Reqid, Rule, Subnets};
 
 /// Inbound first, so that nothing is sent whose answer would be taken in the clear.

@@ -2,14 +2,12 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 use super::LineageId;
 use crate::crypto::{EspSuite, SaKeys};
 use crate::ike::context::{Context, Stage};
 use crate::ike::{
-    Action, Encapsulation, KernelOp, Path, Reqid, Sa, SaId, Subnets, Time, Usage, limits, timers,
-    timing,
+    Action, Encapsulation, KernelOp, Path, Reqid, Sa, SaId, Subnets, Time, TunnelId, Usage, limits,
+    timers, timing,
 };
 use crate::wire::EspSpi;
 
@@ -26,7 +24,7 @@ pub enum Side {
 
 /// One ESP SA. It only ever moves down this list, and loses its keys once the kernel has them, so
 /// it can never be installed a second time with its sequence number back at zero.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub enum Half {
     /// Outbound, and kept back until the peer can receive it.
     Held(SaKeys),
@@ -35,7 +33,7 @@ pub enum Half {
     Gone,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ChildState {
     Active,
     /// Rekeyed. If it is still there at `until`, we delete it.
@@ -50,14 +48,33 @@ pub enum ChildState {
     },
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+/// What a child covers, or is asked to.
+#[derive(Debug, Clone, Copy)]
+pub struct Scope {
+    /// A closed child or a request can outlast its tunnel.
+    pub tunnel: TunnelId,
+    /// The tunnel's subnets.
+    pub whole: Subnets,
+    /// The same, or less if the peer has narrowed them.
+    pub subnets: Subnets,
+}
+
+impl Scope {
+    pub fn is_narrowed(self) -> bool {
+        self.subnets != self.whole
+    }
+
+    pub fn narrowed_to(self, subnets: Subnets) -> Self {
+        Self { subnets, ..self }
+    }
+}
+
+#[derive(Debug)]
 pub struct ChildSa {
     pub inbound_spi: EspSpi,
     pub outbound_spi: EspSpi,
     pub lineage: LineageId,
-    pub tunnel: Subnets,
-    /// The tunnel's, or less if the peer narrowed them.
-    pub subnets: Subnets,
+    pub scope: Scope,
     pub reqid: Reqid,
     pub suite: EspSuite,
     pub path: Path,
@@ -74,7 +91,6 @@ pub struct ChildSa {
     /// It lost a rekey collision.
     pub redundant: bool,
     pub rekey_now: bool,
-    #[serde(skip)]
     pub meter: Meter,
 }
 
@@ -201,7 +217,7 @@ impl ChildSa {
 
     pub fn kernel_sa(&self, side: Side) -> Sa {
         let inbound = side == Side::Inbound;
-        let (Path { local, remote }, subnets) = (self.path, self.subnets);
+        let (Path { local, remote }, subnets) = (self.path, self.scope.subnets);
         let (from, to) = if inbound {
             (remote, local)
         } else {
@@ -223,7 +239,7 @@ impl ChildSa {
             reqid: self.reqid,
             suite: self.suite,
             encapsulation: self.encapsulated.then_some(ports),
-            selector: (subnets != self.tunnel).then_some(selector),
+            selector: self.scope.is_narrowed().then_some(selector),
             soft_packets: self.rekey_packets,
         }
     }
@@ -244,7 +260,7 @@ impl ChildSa {
         !old.is_active()
             && self.lineage == old.lineage
             && self.created > old.created
-            && self.subnets.overlaps(old.subnets)
+            && self.scope.subnets.overlaps(old.scope.subnets)
     }
 
     pub fn is_sending(&self) -> bool {

@@ -1,7 +1,5 @@
 //! One IKE SA: its keys, and its window of one message each way (RFC 7296 section 2.3).
 
-use serde::{Deserialize, Serialize};
-
 use super::fragments::{self, Reassembly};
 use super::{Purpose, Request};
 use crate::crypto::{IkeKeys, IkeSuite, Pair, Plaintext, SaKeys, Secret};
@@ -11,7 +9,7 @@ use crate::ike::timers::Resend;
 use crate::ike::{Dropped, Path, Time, limits};
 use crate::wire::{self, Header, IkeSpi, Message, MessageId, ParseError, Payload};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Phase {
     /// The peer has not proved who it is.
     Authenticating,
@@ -29,26 +27,30 @@ pub enum Phase {
     },
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub struct IkeSa {
     pub spis: Pair<u64>,
     pub initiator: bool,
     pub suite: IkeSuite,
     pub sk_d: Secret,
-    ours: SaKeys,
-    theirs: SaKeys,
+    pub ours: SaKeys,
+    pub theirs: SaKeys,
     pub fragmentation: bool,
     pub created: Time,
     pub phase: Phase,
-    next_id: MessageId,
+    pub next_id: MessageId,
     pub request: Option<Request>,
-    expected_id: MessageId,
+    pub expected_id: MessageId,
     /// The exact bytes of the response to the request before `expected_id`.
     pub response: Vec<Vec<u8>>,
-    #[serde(skip)]
-    request_pieces: Reassembly,
-    #[serde(skip)]
-    response_pieces: Reassembly,
+    pub pieces: Pieces,
+}
+
+/// The fragments that have come of the peer's next request, and of its response to ours.
+#[derive(Debug, Default)]
+pub struct Pieces {
+    request: Reassembly,
+    response: Reassembly,
 }
 
 /// An authentic message that fits the window.
@@ -94,8 +96,7 @@ impl IkeSa {
             request: None,
             expected_id: first_id(!initiator),
             response: Vec::new(),
-            request_pieces: Reassembly::default(),
-            response_pieces: Reassembly::default(),
+            pieces: Pieces::default(),
         };
         (sa, sk_p)
     }
@@ -159,9 +160,9 @@ impl IkeSa {
             });
         }
         let pieces = if header.response {
-            &mut self.response_pieces
+            &mut self.pieces.response
         } else {
-            &mut self.request_pieces
+            &mut self.pieces.request
         };
         let Some(whole) = pieces.add(piece)? else {
             return Ok(Received::Partial);
@@ -192,7 +193,7 @@ impl IkeSa {
             id: std::mem::replace(&mut self.next_id, MessageId(next_id)),
         };
         let messages = self.seal(header, payloads, path, cx);
-        self.response_pieces = Reassembly::default();
+        self.pieces.response = Reassembly::default();
         self.request = Some(Request {
             id: header.id,
             messages,
@@ -216,7 +217,7 @@ impl IkeSa {
 
     /// Forgets what has come of the peer's next request.
     pub fn drop_fragments(&mut self) {
-        self.request_pieces = Reassembly::default();
+        self.pieces.request = Reassembly::default();
     }
 
     fn seal(

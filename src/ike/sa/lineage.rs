@@ -4,22 +4,20 @@
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
 
-use serde::{Deserialize, Serialize};
-
 use super::{IkeSa, Phase, Purpose, Request};
 use crate::crypto::{Prf, Random, Secret};
 use crate::ike::context::Context;
 use crate::ike::exchange::Incoming;
 use crate::ike::timers::{self, Backoff, Resend};
-use crate::ike::tunnel::Trouble;
-use crate::ike::{Identity, IkeSettings, Path, Subnets, Time, timing};
+use crate::ike::trouble::Trouble;
+use crate::ike::{Identity, IkeSettings, Path, Time, TunnelId, timing};
 use crate::wire::{EspSpi, IKE_PORT, IkeSpi};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct LineageId(pub u32);
 
 /// What IKE_SA_INIT showed about the peer and the path.
-#[derive(Debug, Default, Clone, Copy, Serialize, Deserialize)]
+#[derive(Debug, Default, Clone, Copy)]
 pub struct Traits {
     pub ikeep: bool,
     pub local_nat: bool,
@@ -29,14 +27,14 @@ pub struct Traits {
 }
 
 /// Tells whether the PSK has changed, without saving it.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub struct Fingerprint {
-    salt: u64,
-    digest: Secret,
+    pub salt: u64,
+    pub digest: Secret,
 }
 
 /// Reasons to replace the lineage by a new IKE_AUTH.
-#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
 pub struct Outdated {
     pub psk: bool,
     pub settings: bool,
@@ -46,7 +44,7 @@ pub struct Outdated {
     pub since: Option<Time>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub struct Lineage {
     pub id: LineageId,
     pub sas: Vec<IkeSa>,
@@ -66,9 +64,7 @@ pub struct Lineage {
     pub abandoned: Vec<EspSpi>,
     /// The child that our last response made. The next request proves that it arrived.
     pub unconfirmed: Option<EspSpi>,
-    #[serde(skip)]
     pub watch: Watch,
-    #[serde(skip)]
     pub work: Work,
 }
 
@@ -108,8 +104,8 @@ pub struct Watch {
 pub struct Work {
     pub live_children: usize,
     pub deletes: BTreeSet<EspSpi>,
-    pub rekeys: BTreeSet<Subnets>,
-    pub creates: BTreeSet<Subnets>,
+    pub rekeys: BTreeSet<TunnelId>,
+    pub creates: BTreeSet<TunnelId>,
     pub creates_from: Time,
     pub rekey_retry: Backoff,
     /// Why the last rekey of the IKE SA failed.

@@ -1,4 +1,4 @@
-//! The security associations, as they are saved.
+//! The security associations.
 
 mod child;
 mod fragments;
@@ -6,7 +6,7 @@ mod ike_sa;
 mod lineage;
 mod request;
 
-pub use child::{ChildSa, ChildState, Half, Meter, Side};
+pub use child::{ChildSa, ChildState, Half, Meter, Scope, Side};
 pub use ike_sa::{IkeSa, Phase, Received};
-pub use lineage::{Health, Lineage, LineageId, Outdated, Traits, Watch};
+pub use lineage::{Fingerprint, Health, Lineage, LineageId, Outdated, Traits, Watch};
 pub use request::{AuthRequest, ChildRequest, IkeRekeyRequest, Purpose, Request, Rival};

@@ -1,23 +1,21 @@
 //! A request of ours that awaits its response, with all that handling the response takes.
 
-use serde::{Deserialize, Serialize};
-
+use super::Scope;
 use crate::crypto::{Pair, PrivateKey, Secret};
-use crate::ike::Subnets;
+
 use crate::ike::timers::Resend;
 use crate::wire::{EspSpi, Exchange, IkeSpi, MessageId};
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub struct Request {
     pub id: MessageId,
     /// The exact bytes: one message, or its fragments.
     pub messages: Vec<Vec<u8>>,
     pub purpose: Purpose,
-    #[serde(skip, default = "Resend::resumed")]
     pub resend: Resend,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub enum Purpose {
     Auth(Box<AuthRequest>),
     Child(Box<ChildRequest>),
@@ -30,7 +28,7 @@ pub enum Purpose {
     CrossCheck(EspSpi),
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub struct AuthRequest {
     /// The responder's IKE_SA_INIT message and SK_p, to check its AUTH.
     pub peer_init: Vec<u8>,
@@ -39,11 +37,9 @@ pub struct AuthRequest {
     pub child: ChildRequest,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub struct ChildRequest {
-    pub tunnel: Subnets,
-    /// What was asked for, which in a rekey may be less than the tunnel.
-    pub subnets: Subnets,
+    pub scope: Scope,
     pub inbound_spi: EspSpi,
     pub nonce: Vec<u8>,
     pub key: Option<PrivateKey>,
@@ -51,7 +47,7 @@ pub struct ChildRequest {
     pub rival: Option<Rival<EspSpi>>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub struct IkeRekeyRequest {
     pub spi: IkeSpi,
     pub nonce: Vec<u8>,
@@ -60,10 +56,10 @@ pub struct IkeRekeyRequest {
 }
 
 /// The SA that the peer made by rekeying the same one at the same time.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub struct Rival<Spi> {
     pub spi: Spi,
-    lowest_nonce: Vec<u8>,
+    pub lowest_nonce: Vec<u8>,
 }
 
 impl<Spi> Rival<Spi> {

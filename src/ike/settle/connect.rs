@@ -7,7 +7,7 @@ use crate::ike::exchange::{Attempt, Door};
 use crate::ike::peer::Peer;
 use crate::ike::sa::{Health, Lineage};
 use crate::ike::timers::Wake;
-use crate::ike::{Action, Cause, Host, Listener, Path, Role, Subnets, Time, timing};
+use crate::ike::{Action, Cause, Host, Listener, Path, Role, Time, TunnelId, timing};
 use crate::wire::{IKE_PORT, NAT_T_PORT};
 
 impl Peer {
@@ -116,7 +116,7 @@ impl Peer {
         self.lineages.len() == 1 && self.lineages.iter().all(is_good)
     }
 
-    fn first_tunnel(&self) -> Option<Subnets> {
+    fn first_tunnel(&self) -> Option<TunnelId> {
         let in_use = || {
             self.tunnels
                 .iter()
@@ -125,7 +125,7 @@ impl Peer {
         self.stranded
             .first()
             .copied()
-            .or_else(|| Some(in_use()?.subnets))
+            .or_else(|| Some(in_use()?.id))
     }
 
     pub(super) fn connect(&mut self, wake: &mut Wake, cx: &mut Context) {

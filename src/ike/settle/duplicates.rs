@@ -7,18 +7,18 @@ use crate::ike::context::Context;
 use crate::ike::peer::Peer;
 use crate::ike::sa::{ChildSa, ChildState, Lineage};
 use crate::ike::timers::Wake;
-use crate::ike::{Subnets, timing};
+use crate::ike::{TunnelId, timing};
 
 impl Peer {
     pub(super) fn clear_duplicates(
         &mut self,
-        subnets: Subnets,
+        tunnel_id: TunnelId,
         wake: &mut Wake,
         cx: &mut Context,
     ) -> Option<()> {
         let tunnel = self
             .tunnels
-            .get(subnets)
+            .get(tunnel_id)
             .filter(|tunnel| tunnel.live.children.len() > 1)?;
         let active = || {
             self.children_of(tunnel)
@@ -26,7 +26,7 @@ impl Peer {
         };
         let twins = |of: &ChildSa| {
             active()
-                .filter(|(child, _)| child.subnets == of.subnets)
+                .filter(|(child, _)| child.scope.subnets == of.scope.subnets)
                 .collect::<Vec<_>>()
         };
         let group = active()

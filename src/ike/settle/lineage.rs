@@ -152,21 +152,21 @@ impl Peer {
             if queue.is_empty() || !wake.due(from) {
                 break;
             }
-            let subnets = queue.pop_first()?;
+            let tunnel_id = queue.pop_first()?;
 
             // It may have been queued a while ago.
             match self
                 .tunnels
-                .get(subnets)
+                .get(tunnel_id)
                 .map(|tunnel| self.plan(tunnel, &mut Wake::new(cx.now), cx))
             {
                 Some(Plan::Run(on, Job::Create)) if on == id => {
-                    return self.ask_child(id, subnets, None, cx);
+                    return self.ask_child(id, tunnel_id, None, cx);
                 }
                 Some(Plan::Run(on, Job::Rekey(old))) if on == id => {
-                    return self.ask_child(id, subnets, Some(old), cx);
+                    return self.ask_child(id, tunnel_id, Some(old), cx);
                 }
-                _ => _ = self.unsettled.insert(subnets),
+                _ => _ = self.unsettled.insert(tunnel_id),
             }
         }
         probe.then(|| self.ask_probe(id, cx))?

@@ -24,8 +24,8 @@ impl Peer {
             for id in self.lineages.ids() {
                 self.watch_lineage(id, &mut wake, cx);
             }
-            while let Some(subnets) = self.unsettled.pop_first() {
-                self.settle_tunnel(subnets, cx);
+            while let Some(tunnel_id) = self.unsettled.pop_first() {
+                self.settle_tunnel(tunnel_id, cx);
             }
             for id in self.lineages.ids() {
                 self.settle_lineage(id, &mut wake, cx);

@@ -26,7 +26,7 @@ impl Peer {
         let heeded = self.lineages.iter().filter(|lineage| !lineage.is_ignored());
         heeded
             .filter_map(|lineage| lineage.purpose()?.child())
-            .find(|request| request.tunnel == tunnel.subnets)
+            .find(|request| request.scope.tunnel == tunnel.id)
     }
 
     pub(super) fn plan(&self, tunnel: &Tunnel, wake: &mut Wake, cx: &Context) -> Plan {

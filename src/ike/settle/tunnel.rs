@@ -6,8 +6,8 @@ use crate::ike::kernel::Claim;
 use crate::ike::peer::Peer;
 use crate::ike::sa::{ChildSa, ChildState, Lineage, Side};
 use crate::ike::timers::Wake;
-use crate::ike::tunnel::{Gateways, Standing, Tunnel};
-use crate::ike::{Action, FoundSa, Subnets, timing};
+use crate::ike::tunnel::{Standing, Tunnel};
+use crate::ike::{Action, FoundSa, Gateways, TunnelId, timing};
 use crate::wire::EspSpi;
 
 impl Tunnel {
@@ -41,7 +41,7 @@ impl Peer {
         let delivering = || self.children_of(tunnel).filter(|(it, on)| delivers(it, on));
         let answering = delivering().filter(|(it, on)| !it.is_broken() && on.is_answering());
         Claim {
-            peer: self.id,
+            place: (self.id, tunnel.id),
             guarded: tunnel.guarded,
             gateways: tunnel.gateways,
             local: self.key.local,
@@ -52,58 +52,59 @@ impl Peer {
         }
     }
 
-    pub(super) fn settle_tunnel(&mut self, subnets: Subnets, cx: &mut Context) -> Option<()> {
+    pub(super) fn settle_tunnel(&mut self, tunnel_id: TunnelId, cx: &mut Context) -> Option<()> {
         let mut wake = Wake::new(cx.now);
-        if let Standing::Deleted { until } = self.tunnels.get(subnets)?.standing
+        if let Standing::Deleted { until } = self.tunnels.get(tunnel_id)?.standing
             && wake.due(until)
         {
-            return self.remove_tunnel(subnets, cx);
+            return self.remove_tunnel(tunnel_id, cx);
         }
-        self.close_unwanted(subnets, &mut wake, cx);
-        self.clear_duplicates(subnets, &mut wake, cx);
+        self.close_unwanted(tunnel_id, &mut wake, cx);
+        self.clear_duplicates(tunnel_id, &mut wake, cx);
         for spi in self
             .tunnels
-            .get(subnets)?
+            .get(tunnel_id)?
             .live
             .children
             .clone()
             .into_iter()
             .rev()
         {
-            self.start_sending(subnets, spi, &mut wake, cx);
+            self.start_sending(tunnel_id, spi, &mut wake, cx);
         }
-        for spi in self.tunnels.get(subnets)?.live.children.clone() {
-            self.stop_replaced(subnets, spi, cx);
+        for spi in self.tunnels.get(tunnel_id)?.live.children.clone() {
+            self.stop_replaced(tunnel_id, spi, cx);
         }
-        self.guard(subnets, &mut wake, cx);
-        cx.settled.push((self.id, subnets));
-        self.observe(subnets, &mut wake, cx);
+        self.guard(tunnel_id, &mut wake, cx);
+        cx.settled.push((self.id, tunnel_id));
+        self.observe(tunnel_id, &mut wake, cx);
 
-        self.stranded.remove(&subnets);
-        match self.plan(self.tunnels.get(subnets)?, &mut wake, cx) {
+        self.stranded.remove(&tunnel_id);
+        match self.plan(self.tunnels.get(tunnel_id)?, &mut wake, cx) {
             Plan::Nothing => false,
-            Plan::NeedsIkeSa => self.stranded.insert(subnets),
-            Plan::Run(id, Job::Create) => self.lineages.live(id)?.work.creates.insert(subnets),
-            Plan::Run(id, Job::Rekey(_)) => self.lineages.live(id)?.work.rekeys.insert(subnets),
+            Plan::NeedsIkeSa => self.stranded.insert(tunnel_id),
+            Plan::Run(id, Job::Create) => self.lineages.live(id)?.work.creates.insert(tunnel_id),
+            Plan::Run(id, Job::Rekey(_)) => self.lineages.live(id)?.work.rekeys.insert(tunnel_id),
         };
         cx.timers.set(
-            (self.id, Some(subnets)),
-            &mut self.tunnels.live(subnets)?.live.timer,
+            (self.id, Some(tunnel_id)),
+            &mut self.tunnels.live(tunnel_id)?.live.timer,
             wake,
         );
         // Closing a child above asked for another look, which the later steps have already had.
-        self.unsettled.remove(&subnets);
+        self.unsettled.remove(&tunnel_id);
         Some(())
     }
 
-    fn remove_tunnel(&mut self, subnets: Subnets, cx: &mut Context) -> Option<()> {
-        for sa in self.leftovers(self.tunnels.get(subnets)?, cx) {
+    fn remove_tunnel(&mut self, tunnel_id: TunnelId, cx: &mut Context) -> Option<()> {
+        for sa in self.leftovers(self.tunnels.get(tunnel_id)?, cx) {
             cx.leftovers.remove_sa(sa.id, Stage::Guard, &mut cx.out);
         }
-        let mut tunnel = self.tunnels.remove(subnets)?;
-        cx.policies.release(subnets, self.id, &mut cx.out);
+        let mut tunnel = self.tunnels.remove(tunnel_id)?;
+        cx.policies
+            .release(tunnel.subnets, (self.id, tunnel_id), &mut cx.out);
         // Where the policies stay for another tunnel, packets that are on their way still arrive.
-        let succeeded = !cx.policies.claims(subnets).is_empty();
+        let succeeded = !cx.policies.claims(tunnel.subnets).is_empty();
         for spi in &tunnel.live.children {
             match succeeded {
                 true => _ = self.close_child(*spi, ChildState::Closing, None, cx),
@@ -111,21 +112,21 @@ impl Peer {
             }
         }
         cx.timers.set(
-            (self.id, Some(subnets)),
+            (self.id, Some(tunnel_id)),
             &mut tunnel.live.timer,
             Wake::new(cx.now),
         );
-        self.stranded.remove(&subnets);
+        self.stranded.remove(&tunnel_id);
         Some(())
     }
 
     fn close_unwanted(
         &mut self,
-        subnets: Subnets,
+        tunnel_id: TunnelId,
         wake: &mut Wake,
         cx: &mut Context,
     ) -> Option<()> {
-        let tunnel = self.tunnels.get(subnets)?;
+        let tunnel = self.tunnels.get(tunnel_id)?;
         // Libreswan forgets a Delete that is unanswered when its IKE SA is rekeyed.
         let forgotten_at = |old: &ChildSa| {
             let mut children = self.children_of(tunnel);
@@ -161,15 +162,15 @@ impl Peer {
     /// Installs a held outbound SA once the peer can receive it, or when there is nothing else.
     fn start_sending(
         &mut self,
-        subnets: Subnets,
+        tunnel_id: TunnelId,
         spi: EspSpi,
         wake: &mut Wake,
         cx: &mut Context,
     ) -> Option<()> {
-        let (tunnel, child) = (self.tunnels.get(subnets)?, self.children.get(spi)?);
+        let (tunnel, child) = (self.tunnels.get(tunnel_id)?, self.children.get(spi)?);
         let others = || {
             self.children_of(tunnel).filter(|(other, _)| {
-                other.inbound_spi != spi && other.subnets.overlaps(child.subnets)
+                other.inbound_spi != spi && other.scope.subnets.overlaps(child.scope.subnets)
             })
         };
         let redundant =
@@ -211,14 +212,15 @@ impl Peer {
     }
 
     /// Of two outbound SAs the kernel may use either, so one that must not be used has to go.
-    fn stop_replaced(&mut self, subnets: Subnets, spi: EspSpi, cx: &mut Context) -> Option<()> {
+    fn stop_replaced(&mut self, tunnel_id: TunnelId, spi: EspSpi, cx: &mut Context) -> Option<()> {
         let (tunnel, child) = (
-            self.tunnels.get(subnets)?,
+            self.tunnels.get(tunnel_id)?,
             self.children.get(spi).filter(|child| child.is_sending())?,
         );
         let ignored = self.lineages.get(child.lineage)?.is_ignored();
         let replaces = |(other, lineage): (&ChildSa, &Lineage)| {
-            (other.succeeds(child) || (ignored && other.subnets.overlaps(child.subnets)))
+            (other.succeeds(child)
+                || (ignored && other.scope.subnets.overlaps(child.scope.subnets)))
                 && delivers(other, lineage)
         };
         if self.children_of(tunnel).any(replaces) {
@@ -228,8 +230,8 @@ impl Peer {
     }
 
     /// Points the policies at the newest child that sends, and clears away what it has replaced.
-    fn guard(&mut self, subnets: Subnets, wake: &mut Wake, cx: &mut Context) -> Option<()> {
-        let tunnel = self.tunnels.get(subnets)?;
+    fn guard(&mut self, tunnel_id: TunnelId, wake: &mut Wake, cx: &mut Context) -> Option<()> {
+        let tunnel = self.tunnels.get(tunnel_id)?;
         let claim = self.claim(tunnel);
         for sa in self.leftovers(tunnel, cx) {
             match claim.sending || tunnel.down {
@@ -250,10 +252,11 @@ impl Peer {
         let gateways = newest
             .map(|(child, _)| Gateways::from(child.path))
             .or(tunnel.gateways);
-        cx.policies.claim(subnets, Claim { gateways, ..claim });
-        let event = cx.policies.apply(subnets, wake, cx.now, &mut cx.out);
+        cx.policies
+            .claim(tunnel.subnets, Claim { gateways, ..claim });
+        let event = cx.policies.apply(tunnel.subnets, wake, cx.now, &mut cx.out);
         // Whether whack's policies stay, or come back, depends on whether the peer still answers.
-        let withdrawn = cx.policies.withdrawn_at(subnets);
+        let withdrawn = cx.policies.withdrawn_at(tunnel.subnets);
         let doubted = |it: &&Lineage| {
             let unheard = withdrawn.is_some_and(|at| it.watch.heard <= at);
             !claim.configured && (unheard || event.is_some())
@@ -264,7 +267,7 @@ impl Peer {
             cx.out.report(tunnel.name(), event);
         }
         if gateways != tunnel.gateways {
-            self.tunnels.edit(subnets)?.gateways = gateways;
+            self.tunnels.edit(tunnel_id)?.gateways = gateways;
         }
         for id in doubted {
             let watch = &mut self.lineages.live(id)?.watch;
@@ -275,8 +278,8 @@ impl Peer {
     }
 
     /// Reads the counters closely while a child waits for the peer's first packet on it.
-    fn observe(&mut self, subnets: Subnets, wake: &mut Wake, cx: &mut Context) -> Option<()> {
-        let children = self.children_of(self.tunnels.get(subnets)?);
+    fn observe(&mut self, tunnel_id: TunnelId, wake: &mut Wake, cx: &mut Context) -> Option<()> {
+        let children = self.children_of(self.tunnels.get(tunnel_id)?);
         let waiting = children
             .clone()
             .any(|(child, _)| child.is_held() && !child.confirmed);
@@ -285,7 +288,7 @@ impl Peer {
             .flat_map(|(child, _)| child.kernel_ids())
             .collect();
         let (next, later) = (
-            &mut self.tunnels.live(subnets)?.live.next_measure,
+            &mut self.tunnels.live(tunnel_id)?.live.next_measure,
             cx.now + timing::MEASURE_CLOSELY,
         );
         if ids.is_empty() {

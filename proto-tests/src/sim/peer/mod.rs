@@ -24,9 +24,9 @@ pub struct Session {
     pub spis: Pair<u64>,
     pub initiator: bool,
     pub next_id: u32,
-    sk_d: Secret,
-    sk_p: Pair<Secret>,
-    traffic: Pair<SaKeys>,
+    pub sk_d: Secret,
+    pub sk_p: Pair<Secret>,
+    pub traffic: Pair<SaKeys>,
 }
 
 pub struct Peer {

@@ -1,0 +1,104 @@
+//! A record as bytes, with the fields that only a later version knows.
+
+use minicbor::encode::write::Cursor;
+use minicbor::{CborLen, Decode, Decoder, Encode, Encoder};
+
+use super::Rejected;
+use crate::crypto::Secret;
+
+/// The field that lists, by name, the features without which the record would be misread. No
+/// feature has a name yet, so this version can serve no record that lists one.
+const NEEDS: u64 = 0;
+/// The longest that the head of a map can be.
+const MAP_HEAD: usize = 9;
+
+/// The fields of a record that this version does not know. They are written back as they were read.
+#[derive(Default)]
+pub struct UnknownFields(Vec<Secret>);
+
+impl From<minicbor::decode::Error> for Rejected {
+    fn from(_: minicbor::decode::Error) -> Self {
+        Self::Malformed
+    }
+}
+
+impl UnknownFields {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Those of a record of which only `known` was understood, if anything.
+    pub(super) fn find(bytes: &[u8], known: Option<&[u8]>) -> Result<Self, Rejected> {
+        let known = known.map(fields).transpose()?.unwrap_or_default();
+        let mut unknown = Vec::new();
+        for (number, field) in fields(bytes)? {
+            if number == NEEDS {
+                let (_, features): (u64, Vec<&str>) = {
+                    let mut decoder = Decoder::new(field);
+                    (decoder.u64()?, decoder.decode()?)
+                };
+                if let Some(feature) = features.first() {
+                    return Err(Rejected::Needs((*feature).into()));
+                }
+            } else if known.iter().all(|(it, _)| *it != number) {
+                unknown.push(field.into());
+            }
+        }
+        Ok(Self(unknown))
+    }
+}
+
+/// The fields of a map, each with its number and with its bytes, which start with that number.
+fn fields(bytes: &[u8]) -> Result<Vec<(u64, &[u8])>, Rejected> {
+    let mut decoder = Decoder::new(bytes);
+    let count = decoder.map()?.ok_or(Rejected::Malformed)?;
+    let mut field = || {
+        let (start, number) = (decoder.position(), decoder.u64()?);
+        decoder.skip()?;
+        let field = bytes.get(start..decoder.position());
+        Ok((number, field.ok_or(Rejected::Malformed)?))
+    };
+    (0..count).map(|_| field()).collect()
+}
+
+pub fn decode<'a, R>(bytes: &'a [u8]) -> Result<(R, UnknownFields), Rejected>
+where
+    R: Decode<'a, ()> + Encode<()> + CborLen<()>,
+{
+    match minicbor::decode::<R>(bytes) {
+        // Nearly always it has nothing more than what was decoded.
+        Ok(record) if minicbor::len(&record) == bytes.len() => {
+            Ok((record, UnknownFields::default()))
+        }
+        Ok(record) => {
+            let unknown = UnknownFields::find(bytes, Some(encode(&record, None).expose()))?;
+            Ok((record, unknown))
+        }
+        Err(error) => Err(UnknownFields::find(bytes, None)
+            .err()
+            .unwrap_or(error.into())),
+    }
+}
+
+/// Buffers are sized first, since growing one would leave copies of keys behind.
+#[expect(
+    clippy::expect_used,
+    reason = "no input can make plain data fail to encode"
+)]
+pub fn encode(record: &(impl Encode<()> + CborLen<()>), unknown: Option<&UnknownFields>) -> Secret {
+    let mut bytes = vec![0; minicbor::len(record)];
+    minicbor::encode(record, bytes.as_mut_slice()).expect("the buffer fits");
+    let known = Secret::from(bytes);
+    let Some(UnknownFields(unknown)) = unknown else {
+        return known;
+    };
+    let own = fields(known.expose()).expect("a record is a map");
+    let all: Vec<_> = (own.into_iter().map(|(_, field)| field))
+        .chain(unknown.iter().map(Secret::expose))
+        .collect();
+    let mut head = Encoder::new(Cursor::new([0; MAP_HEAD]));
+    head.map(all.len() as u64).expect("the head fits");
+    let head = head.into_writer();
+    let head = head.get_ref().get(..head.position()).unwrap_or_default();
+    [&[head], &all[..]].concat().concat().into()
+}

@@ -1,0 +1,305 @@
+//! Records of format 2 as the working types. What is not saved starts from its default.
+
+use std::time::Duration;
+
+use ipnet::IpNet;
+use minicbor::bytes::ByteSlice;
+
+use super::algorithms::{read_esp_proposal, read_esp_suite, read_ike_proposal, read_ike_suite};
+use super::records as r;
+use crate::crypto::{Group, Pair, PrivateKey, SaKeys, Secret};
+use crate::ike::sa::{
+    AuthRequest, ChildRequest, ChildSa, ChildState, Fingerprint, Half, IkeRekeyRequest, IkeSa,
+    Lineage, LineageId, Outdated, Phase, Purpose, Request, Rival, Scope, Traits,
+};
+use crate::ike::timers::Resend;
+use crate::ike::tunnel::{Name, Standing, Tunnel};
+use crate::ike::{
+    ChildSettings, Gateways, Host, Identity, IkeSettings, Origin, Path, PeerKey, Rejected, Reqid,
+    Subnets, Time, TunnelId,
+};
+use crate::wire::{EspSpi, IkeSpi, MessageId};
+
+type Read<T> = Result<T, Rejected>;
+
+fn all<R, T>(records: Vec<R>, read: impl Fn(R) -> Read<T>) -> Read<Vec<T>> {
+    // Not by `collect`, which would reserve room for four.
+    let mut all = Vec::with_capacity(records.len());
+    for record in records {
+        all.push(read(record)?);
+    }
+    Ok(all)
+}
+
+fn secret(it: &ByteSlice) -> Secret {
+    Secret::from(&it[..])
+}
+
+fn messages(all: Vec<&ByteSlice>) -> Vec<Vec<u8>> {
+    all.iter().map(|it| it.to_vec()).collect()
+}
+
+fn identity(it: r::Identity<'_>) -> Identity {
+    match it {
+        r::Identity::Address(address) => Identity::Address(address),
+        r::Identity::Name(name) => Identity::Name(name.into()),
+        r::Identity::Email(name) => Identity::Email(name.into()),
+    }
+}
+
+fn path((local, remote): r::Path) -> Path {
+    Path { local, remote }
+}
+
+fn subnets(it: &r::Selectors) -> Read<Subnets> {
+    let net = |list: &[_]| match *list {
+        [(address, length)] => IpNet::new(address, length).map_err(|_| Rejected::Malformed),
+        _ => Err(Rejected::Needs("several selectors in one child".into())),
+    };
+    Ok(Subnets {
+        local: net(&it.local)?,
+        remote: net(&it.remote)?,
+    })
+}
+
+fn scope(it: r::Scope) -> Read<Scope> {
+    Ok(Scope {
+        tunnel: TunnelId(it.tunnel),
+        whole: subnets(it.narrowed_from.as_ref().unwrap_or(&it.selectors))?,
+        subnets: subnets(&it.selectors)?,
+    })
+}
+
+fn keys(it: r::Keys<'_>) -> SaKeys {
+    SaKeys {
+        cipher: secret(it.cipher),
+        integrity: secret(it.integrity),
+    }
+}
+
+fn private_key((group, scalar): r::PrivateKey<'_>) -> Read<PrivateKey> {
+    let group = Group::from_id(group).ok_or(Rejected::Malformed)?;
+    Ok(PrivateKey::from_scalar(group, secret(scalar)))
+}
+
+fn rival<Number, Spi>(
+    it: Option<(Number, &ByteSlice)>,
+    spi: fn(Number) -> Spi,
+) -> Option<Rival<Spi>> {
+    it.map(|(number, nonce)| Rival {
+        spi: spi(number),
+        lowest_nonce: nonce.to_vec(),
+    })
+}
+
+pub fn peer(it: r::Peer<'_>) -> Read<(PeerKey, IkeSettings)> {
+    let by_name = it.remote_name.map(|name| Host::Name(name.into()));
+    let key = PeerKey {
+        remote_id: identity(it.remote_id),
+        local_id: it.local_id.map(identity),
+        local: it.local_address,
+        remote: it
+            .remote_address
+            .map(Host::Address)
+            .or(by_name)
+            .unwrap_or(Host::Any),
+    };
+    let settings = IkeSettings {
+        local_port: it.transport.local_port,
+        remote_port: it.transport.remote_port,
+        force_encapsulation: it.transport.force_encapsulation,
+        proposals: all(it.proposals, read_ike_proposal)?,
+        lifetime: Duration::from_millis(it.lifetime),
+        dpd_delay: Duration::from_millis(it.dpd_delay),
+    };
+    Ok((key, settings))
+}
+
+fn name(it: &r::Name<'_>) -> Name {
+    Name {
+        text: it.text.into(),
+        origin: match it.origin {
+            r::Origin::Whack => Origin::Whack,
+            r::Origin::Config => Origin::Config,
+        },
+        digest: it.digest,
+        added: false,
+    }
+}
+
+pub fn tunnel(it: r::Tunnel<'_>) -> Read<Tunnel> {
+    Ok(Tunnel {
+        id: TunnelId(it.id),
+        subnets: subnets(&it.selectors)?,
+        reqid: Reqid(it.reqid),
+        names: it.names.iter().map(name).collect(),
+        settings: ChildSettings {
+            proposals: all(it.proposals, read_esp_proposal)?,
+            lifetime: Duration::from_millis(it.lifetime),
+            rekey_packets: it.rekey_packets,
+        },
+        gateways: it
+            .gateways
+            .map(|(local, remote)| Gateways { local, remote }),
+        guarded: it.routed,
+        keep_up: it.keep_up,
+        down: it.down,
+        standing: match it.standing {
+            r::Standing::Named => Standing::Named,
+            r::Standing::Replaced => Standing::Replaced,
+            r::Standing::Deleted { until } => Standing::Deleted { until: Time(until) },
+        },
+        live: Default::default(),
+    })
+}
+
+pub fn session(it: r::Session<'_>) -> Read<Lineage> {
+    let transport = it.transport;
+    Ok(Lineage {
+        id: LineageId(it.id),
+        sas: all(it.ike_sas, ike_sa)?,
+        path: path(it.path),
+        traits: Traits {
+            ikeep: it.peer_is_ikeep,
+            local_nat: it.local_nat,
+            remote_nat: it.remote_nat,
+            forced: it.feigned_nat,
+        },
+        local_id: identity(it.local_id),
+        initiator: it.initiator,
+        born: Time(it.authenticated),
+        generation: it.generation,
+        fingerprint: Fingerprint {
+            salt: it.psk_salt,
+            digest: secret(it.psk_digest),
+        },
+        transport: (
+            transport.local_port,
+            transport.remote_port,
+            transport.force_encapsulation,
+        ),
+        outdated: Outdated {
+            psk: it.outdated.psk,
+            settings: it.outdated.settings,
+            failing: it.outdated.failing,
+            since: it.outdated.since.map(Time),
+        },
+        rekey_now: it.rekey_now,
+        abandoned: it.abandoned_children.into_iter().map(EspSpi).collect(),
+        unconfirmed: it.unconfirmed_child.map(EspSpi),
+        watch: Default::default(),
+        work: Default::default(),
+    })
+}
+
+fn ike_sa(it: r::IkeSa<'_>) -> Read<IkeSa> {
+    Ok(IkeSa {
+        spis: Pair {
+            initiator: it.initiator_spi,
+            responder: it.responder_spi,
+        },
+        initiator: it.initiator,
+        suite: read_ike_suite(it.suite)?,
+        sk_d: secret(it.sk_d),
+        ours: keys(it.our_keys),
+        theirs: keys(it.their_keys),
+        fragmentation: it.fragmentation,
+        created: Time(it.created),
+        phase: match it.phase {
+            r::Phase::Authenticating => Phase::Authenticating,
+            r::Phase::Current => Phase::Current,
+            r::Phase::Rival => Phase::Rival,
+            r::Phase::Retiring { ours, until } => Phase::Retiring {
+                ours,
+                until: Time(until),
+            },
+            r::Phase::Closed { until } => Phase::Closed { until: Time(until) },
+        },
+        next_id: MessageId(it.next_id),
+        request: it.request.map(request).transpose()?,
+        expected_id: MessageId(it.expected_id),
+        response: messages(it.response),
+        pieces: Default::default(),
+    })
+}
+
+fn request(it: r::Request<'_>) -> Read<Request> {
+    let purpose = match it.purpose {
+        r::Purpose::Auth(auth, child) => Purpose::Auth(Box::new(AuthRequest {
+            peer_init: auth.peer_init.to_vec(),
+            peer_sk_p: secret(auth.peer_sk_p),
+            nonces: Pair {
+                initiator: auth.initiator_nonce.to_vec(),
+                responder: auth.responder_nonce.to_vec(),
+            },
+            child: child_request(child)?,
+        })),
+        r::Purpose::Child(it) => Purpose::Child(Box::new(child_request(it)?)),
+        r::Purpose::RekeyIke(it) => Purpose::RekeyIke(Box::new(IkeRekeyRequest {
+            spi: IkeSpi(it.spi),
+            nonce: it.nonce.to_vec(),
+            key: private_key(it.key)?,
+            rival: rival(it.rival, IkeSpi),
+        })),
+        r::Purpose::Probe => Purpose::Probe,
+        r::Purpose::DeleteChildren(spis) => {
+            Purpose::DeleteChildren(spis.into_iter().map(EspSpi).collect())
+        }
+        r::Purpose::DeleteIke => Purpose::DeleteIke,
+        r::Purpose::CrossCheck(spi) => Purpose::CrossCheck(EspSpi(spi)),
+    };
+    Ok(Request {
+        id: MessageId(it.id),
+        messages: messages(it.messages),
+        purpose,
+        resend: Resend::resumed(),
+    })
+}
+
+fn child_request(it: r::ChildRequest<'_>) -> Read<ChildRequest> {
+    Ok(ChildRequest {
+        scope: scope(it.scope)?,
+        inbound_spi: EspSpi(it.inbound_spi),
+        nonce: it.nonce.to_vec(),
+        key: it.key.map(private_key).transpose()?,
+        replaces: it.replaces.map(EspSpi),
+        rival: rival(it.rival, EspSpi),
+    })
+}
+
+fn esp_sa(it: r::EspSa<'_>) -> Half {
+    match it {
+        r::EspSa::Held(it) => Half::Held(keys(it)),
+        r::EspSa::Installing(it) => Half::Installing(keys(it)),
+        r::EspSa::Installed => Half::Installed,
+        r::EspSa::Gone => Half::Gone,
+    }
+}
+
+pub fn child(it: r::Child<'_>) -> Read<ChildSa> {
+    Ok(ChildSa {
+        inbound_spi: EspSpi(it.inbound_spi),
+        outbound_spi: EspSpi(it.outbound_spi),
+        lineage: LineageId(it.session),
+        scope: scope(it.scope)?,
+        reqid: Reqid(it.reqid),
+        suite: read_esp_suite(it.suite)?,
+        path: path(it.path),
+        encapsulated: it.encapsulated,
+        created: Time(it.created),
+        lifetime: Duration::from_millis(it.lifetime),
+        rekey_packets: it.rekey_packets,
+        inbound: esp_sa(it.inbound),
+        outbound: esp_sa(it.outbound),
+        state: match it.state {
+            r::ChildState::Active => ChildState::Active,
+            r::ChildState::Superseded { until } => ChildState::Superseded { until: Time(until) },
+            r::ChildState::Closing => ChildState::Closing,
+            r::ChildState::Closed { until } => ChildState::Closed { until: Time(until) },
+        },
+        confirmed: it.confirmed,
+        redundant: it.redundant,
+        rekey_now: it.rekey_now,
+        meter: Default::default(),
+    })
+}

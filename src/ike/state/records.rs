@@ -1,0 +1,413 @@
+//! The records of format 2, which docs/state-format.md defines: CBOR maps with numbered fields.
+//!
+//! A number is never given another meaning. A new field is an `Option` at the top level of a record,
+//! where an earlier version keeps it without knowing it. Number 0 is `cbor::NEEDS` in every record.
+//! Times are milliseconds of `CLOCK_BOOTTIME`, and spans are milliseconds.
+
+use std::net::{IpAddr, SocketAddr};
+
+use minicbor::bytes::ByteSlice;
+use minicbor::{CborLen, Decode, Encode};
+
+type Bytes<'a> = &'a ByteSlice;
+
+#[derive(Encode, Decode, CborLen)]
+#[cbor(map)]
+pub struct Peer<'a> {
+    #[b(1)]
+    pub remote_id: Identity<'a>,
+    #[b(2)]
+    pub local_id: Option<Identity<'a>>,
+    #[n(3)]
+    pub local_address: Option<IpAddr>,
+    /// With neither this nor a name, the peer calls from anywhere.
+    #[n(4)]
+    pub remote_address: Option<IpAddr>,
+    #[b(5)]
+    pub remote_name: Option<&'a str>,
+    #[n(6)]
+    pub transport: Transport,
+    #[n(7)]
+    pub proposals: Vec<Transforms>,
+    #[n(8)]
+    pub lifetime: u64,
+    #[n(9)]
+    pub dpd_delay: u64,
+}
+
+#[derive(Encode, Decode, CborLen)]
+#[cbor(map)]
+pub struct Tunnel<'a> {
+    #[n(1)]
+    pub id: u32,
+    #[n(2)]
+    pub selectors: Selectors,
+    #[n(3)]
+    pub reqid: u32,
+    #[b(4)]
+    pub names: Vec<Name<'a>>,
+    #[n(5)]
+    pub proposals: Vec<Transforms>,
+    #[n(6)]
+    pub lifetime: u64,
+    #[n(7)]
+    pub rekey_packets: Option<u64>,
+    /// Ours, then the peer's.
+    #[n(8)]
+    pub gateways: Option<(IpAddr, IpAddr)>,
+    #[n(9)]
+    pub routed: bool,
+    #[n(10)]
+    pub keep_up: bool,
+    #[n(11)]
+    pub down: bool,
+    #[n(12)]
+    pub standing: Standing,
+}
+
+#[derive(Encode, Decode, CborLen)]
+#[cbor(map)]
+pub struct Session<'a> {
+    #[n(1)]
+    pub id: u32,
+    #[b(2)]
+    pub ike_sas: Vec<IkeSa<'a>>,
+    #[n(3)]
+    pub path: Path,
+    #[n(4)]
+    pub peer_is_ikeep: bool,
+    #[n(5)]
+    pub local_nat: bool,
+    #[n(6)]
+    pub remote_nat: bool,
+    #[n(7)]
+    pub feigned_nat: bool,
+    #[b(8)]
+    pub local_id: Identity<'a>,
+    #[n(9)]
+    pub initiator: bool,
+    #[n(10)]
+    pub authenticated: u64,
+    #[n(11)]
+    pub generation: u32,
+    #[n(12)]
+    pub psk_salt: u64,
+    #[b(13)]
+    pub psk_digest: Bytes<'a>,
+    #[n(14)]
+    pub transport: Transport,
+    #[n(15)]
+    pub outdated: Outdated,
+    #[n(16)]
+    pub rekey_now: bool,
+    #[n(17)]
+    pub abandoned_children: Vec<u32>,
+    #[n(18)]
+    pub unconfirmed_child: Option<u32>,
+}
+
+#[derive(Encode, Decode, CborLen)]
+#[cbor(map)]
+pub struct Child<'a> {
+    #[n(1)]
+    pub inbound_spi: u32,
+    #[n(2)]
+    pub outbound_spi: u32,
+    #[n(3)]
+    pub session: u32,
+    #[n(4)]
+    pub scope: Scope,
+    #[n(5)]
+    pub reqid: u32,
+    #[n(6)]
+    pub suite: Transforms,
+    #[n(7)]
+    pub path: Path,
+    #[n(8)]
+    pub encapsulated: bool,
+    #[n(9)]
+    pub created: u64,
+    #[n(10)]
+    pub lifetime: u64,
+    #[n(11)]
+    pub rekey_packets: Option<u64>,
+    #[b(12)]
+    pub inbound: EspSa<'a>,
+    #[b(13)]
+    pub outbound: EspSa<'a>,
+    #[n(14)]
+    pub state: ChildState,
+    #[n(15)]
+    pub confirmed: bool,
+    #[n(16)]
+    pub redundant: bool,
+    #[n(17)]
+    pub rekey_now: bool,
+}
+
+#[derive(Encode, Decode, CborLen)]
+pub enum Identity<'a> {
+    #[n(0)]
+    Address(#[n(0)] IpAddr),
+    #[n(1)]
+    Name(#[b(0)] &'a str),
+    #[n(2)]
+    Email(#[b(0)] &'a str),
+}
+
+#[derive(Encode, Decode, CborLen)]
+#[cbor(map)]
+pub struct Transport {
+    #[n(0)]
+    pub local_port: Option<u16>,
+    #[n(1)]
+    pub remote_port: Option<u16>,
+    #[n(2)]
+    pub force_encapsulation: bool,
+}
+
+/// IANA's transform type and ID, and the key's length in bits or 0. Of one type, the best is first.
+pub type Transforms = Vec<(u8, u16, u16)>;
+
+/// Ours, then the peer's.
+pub type Path = (SocketAddr, SocketAddr);
+
+/// Each is an address and a prefix length.
+#[derive(Encode, Decode, CborLen)]
+#[cbor(map)]
+pub struct Selectors {
+    #[n(0)]
+    pub local: Vec<(IpAddr, u8)>,
+    #[n(1)]
+    pub remote: Vec<(IpAddr, u8)>,
+}
+
+/// What a child covers, or is asked to.
+#[derive(Encode, Decode, CborLen)]
+#[cbor(map)]
+pub struct Scope {
+    #[n(0)]
+    pub tunnel: u32,
+    #[n(1)]
+    pub selectors: Selectors,
+    /// The tunnel's selectors, if they are wider.
+    #[n(2)]
+    pub narrowed_from: Option<Selectors>,
+}
+
+#[derive(Encode, Decode, CborLen)]
+#[cbor(map)]
+pub struct Name<'a> {
+    #[b(0)]
+    pub text: &'a str,
+    #[n(1)]
+    pub origin: Origin,
+    #[n(2)]
+    pub digest: u64,
+}
+
+#[derive(Encode, Decode, CborLen)]
+#[cbor(index_only)]
+pub enum Origin {
+    #[n(0)]
+    Whack,
+    #[n(1)]
+    Config,
+}
+
+#[derive(Encode, Decode, CborLen)]
+pub enum Standing {
+    #[n(0)]
+    Named,
+    #[n(1)]
+    Replaced,
+    #[n(2)]
+    Deleted {
+        #[n(0)]
+        until: u64,
+    },
+}
+
+#[derive(Encode, Decode, CborLen)]
+#[cbor(map)]
+pub struct Outdated {
+    #[n(0)]
+    pub psk: bool,
+    #[n(1)]
+    pub settings: bool,
+    #[n(2)]
+    pub failing: bool,
+    #[n(3)]
+    pub since: Option<u64>,
+}
+
+#[derive(Encode, Decode, CborLen)]
+#[cbor(map)]
+pub struct IkeSa<'a> {
+    #[n(0)]
+    pub initiator_spi: u64,
+    #[n(1)]
+    pub responder_spi: u64,
+    #[n(2)]
+    pub initiator: bool,
+    #[n(3)]
+    pub suite: Transforms,
+    #[b(4)]
+    pub sk_d: Bytes<'a>,
+    #[b(5)]
+    pub our_keys: Keys<'a>,
+    #[b(6)]
+    pub their_keys: Keys<'a>,
+    #[n(7)]
+    pub fragmentation: bool,
+    #[n(8)]
+    pub created: u64,
+    #[n(9)]
+    pub phase: Phase,
+    #[n(10)]
+    pub next_id: u32,
+    #[b(11)]
+    pub request: Option<Request<'a>>,
+    #[n(12)]
+    pub expected_id: u32,
+    #[b(13)]
+    pub response: Vec<Bytes<'a>>,
+}
+
+#[derive(Encode, Decode, CborLen)]
+#[cbor(map)]
+pub struct Keys<'a> {
+    #[b(0)]
+    pub cipher: Bytes<'a>,
+    #[b(1)]
+    pub integrity: Bytes<'a>,
+}
+
+#[derive(Encode, Decode, CborLen)]
+pub enum Phase {
+    #[n(0)]
+    Authenticating,
+    #[n(1)]
+    Current,
+    #[n(2)]
+    Rival,
+    #[n(3)]
+    Retiring {
+        #[n(0)]
+        ours: bool,
+        #[n(1)]
+        until: u64,
+    },
+    #[n(4)]
+    Closed {
+        #[n(0)]
+        until: u64,
+    },
+}
+
+#[derive(Encode, Decode, CborLen)]
+#[cbor(map)]
+pub struct Request<'a> {
+    #[n(0)]
+    pub id: u32,
+    #[b(1)]
+    pub messages: Vec<Bytes<'a>>,
+    #[b(2)]
+    pub purpose: Purpose<'a>,
+}
+
+#[derive(Encode, Decode, CborLen)]
+pub enum Purpose<'a> {
+    #[n(0)]
+    Auth(#[b(0)] AuthRequest<'a>, #[b(1)] ChildRequest<'a>),
+    #[n(1)]
+    Child(#[b(0)] ChildRequest<'a>),
+    #[n(2)]
+    RekeyIke(#[b(0)] IkeRekeyRequest<'a>),
+    #[n(3)]
+    Probe,
+    #[n(4)]
+    DeleteChildren(#[n(0)] Vec<u32>),
+    #[n(5)]
+    DeleteIke,
+    #[n(6)]
+    CrossCheck(#[n(0)] u32),
+}
+
+#[derive(Encode, Decode, CborLen)]
+#[cbor(map)]
+pub struct AuthRequest<'a> {
+    #[b(0)]
+    pub peer_init: Bytes<'a>,
+    #[b(1)]
+    pub peer_sk_p: Bytes<'a>,
+    #[b(2)]
+    pub initiator_nonce: Bytes<'a>,
+    #[b(3)]
+    pub responder_nonce: Bytes<'a>,
+}
+
+#[derive(Encode, Decode, CborLen)]
+#[cbor(map)]
+pub struct ChildRequest<'a> {
+    #[n(0)]
+    pub scope: Scope,
+    #[n(1)]
+    pub inbound_spi: u32,
+    #[b(2)]
+    pub nonce: Bytes<'a>,
+    #[b(3)]
+    pub key: Option<PrivateKey<'a>>,
+    #[n(4)]
+    pub replaces: Option<u32>,
+    /// The inbound SPI of the child that the peer's crossing rekey made, and its lowest nonce.
+    #[b(5)]
+    pub rival: Option<(u32, Bytes<'a>)>,
+}
+
+#[derive(Encode, Decode, CborLen)]
+#[cbor(map)]
+pub struct IkeRekeyRequest<'a> {
+    #[n(0)]
+    pub spi: u64,
+    #[b(1)]
+    pub nonce: Bytes<'a>,
+    #[b(2)]
+    pub key: PrivateKey<'a>,
+    /// Our SPI of the IKE SA that the peer's crossing rekey made, and its lowest nonce.
+    #[b(3)]
+    pub rival: Option<(u64, Bytes<'a>)>,
+}
+
+/// IANA's number of the group, and the scalar.
+pub type PrivateKey<'a> = (u16, Bytes<'a>);
+
+#[derive(Encode, Decode, CborLen)]
+pub enum EspSa<'a> {
+    #[n(0)]
+    Held(#[b(0)] Keys<'a>),
+    #[n(1)]
+    Installing(#[b(0)] Keys<'a>),
+    #[n(2)]
+    Installed,
+    #[n(3)]
+    Gone,
+}
+
+#[derive(Encode, Decode, CborLen)]
+pub enum ChildState {
+    #[n(0)]
+    Active,
+    #[n(1)]
+    Superseded {
+        #[n(0)]
+        until: u64,
+    },
+    #[n(2)]
+    Closing,
+    #[n(3)]
+    Closed {
+        #[n(0)]
+        until: u64,
+    },
+}

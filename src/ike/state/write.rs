@@ -1,0 +1,264 @@
+//! The working types as records of format 2. `read` is its mirror.
+
+use std::time::Duration;
+
+use minicbor::bytes::ByteSlice;
+
+use super::algorithms::{write_esp_proposal, write_esp_suite, write_ike_proposal, write_ike_suite};
+use super::records as r;
+use crate::crypto::{PrivateKey, SaKeys};
+use crate::ike::sa::{
+    ChildRequest, ChildSa, ChildState, Half, IkeSa, Lineage, Phase, Purpose, Scope,
+};
+use crate::ike::tunnel::{Name, Standing, Tunnel};
+use crate::ike::{Host, Identity, IkeSettings, Origin, PeerKey, Subnets};
+
+fn bytes(it: &[u8]) -> &ByteSlice {
+    it.into()
+}
+
+fn messages(all: &[Vec<u8>]) -> Vec<&ByteSlice> {
+    all.iter().map(|it| bytes(it)).collect()
+}
+
+fn millis(span: Duration) -> u64 {
+    span.as_millis().try_into().unwrap_or(u64::MAX)
+}
+
+fn identity(it: &Identity) -> r::Identity<'_> {
+    match it {
+        Identity::Address(address) => r::Identity::Address(*address),
+        Identity::Name(name) => r::Identity::Name(name),
+        Identity::Email(name) => r::Identity::Email(name),
+    }
+}
+
+fn transport(
+    (local_port, remote_port, force_encapsulation): (Option<u16>, Option<u16>, bool),
+) -> r::Transport {
+    r::Transport {
+        local_port,
+        remote_port,
+        force_encapsulation,
+    }
+}
+
+fn selectors(Subnets { local, remote }: Subnets) -> r::Selectors {
+    r::Selectors {
+        local: vec![(local.addr(), local.prefix_len())],
+        remote: vec![(remote.addr(), remote.prefix_len())],
+    }
+}
+
+fn scope(it: Scope) -> r::Scope {
+    r::Scope {
+        tunnel: it.tunnel.0,
+        selectors: selectors(it.subnets),
+        narrowed_from: it.is_narrowed().then(|| selectors(it.whole)),
+    }
+}
+
+fn keys(it: &SaKeys) -> r::Keys<'_> {
+    r::Keys {
+        cipher: bytes(it.cipher.expose()),
+        integrity: bytes(it.integrity.expose()),
+    }
+}
+
+fn private_key(it: &PrivateKey) -> r::PrivateKey<'_> {
+    (it.group().id(), bytes(it.scalar().expose()))
+}
+
+pub fn peer<'a>(key: &'a PeerKey, settings: &IkeSettings) -> r::Peer<'a> {
+    r::Peer {
+        remote_id: identity(&key.remote_id),
+        local_id: key.local_id.as_ref().map(identity),
+        local_address: key.local,
+        remote_address: key.remote.address(),
+        remote_name: match &key.remote {
+            Host::Name(name) => Some(name),
+            Host::Any | Host::Address(_) => None,
+        },
+        transport: transport(settings.transport()),
+        proposals: settings.proposals.iter().map(write_ike_proposal).collect(),
+        lifetime: millis(settings.lifetime),
+        dpd_delay: millis(settings.dpd_delay),
+    }
+}
+
+fn name(it: &Name) -> r::Name<'_> {
+    r::Name {
+        text: &it.text,
+        origin: match it.origin {
+            Origin::Whack => r::Origin::Whack,
+            Origin::Config => r::Origin::Config,
+        },
+        digest: it.digest,
+    }
+}
+
+pub fn tunnel(it: &Tunnel) -> r::Tunnel<'_> {
+    r::Tunnel {
+        id: it.id.0,
+        selectors: selectors(it.subnets),
+        reqid: it.reqid.0,
+        names: it.names.iter().map(name).collect(),
+        proposals: it
+            .settings
+            .proposals
+            .iter()
+            .map(write_esp_proposal)
+            .collect(),
+        lifetime: millis(it.settings.lifetime),
+        rekey_packets: it.settings.rekey_packets,
+        gateways: it.gateways.map(|it| (it.local, it.remote)),
+        routed: it.guarded,
+        keep_up: it.keep_up,
+        down: it.down,
+        standing: match it.standing {
+            Standing::Named => r::Standing::Named,
+            Standing::Replaced => r::Standing::Replaced,
+            Standing::Deleted { until } => r::Standing::Deleted { until: until.0 },
+        },
+    }
+}
+
+pub fn session(it: &Lineage) -> r::Session<'_> {
+    r::Session {
+        id: it.id.0,
+        ike_sas: it.sas.iter().map(ike_sa).collect(),
+        path: (it.path.local, it.path.remote),
+        peer_is_ikeep: it.traits.ikeep,
+        local_nat: it.traits.local_nat,
+        remote_nat: it.traits.remote_nat,
+        feigned_nat: it.traits.forced,
+        local_id: identity(&it.local_id),
+        initiator: it.initiator,
+        authenticated: it.born.0,
+        generation: it.generation,
+        psk_salt: it.fingerprint.salt,
+        psk_digest: bytes(it.fingerprint.digest.expose()),
+        transport: transport(it.transport),
+        outdated: r::Outdated {
+            psk: it.outdated.psk,
+            settings: it.outdated.settings,
+            failing: it.outdated.failing,
+            since: it.outdated.since.map(|since| since.0),
+        },
+        rekey_now: it.rekey_now,
+        abandoned_children: it.abandoned.iter().map(|spi| spi.0).collect(),
+        unconfirmed_child: it.unconfirmed.map(|spi| spi.0),
+    }
+}
+
+fn ike_sa(it: &IkeSa) -> r::IkeSa<'_> {
+    r::IkeSa {
+        initiator_spi: it.spis.initiator,
+        responder_spi: it.spis.responder,
+        initiator: it.initiator,
+        suite: write_ike_suite(it.suite),
+        sk_d: bytes(it.sk_d.expose()),
+        our_keys: keys(&it.ours),
+        their_keys: keys(&it.theirs),
+        fragmentation: it.fragmentation,
+        created: it.created.0,
+        phase: match it.phase {
+            Phase::Authenticating => r::Phase::Authenticating,
+            Phase::Current => r::Phase::Current,
+            Phase::Rival => r::Phase::Rival,
+            Phase::Retiring { ours, until } => r::Phase::Retiring {
+                ours,
+                until: until.0,
+            },
+            Phase::Closed { until } => r::Phase::Closed { until: until.0 },
+        },
+        next_id: it.next_id.0,
+        request: it.request.as_ref().map(|request| r::Request {
+            id: request.id.0,
+            messages: messages(&request.messages),
+            purpose: purpose(&request.purpose),
+        }),
+        expected_id: it.expected_id.0,
+        response: messages(&it.response),
+    }
+}
+
+fn purpose(it: &Purpose) -> r::Purpose<'_> {
+    match it {
+        Purpose::Auth(it) => {
+            let auth = r::AuthRequest {
+                peer_init: bytes(&it.peer_init),
+                peer_sk_p: bytes(it.peer_sk_p.expose()),
+                initiator_nonce: bytes(&it.nonces.initiator),
+                responder_nonce: bytes(&it.nonces.responder),
+            };
+            r::Purpose::Auth(auth, child_request(&it.child))
+        }
+        Purpose::Child(it) => r::Purpose::Child(child_request(it)),
+        Purpose::RekeyIke(it) => r::Purpose::RekeyIke(r::IkeRekeyRequest {
+            spi: it.spi.0,
+            nonce: bytes(&it.nonce),
+            key: private_key(&it.key),
+            rival: it
+                .rival
+                .as_ref()
+                .map(|it| (it.spi.0, bytes(&it.lowest_nonce))),
+        }),
+        Purpose::Probe => r::Purpose::Probe,
+        Purpose::DeleteChildren(spis) => {
+            r::Purpose::DeleteChildren(spis.iter().map(|spi| spi.0).collect())
+        }
+        Purpose::DeleteIke => r::Purpose::DeleteIke,
+        Purpose::CrossCheck(spi) => r::Purpose::CrossCheck(spi.0),
+    }
+}
+
+fn child_request(it: &ChildRequest) -> r::ChildRequest<'_> {
+    r::ChildRequest {
+        scope: scope(it.scope),
+        inbound_spi: it.inbound_spi.0,
+        nonce: bytes(&it.nonce),
+        key: it.key.as_ref().map(private_key),
+        replaces: it.replaces.map(|spi| spi.0),
+        rival: it
+            .rival
+            .as_ref()
+            .map(|it| (it.spi.0, bytes(&it.lowest_nonce))),
+    }
+}
+
+fn esp_sa(it: &Half) -> r::EspSa<'_> {
+    match it {
+        Half::Held(it) => r::EspSa::Held(keys(it)),
+        Half::Installing(it) => r::EspSa::Installing(keys(it)),
+        Half::Installed => r::EspSa::Installed,
+        Half::Gone => r::EspSa::Gone,
+    }
+}
+
+pub fn child(it: &ChildSa) -> r::Child<'_> {
+    r::Child {
+        inbound_spi: it.inbound_spi.0,
+        outbound_spi: it.outbound_spi.0,
+        session: it.lineage.0,
+        scope: scope(it.scope),
+        reqid: it.reqid.0,
+        suite: write_esp_suite(it.suite),
+        path: (it.path.local, it.path.remote),
+        encapsulated: it.encapsulated,
+        created: it.created.0,
+        lifetime: millis(it.lifetime),
+        rekey_packets: it.rekey_packets,
+        inbound: esp_sa(&it.inbound),
+        outbound: esp_sa(&it.outbound),
+        state: match it.state {
+            ChildState::Active => r::ChildState::Active,
+            ChildState::Superseded { until } => r::ChildState::Superseded { until: until.0 },
+            ChildState::Closing => r::ChildState::Closing,
+            ChildState::Closed { until } => r::ChildState::Closed { until: until.0 },
+        },
+        confirmed: it.confirmed,
+        redundant: it.redundant,
+        rekey_now: it.rekey_now,
+    }
+}
