@@ -15,6 +15,7 @@ mod kernel;
 pub mod limits;
 mod peer;
 mod proposals;
+mod quirks;
 mod sa;
 mod saving;
 mod selectors;

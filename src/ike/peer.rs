@@ -135,7 +135,8 @@ impl Peer {
     /// Whether it is for us to remove what is redundant on this lineage.
     pub fn tidies(&self, lineage: &Lineage) -> bool {
         let Path { local, remote } = lineage.path;
-        !lineage.traits.ikeep || self.is_senior(&lineage.local_id, local.ip(), remote.ip())
+        !lineage.traits.software.is_ikeep()
+            || self.is_senior(&lineage.local_id, local.ip(), remote.ip())
     }
 
     pub fn best_lineage(&self) -> Option<&Lineage> {

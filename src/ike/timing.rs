@@ -24,6 +24,11 @@ pub const CROSSING: Duration = Duration::from_millis(1500);
 /// How long after the peer's CREATE_CHILD_SA we leave the next one to it too.
 pub const COURTESY: Duration = Duration::from_millis(500);
 
+/// The longest that the answer to a request is held back. Libreswan 5.4 gives up after 32 s.
+pub const DEFERRAL: Duration = seconds(25);
+/// The same for an ikeep, which keeps asking for [`HOLD`].
+pub const DEFERRAL_BETWEEN_IKEEPS: Duration = seconds(120);
+
 /// An IKE SA with a request unanswered for this long is silent.
 pub const PATIENCE: Duration = seconds(3);
 /// How long an IKE SA gets to answer once the peer is known to be up.

@@ -2,11 +2,12 @@
 //! IKE_AUTH, starting again costs nothing.
 
 use super::Contents;
-use super::handshake::{self, Announced, Exchanged, Handshake, VENDOR_ID};
+use super::handshake::{self, Announced, Exchanged, Handshake};
 use crate::crypto::{Pair, PrivateKey};
 use crate::ike::context::Context;
 use crate::ike::peer::Peer;
 use crate::ike::proposals::{self, IkeTerms};
+use crate::ike::quirks::VENDOR_ID;
 use crate::ike::sa::Health;
 use crate::ike::timers::Resend;
 use crate::ike::{Cause, Dropped, IkeSettings, Path, Time, limits};

@@ -6,6 +6,7 @@ use crate::crypto::Pair;
 use crate::ike::context::Context;
 use crate::ike::peer::Peer;
 use crate::ike::proposals::{self, EspTerms, Pfs};
+use crate::ike::quirks::Quirk;
 use crate::ike::sa::{ChildState, LineageId, Purpose, Rival, Scope};
 use crate::ike::selectors::{self, Selectors};
 use crate::ike::tunnel::Tunnel;
@@ -73,7 +74,10 @@ impl Peer {
     /// Libreswan does not ask again for a rekey that was put off, so we do it instead.
     pub(super) fn take_on_rekey(&mut self, id: LineageId, contents: &Contents) -> Option<()> {
         let spi = self.rekeyed_child(id, contents).ok()??;
-        (!self.lineages.get(id)?.traits.ikeep).then_some(())?;
+        self.lineages
+            .get(id)?
+            .has(Quirk::DropsPostponedRekey)
+            .then_some(())?;
         let child = self.children.edit(spi)?;
         child.rekey_now = true;
         self.unsettled.insert(child.scope.tunnel);
@@ -101,7 +105,10 @@ impl Peer {
             .and_then(|spi| self.children.get(spi))
             .map(|old| old.scope);
         let lineage = self.lineages.get(id).ok_or(Refusal::LATER)?;
-        let (path, courteous) = (lineage.path, !(lineage.initiator && lineage.traits.ikeep));
+        let (path, courteous) = (
+            lineage.path,
+            !(lineage.initiator && lineage.traits.software.is_ikeep()),
+        );
         if matches!(lineage.purpose(), Some(Purpose::RekeyIke(_))) {
             // Section 2.25.2 leaves no choice.
             return Err(Refusal::LATER);

@@ -106,10 +106,6 @@ impl Contents {
         each!(self, Delete)
     }
 
-    pub fn has_vendor(&self, id: &[u8]) -> bool {
-        each!(self, Vendor).any(|vendor| vendor == id)
-    }
-
     /// Refuses a message with a critical payload that we do not know (section 2.5).
     pub(super) fn understood(self) -> Result<Self, Refusal> {
         match self

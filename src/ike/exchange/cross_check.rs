@@ -9,6 +9,7 @@ use super::Contents;
 use super::child_request::rekey_notice;
 use crate::ike::context::Context;
 use crate::ike::peer::Peer;
+use crate::ike::quirks::Quirk;
 use crate::ike::sa::{LineageId, Purpose};
 use crate::ike::{Cause, proposals, selectors};
 use crate::wire::{EspSpi, NotifyKind, Payload};
@@ -25,7 +26,7 @@ impl Peer {
     ) -> Option<()> {
         let lineage = self.lineages.get(id)?;
         let idle = lineage.request().is_none();
-        (idle && !lineage.traits.ikeep).then_some(())?;
+        (idle && lineage.has(Quirk::RunsRequestTwice)).then_some(())?;
         let (spi, subnets) = match (repeated, response.error()) {
             (Purpose::Child(refused), Some(NotifyKind::TS_UNACCEPTABLE)) => {
                 (refused.inbound_spi, refused.scope.subnets)

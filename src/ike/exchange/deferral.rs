@@ -2,10 +2,12 @@
 //!
 //! To the peer that is only a slow network, where TEMPORARY_FAILURE would make Libreswan drop a
 //! rekey, and obeying a Delete that overtook a response would leave us nothing to send on. It
-//! cannot deadlock: in each case our own request is of a kind that the peer answers at once.
+//! cannot deadlock: in each case our own request is of a kind that the peer answers at once. If that
+//! answer does not come, the wait ends after `Software::longest_deferral`.
 
 use super::Contents;
 use crate::ike::peer::Peer;
+use crate::ike::quirks::{Quirk, Software};
 use crate::ike::sa::{ChildSa, Health, Lineage, Purpose};
 use crate::ike::{Time, timing};
 use crate::wire::{Exchange, Header};
@@ -34,11 +36,14 @@ impl Peer {
                 // Pluto 4.10 aborts if it has a request and a response of this kind in hand at
                 // once, and no Libreswan compares nonces. Only ikeep defers, so these do answer.
                 Purpose::Child(_) | Purpose::RekeyIke(_) | Purpose::CrossCheck(_)
-                    if !lineage.traits.ikeep =>
+                    if lineage.has(Quirk::CannotCrossExchanges) =>
                 {
                     true
                 }
-                Purpose::Child(_) | Purpose::DeleteChildren(_) => contents.rekeys_ike(),
+                // Any other peer is told TEMPORARY_FAILURE at once (section 2.25.2).
+                Purpose::Child(_) | Purpose::DeleteChildren(_) => {
+                    contents.rekeys_ike() && lineage.traits.software != Software::Other
+                }
                 _ => false,
             },
             _ => false,
@@ -59,11 +64,11 @@ impl Peer {
         heeded
             .filter_map(|it| it.purpose()?.child())
             .any(|ours| ours.scope.tunnel == child.scope.tunnel)
-            || (lineage.traits.ikeep && self.has_only_broken_twins(child, now))
+            || (lineage.traits.software.is_ikeep() && self.has_only_broken_twins(child, now))
     }
 
-    /// Whether the peer may take this child for a duplicate of one that we have stopped sending
-    /// on. That one's IKE SA has looked lost for a few seconds, or is about to rekey it.
+    /// Whether the tunnel's other children are all broken at our end, while their IKE SAs may yet
+    /// rekey them. The peer then deletes this child as a duplicate, though it is the only one that works.
     fn has_only_broken_twins(&self, child: &ChildSa, now: Time) -> bool {
         let all =
             (self.tunnels.get(child.scope.tunnel).into_iter()).flat_map(|it| self.children_of(it));

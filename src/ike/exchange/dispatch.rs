@@ -3,9 +3,10 @@
 use super::{Contents, Refusal};
 use crate::ike::context::Context;
 use crate::ike::peer::Peer;
+use crate::ike::quirks::Quirk;
 use crate::ike::sa::{LineageId, Phase, Purpose, Received, Request};
 use crate::ike::timers::Resend;
-use crate::ike::{Cause, Dropped, Path, timing};
+use crate::ike::{Cause, Dropped, Path, Time, timing};
 use crate::wire::{Exchange, Header, NotifyKind, ParseError, Protocol};
 
 /// An authentic request that is next in the window.
@@ -16,6 +17,8 @@ pub struct Incoming {
     contents: Result<Contents, Refusal>,
     /// It came while a CREATE_CHILD_SA of ours was unanswered.
     crossed: bool,
+    /// When it has to be answered, even if our own request is still open.
+    pub answer_by: Time,
 }
 
 impl Contents {
@@ -46,7 +49,10 @@ impl Peer {
         {
             return Err(Dropped::OutOfWindow);
         }
-        let id = lineage.id;
+        let (id, answer_by) = (
+            lineage.id,
+            cx.now + lineage.traits.software.longest_deferral(),
+        );
         let crossed = lineage
             .purpose()
             .is_some_and(|it| it.exchange() == Exchange::CREATE_CHILD_SA);
@@ -71,6 +77,7 @@ impl Peer {
                             path,
                             contents,
                             crossed,
+                            answer_by,
                         },
                         cx,
                     );
@@ -125,7 +132,12 @@ impl Peer {
         self.on_request(id, *deferred, cx)
     }
 
-    fn on_request(&mut self, id: LineageId, incoming: Incoming, cx: &mut Context) -> Option<()> {
+    pub fn on_request(
+        &mut self,
+        id: LineageId,
+        incoming: Incoming,
+        cx: &mut Context,
+    ) -> Option<()> {
         let spi = incoming.header.receiver_spi();
         // With a window of one, a request proves that our last response has arrived, unless it is
         // a late one on an SA that was rekeyed before.
@@ -140,13 +152,18 @@ impl Peer {
             self.unsettled.insert(child.scope.tunnel);
         }
         let lineage = self.lineages.get(id)?;
-        if incoming
-            .contents
-            .as_ref()
-            .is_ok_and(|contents| self.must_wait(lineage, incoming.header, contents, cx.now))
-        {
+        let must_wait = (incoming.contents.as_ref())
+            .is_ok_and(|contents| self.must_wait(lineage, incoming.header, contents, cx.now));
+        // A retransmission of a request that is waiting keeps the first one's time.
+        let earlier = (lineage.work.deferred.as_ref()).filter(|it| it.header == incoming.header);
+        let answer_by = earlier.map_or(incoming.answer_by, |it| it.answer_by);
+        if must_wait && cx.now < answer_by {
             let lineage = self.lineages.live(id)?;
-            if lineage.work.deferred.replace(Box::new(incoming)).is_none() {
+            let incoming = Box::new(Incoming {
+                answer_by,
+                ..incoming
+            });
+            if lineage.work.deferred.replace(incoming).is_none() {
                 lineage.hurry();
             }
             return None;
@@ -156,6 +173,7 @@ impl Peer {
             path,
             contents,
             crossed,
+            ..
         } = incoming;
         // A peer that works on its rival has settled the collision that way.
         if lineage.rival() == Some(spi)
@@ -173,7 +191,7 @@ impl Peer {
         let current = lineage.sa_mut(spi)?.phase == Phase::Current;
         let answer = contents.and_then(|contents| match header.exchange {
             Exchange::INFORMATIONAL => Ok(self.answer_informational(id, spi, &contents, cx)),
-            Exchange::CREATE_CHILD_SA if !current => {
+            Exchange::CREATE_CHILD_SA if !current || must_wait => {
                 self.take_on_rekey(id, &contents);
                 Err(Refusal::LATER)
             }
@@ -188,11 +206,12 @@ impl Peer {
         }
         let payloads = answer.unwrap_or_else(|refusal| refusal.payloads());
         let lineage = self.lineages.live(id)?;
-        if header.exchange == Exchange::CREATE_CHILD_SA && !lineage.traits.ikeep {
+        if header.exchange == Exchange::CREATE_CHILD_SA && lineage.has(Quirk::CannotCrossExchanges)
+        {
             lineage.work.creates_from = cx.now + timing::COURTESY;
         }
-        lineage.work.answer_again =
-            (crossed && !lineage.traits.ikeep).then(|| Box::new(Resend::sent_at(cx.now)));
+        lineage.work.answer_again = (crossed && lineage.has(Quirk::StopsResending))
+            .then(|| Box::new(Resend::sent_at(cx.now)));
         self.lineages
             .edit(id)?
             .sa_mut(spi)?

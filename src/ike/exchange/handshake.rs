@@ -4,12 +4,10 @@ use std::net::SocketAddr;
 
 use super::Contents;
 use crate::crypto::{self, IkeSuite, Pair, Random, Secret};
+use crate::ike::quirks::Software;
 use crate::ike::sa::{IkeSa, Phase, Traits};
 use crate::ike::{Path, Time};
 use crate::wire::{Auth, Id, NotifyKind, Payload};
-
-/// Two ikeeps know each other by this, so that only one of them resolves a crossing.
-pub const VENDOR_ID: &[u8] = b"ikeep";
 
 /// A finished IKE_SA_INIT, with what IKE_AUTH signs.
 pub struct Handshake {
@@ -42,7 +40,7 @@ impl Announced {
                     .any(|notify| notify.data == hash)
         };
         let traits = Traits {
-            ikeep: contents.has_vendor(VENDOR_ID),
+            software: Software::recognise(&contents.0),
             local_nat: translated(NotifyKind::NAT_DETECTION_DESTINATION_IP, path.local),
             remote_nat: translated(NotifyKind::NAT_DETECTION_SOURCE_IP, path.remote),
             forced: force && nat_detection,

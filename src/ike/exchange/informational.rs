@@ -3,6 +3,7 @@
 use super::Contents;
 use crate::ike::context::Context;
 use crate::ike::peer::Peer;
+use crate::ike::quirks::Quirk;
 use crate::ike::sa::{ChildState, IkeSa, LineageId, Phase, Purpose};
 use crate::ike::{Cause, Path, limits, timing};
 use crate::wire::{Delete, EspSpi, IkeSpi, NotifyKind, Payload, Protocol};
@@ -106,9 +107,12 @@ impl Peer {
                 child.state,
                 child.redundant || !child.is_active(),
             );
-            // Section 1.4.1 leaves a crossed Delete out of the answer, but Libreswan 5 takes an
-            // empty answer for a fatal error, and no peer minds hearing of it twice.
-            ours.push(spi);
+            // Section 1.4.1 leaves an SA out of the answer if our own Delete of it is on its way.
+            let is_crossed = self.lineages.get(id).is_some_and(|it| {
+                matches!(it.purpose(), Some(Purpose::DeleteChildren(spis)) if spis.contains(&spi))
+                    && !it.has(Quirk::NeedsDeleteInAnswer)
+            });
+            ours.extend((!is_crossed).then_some(spi));
             if !matches!(state, ChildState::Closed { .. }) {
                 let why = (!expected).then_some("the peer deleted it");
                 self.close_child(spi, ChildState::lingering(cx.now), why, cx);

@@ -6,11 +6,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use super::half_open::{Agreeing, HalfOpen, Progress};
-use super::handshake::{self, Announced, Exchanged, Handshake, VENDOR_ID};
+use super::handshake::{self, Announced, Exchanged, Handshake};
 use super::{Contents, Refusal};
 use crate::crypto::{Agreed, Agreement, Pair, PrivateKey};
 use crate::ike::context::{Context, Stage};
 use crate::ike::proposals::{self, IkeTerms};
+use crate::ike::quirks::VENDOR_ID;
 use crate::ike::{Action, Cause, Dropped, IkeProposal, JournalId, Listener, Path, limits};
 use crate::wire::{Exchange, Header, IkeSpi, KeyShare, Message, MessageId, NotifyKind, Payload};
 
@@ -273,7 +274,8 @@ impl Context {
         payloads.extend(
             announced
                 .traits
-                .ikeep
+                .software
+                .is_ikeep()
                 .then(|| Payload::Vendor(VENDOR_ID.to_vec())),
         );
         let header = Header {

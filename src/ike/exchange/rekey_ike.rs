@@ -90,6 +90,13 @@ impl Peer {
             .lineages
             .edit(id)
             .filter(|lineage| lineage.rival().is_none())
+            // Section 2.25.2: not while one of our requests makes or deletes a child.
+            .filter(|it| {
+                !matches!(
+                    it.purpose(),
+                    Some(Purpose::Child(_) | Purpose::DeleteChildren(_))
+                )
+            })
             .ok_or(Refusal::LATER)?;
         let old = lineage.current_mut().ok_or(Refusal::LATER)?;
         let group = choice.suite.group;

@@ -8,6 +8,7 @@ use super::{IkeSa, Phase, Purpose, Request};
 use crate::crypto::{Prf, Random, Secret};
 use crate::ike::context::Context;
 use crate::ike::exchange::Incoming;
+use crate::ike::quirks::{Quirk, Software};
 use crate::ike::timers::{self, Backoff, Resend};
 use crate::ike::trouble::Trouble;
 use crate::ike::{Identity, IkeSettings, Path, Time, TunnelId, timing};
@@ -17,9 +18,9 @@ use crate::wire::{EspSpi, IKE_PORT, IkeSpi};
 pub struct LineageId(pub u32);
 
 /// What IKE_SA_INIT showed about the peer and the path.
-#[derive(Debug, Default, Clone, Copy)]
+#[derive(Debug, Clone, Copy)]
 pub struct Traits {
-    pub ikeep: bool,
+    pub software: Software,
     pub local_nat: bool,
     pub remote_nat: bool,
     /// We feigned a NAT, to get encapsulation.
@@ -201,6 +202,10 @@ impl Lineage {
 
     pub fn sa_mut(&mut self, local_spi: IkeSpi) -> Option<&mut IkeSa> {
         self.sas.iter_mut().find(|sa| sa.local_spi() == local_spi)
+    }
+
+    pub fn has(&self, quirk: Quirk) -> bool {
+        self.traits.software.has(quirk)
     }
 
     pub fn is_established(&self) -> bool {

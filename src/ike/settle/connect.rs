@@ -211,8 +211,8 @@ impl Peer {
             return None;
         };
         let (local, remote) = (path.local.ip(), path.remote.ip());
-        let goes_first =
-            handshake.traits.ikeep && self.is_senior(&self.local_id(local), local, remote);
+        let goes_first = handshake.traits.software.is_ikeep()
+            && self.is_senior(&self.local_id(local), local, remote);
         let last_call = cx.half_open.last_call(remote).filter(|_| !goes_first);
         let crossed = last_call.is_some_and(|at| !wake.due(at + timing::PATIENCE));
         let challenged = self

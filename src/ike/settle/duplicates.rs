@@ -5,6 +5,7 @@
 
 use crate::ike::context::Context;
 use crate::ike::peer::Peer;
+use crate::ike::quirks::Quirk;
 use crate::ike::sa::{ChildSa, ChildState, Lineage};
 use crate::ike::timers::Wake;
 use crate::ike::{TunnelId, timing};
@@ -33,7 +34,7 @@ impl Peer {
             .map(|(child, _)| twins(child))
             .find(|group| group.len() > 1)?;
         let (newest, lineage) = *group.last()?;
-        let ikeep = lineage.traits.ikeep;
+        let ikeep = lineage.traits.software.is_ikeep();
         self.tidies(lineage).then_some(())?;
 
         // A child whose rekey is not yet finished says too little about what the peer has.
@@ -69,7 +70,9 @@ impl Peer {
             true => other.created < kept.created,
             false => other.created + timing::CLEARLY_NEWER <= kept.created,
         };
-        let safe = kept.confirmed && !kept.is_broken() && (ikeep || others.clone().all(is_older));
+        let safe = kept.confirmed
+            && !kept.is_broken()
+            && (!lineage.has(Quirk::NewestChildOwnsPolicy) || others.clone().all(is_older));
         if safe {
             for spi in others.map(|other| other.inbound_spi).collect::<Vec<_>>() {
                 self.close_child(spi, ChildState::Closing, Some("it was a duplicate"), cx);

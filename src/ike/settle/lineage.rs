@@ -4,6 +4,7 @@ use super::plan::{Job, Plan};
 use crate::ike::context::{Context, Stage};
 use crate::ike::peer::Peer;
 use crate::ike::proposals::IkeTerms;
+use crate::ike::quirks::Quirk;
 use crate::ike::sa::{ChildSa, ChildState, IkeSa, Lineage, LineageId, Phase};
 use crate::ike::timers::Wake;
 use crate::ike::{Action, EventKind, Path, Time, limits, timing};
@@ -46,6 +47,10 @@ impl Peer {
     ) -> Option<()> {
         if let Some(why) = self.reason_to_end(self.lineages.get(id)?, wake) {
             self.end_lineage(id, true, why, cx);
+        }
+        let deferred = &mut self.lineages.live(id)?.work.deferred;
+        if let Some(overdue) = deferred.take_if(|it| wake.due(it.answer_by)) {
+            self.on_request(id, *overdue, cx);
         }
         self.retire_sas(id, wake, cx)?;
         self.fill_window(id, wake, cx)
@@ -134,10 +139,10 @@ impl Peer {
         if !lineage.work.deletes.is_empty() || !lineage.abandoned.is_empty() {
             return self.ask_child_deletes(id, cx);
         }
-        // A peer that is not ikeep may be about to ask again, and must not be crossed.
-        let rekeys_from = match lineage.traits.ikeep {
-            true => Time::default(),
-            false => lineage.work.creates_from,
+        // The peer may be about to ask again.
+        let rekeys_from = match lineage.has(Quirk::CannotCrossExchanges) {
+            true => lineage.work.creates_from,
+            false => Time::default(),
         };
         let wanted = lineage.rekey_time(&self.settings)?;
         if wake.due(wanted.max(lineage.work.rekey_retry.until).max(rekeys_from)) {

@@ -3,6 +3,7 @@
 use crate::ike::context::Context;
 use crate::ike::peer::Peer;
 use crate::ike::proposals::EspTerms;
+use crate::ike::quirks::Quirk;
 use crate::ike::sa::{ChildRequest, ChildSa, Lineage, LineageId};
 use crate::ike::timers::Wake;
 use crate::ike::tunnel::Tunnel;
@@ -36,7 +37,7 @@ impl Peer {
         let best = self.best_lineage_for(tunnel);
         // Between two ikeeps, children are also gathered on one IKE SA, so that the others can go.
         let gathers = |lineage: &Lineage| {
-            lineage.traits.ikeep && lineage.is_answering() && self.tidies(lineage)
+            lineage.traits.software.is_ikeep() && lineage.is_answering() && self.tidies(lineage)
         };
         let bettered = |lineage: &Lineage| {
             best.is_some_and(|best| {
@@ -86,7 +87,7 @@ fn rekey_time(
         child.rekey_time(tunnel.settings.lifetime)
     };
     let answered = child.created.max(cx.started);
-    let known = if delete_due && !lineage.traits.ikeep {
+    let known = if delete_due && lineage.has(Quirk::DeletesLate) {
         // Libreswan's Delete follows after a second, and must not find it busy with our request.
         answered + timing::OBSERVE
     } else if child.confirmed {

@@ -4,6 +4,7 @@ use super::plan::{Job, Plan};
 use crate::ike::context::{Context, Stage};
 use crate::ike::kernel::Claim;
 use crate::ike::peer::Peer;
+use crate::ike::quirks::Quirk;
 use crate::ike::sa::{ChildSa, ChildState, Lineage, Side};
 use crate::ike::timers::Wake;
 use crate::ike::tunnel::{Standing, Tunnel};
@@ -131,7 +132,10 @@ impl Peer {
         let forgotten_at = |old: &ChildSa| {
             let mut children = self.children_of(tunnel);
             let (new, _) = children.find(|(new, lineage)| {
-                new.succeeds(old) && new.is_live() && new.confirmed && !lineage.traits.ikeep
+                new.succeeds(old)
+                    && new.is_live()
+                    && new.confirmed
+                    && lineage.has(Quirk::DeletesLate)
             })?;
             Some(new.created.max(cx.started) + timing::FAREWELL)
         };
@@ -194,7 +198,7 @@ impl Peer {
                     };
                     let lineage = self.lineages.get(child.lineage)?;
                     let has_older = others().any(|(other, _)| usable(other));
-                    let patience = match has_older || lineage.traits.ikeep {
+                    let patience = match has_older || lineage.traits.software.is_ikeep() {
                         true => timing::OBSERVE,
                         false => timing::LEFTOVER_PATIENCE,
                     };

@@ -8,6 +8,7 @@ use minicbor::bytes::ByteSlice;
 use super::algorithms::{read_esp_proposal, read_esp_suite, read_ike_proposal, read_ike_suite};
 use super::records as r;
 use crate::crypto::{Group, Pair, PrivateKey, SaKeys, Secret};
+use crate::ike::quirks::Software;
 use crate::ike::sa::{
     AuthRequest, ChildRequest, ChildSa, ChildState, Fingerprint, Half, IkeRekeyRequest, IkeSa,
     Lineage, LineageId, Outdated, Phase, Purpose, Request, Rival, Scope, Traits,
@@ -160,7 +161,11 @@ pub fn session(it: r::Session<'_>) -> Read<Lineage> {
         sas: all(it.ike_sas, ike_sa)?,
         path: path(it.path),
         traits: Traits {
-            ikeep: it.peer_is_ikeep,
+            software: match (it.peer_is_ikeep, it.needs_no_quirks) {
+                (true, _) => Software::Ikeep,
+                (false, Some(true)) => Software::Other,
+                (false, _) => Software::MaybeLibreswan,
+            },
             local_nat: it.local_nat,
             remote_nat: it.remote_nat,
             forced: it.feigned_nat,

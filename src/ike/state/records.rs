@@ -104,6 +104,9 @@ pub struct Session<'a> {
     pub abandoned_children: Vec<u32>,
     #[n(18)]
     pub unconfirmed_child: Option<u32>,
+    /// Set if the peer is known to be neither ikeep nor Libreswan.
+    #[n(19)]
+    pub needs_no_quirks: Option<bool>,
 }
 
 #[derive(Encode, Decode, CborLen)]

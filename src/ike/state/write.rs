@@ -7,6 +7,7 @@ use minicbor::bytes::ByteSlice;
 use super::algorithms::{write_esp_proposal, write_esp_suite, write_ike_proposal, write_ike_suite};
 use super::records as r;
 use crate::crypto::{PrivateKey, SaKeys};
+use crate::ike::quirks::Software;
 use crate::ike::sa::{
     ChildRequest, ChildSa, ChildState, Half, IkeSa, Lineage, Phase, Purpose, Scope,
 };
@@ -128,7 +129,7 @@ pub fn session(it: &Lineage) -> r::Session<'_> {
         id: it.id.0,
         ike_sas: it.sas.iter().map(ike_sa).collect(),
         path: (it.path.local, it.path.remote),
-        peer_is_ikeep: it.traits.ikeep,
+        peer_is_ikeep: it.traits.software.is_ikeep(),
         local_nat: it.traits.local_nat,
         remote_nat: it.traits.remote_nat,
         feigned_nat: it.traits.forced,
@@ -148,6 +149,7 @@ pub fn session(it: &Lineage) -> r::Session<'_> {
         rekey_now: it.rekey_now,
         abandoned_children: it.abandoned.iter().map(|spi| spi.0).collect(),
         unconfirmed_child: it.unconfirmed.map(|spi| spi.0),
+        needs_no_quirks: (it.traits.software == Software::Other).then_some(true),
     }
 }
 

@@ -5,6 +5,7 @@ mod limits;
 mod messages;
 mod mixups;
 mod negotiation;
+mod quirks;
 mod responses;
 mod strangers;
 

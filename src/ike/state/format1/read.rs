@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::*;
 use crate::crypto::{self, Pair, SaKeys};
+use crate::ike::quirks::Software;
 use crate::ike::state::{CHILD, Loaded, PEER, SESSION, TUNNEL, of_kind};
 use crate::ike::timers::Resend;
 use crate::ike::tunnel::{self, Standing};
@@ -203,7 +204,11 @@ fn session(it: Session<'_>, numbers: &Numbers) -> Option<sa::Lineage> {
         sas: all(it.sas, |it| ike_sa(it, numbers))?,
         path: path(it.path),
         traits: sa::Traits {
-            ikeep: it.peer_is_ikeep,
+            software: if it.peer_is_ikeep {
+                Software::Ikeep
+            } else {
+                Software::MaybeLibreswan
+            },
             local_nat,
             remote_nat,
             forced,

@@ -132,7 +132,7 @@ fn session(it: &sa::Lineage) -> Session<'_> {
         id: it.id.0,
         sas: it.sas.iter().map(ike_sa).collect(),
         path: (it.path.local, it.path.remote),
-        peer_is_ikeep: traits.ikeep,
+        peer_is_ikeep: traits.software.is_ikeep(),
         nat: [traits.local_nat, traits.remote_nat, traits.forced],
         local_id: identity(&it.local_id),
         initiator: it.initiator,
