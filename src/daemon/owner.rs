@@ -18,6 +18,7 @@ use crate::ike::{
     Role, SaId, Time,
 };
 use crate::net::{self, Change, Received, Sockets, Watch};
+use crate::queue::EspQueue;
 use crate::store::{Directory, Store};
 use crate::sys;
 use crate::xfrm::{Events, Kernel, Refused};
@@ -32,6 +33,7 @@ pub struct Owner {
     frontend: Rc<Frontend>,
     kernel: Kernel,
     events: Events,
+    queue: EspQueue,
     watch: Watch,
     /// Before the saver, so that the ports are free by the time the lock is.
     sockets: Sockets,
@@ -87,6 +89,7 @@ impl Owner {
             frontend,
             kernel,
             events,
+            queue: EspQueue::default(),
             watch,
             sockets: Sockets::default(),
             expiry: saver.expire(now),
@@ -316,6 +319,8 @@ impl Owner {
                     answer(Input::SendFailed { path, bytes, error });
                 }
             }
+            Action::HoldEsp(spi) => self.queue.hold(spi),
+            Action::ReleaseEsp(spi) => self.queue.release(spi),
             Action::Listen(listener) => {
                 self.sockets.listen(listener);
                 self.relistened = true;

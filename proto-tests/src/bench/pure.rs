@@ -89,6 +89,7 @@ impl Core {
             Action::Kernel(op) => self.kernel.apply(op).unwrap(),
             Action::Send { path, bytes } => self.sent.push((path, bytes)),
             Action::Listen(_) | Action::Unlisten(_) | Action::Report(_) => {}
+            Action::HoldEsp(_) | Action::ReleaseEsp(_) => {}
             Action::Dump => return Some(Input::Dump(self.kernel.dump())),
             Action::Measure(sas) => {
                 let read = |id| (id, self.kernel.sas.get(&id).map(|sa| sa.usage));

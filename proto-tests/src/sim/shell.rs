@@ -118,6 +118,8 @@ impl World {
                 let error = "Operation not permitted".into();
                 return refused.then_some(Input::SendFailed { path, bytes, error });
             }
+            Action::HoldEsp(spi) => self.note(node, || format!("holds ESP for {spi:?}")),
+            Action::ReleaseEsp(_) => {}
             Action::Listen(listener) => drop(host.listeners.insert(listener)),
             Action::Unlisten(listener) => {
                 host.listeners.remove(&listener);

@@ -17,6 +17,7 @@ mod negotiation;
 mod netlink;
 mod operator;
 mod outages;
+mod overtakers;
 mod rekeys;
 mod repair;
 mod restart;

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Dump, Event, Host, KernelEvent, KernelOp, Keyring, SaId, Usage};
 use crate::crypto::{Agreed, Agreement, Secret};
-use crate::wire::IkeSpi;
+use crate::wire::{EspSpi, IkeSpi};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Path {
@@ -150,6 +150,12 @@ pub enum Action {
         path: Path,
         bytes: Vec<u8>,
     },
+    /// The peer may send on this inbound SPI before its response lets us install the SA. Keep such
+    /// packets waiting if that is possible, and not for long: no `ReleaseEsp` need follow.
+    HoldEsp(EspSpi),
+    /// The response has come, and the SA and its policies are installed if they ever will be. This
+    /// also comes for SPIs that were not held.
+    ReleaseEsp(EspSpi),
     Listen(Listener),
     Unlisten(Listener),
     /// Read these SAs' counters. Other inputs may come before the answer.

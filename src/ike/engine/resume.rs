@@ -41,6 +41,13 @@ impl Engine {
         }
         engine.resume_names();
         engine.reconcile(kernel);
+        for peer in engine.peers.all.values() {
+            for lineage in peer.lineages.iter() {
+                if let Some(request) = lineage.purpose().and_then(Purpose::child) {
+                    peer.hold_overtakers(request, &mut engine.cx);
+                }
+            }
+        }
         engine.settle();
         (engine, rejected)
     }

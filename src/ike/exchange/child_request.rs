@@ -3,11 +3,12 @@
 use super::Contents;
 use super::child::Negotiated;
 use crate::crypto::{Group, Pair, PrivateKey};
-use crate::ike::context::Context;
+use crate::ike::context::{Context, Stage};
 use crate::ike::peer::Peer;
 use crate::ike::proposals::{self, EspTerms, Pfs};
 use crate::ike::sa::{ChildRequest, ChildState, LineageId, Purpose};
-use crate::ike::{Cause, Path, TunnelId, selectors, timing};
+use crate::ike::tunnel::Tunnel;
+use crate::ike::{Action, Cause, Path, TunnelId, selectors, timing};
 use crate::wire::{EspSpi, KeyShare, Notify, NotifyKind, Payload, Protocol};
 
 /// Names the child to be replaced, by our inbound SPI.
@@ -83,7 +84,23 @@ impl Peer {
             }));
         }
         payloads.extend(selectors::payloads(request.scope.subnets, true));
+        self.hold_overtakers(&request, cx);
         Some((request, payloads))
+    }
+
+    /// Other daemons send on a new child before their response is out. That loses packets only where
+    /// the subnets carry traffic already, so a first connection is spared the work of holding them.
+    pub fn hold_overtakers(&self, request: &ChildRequest, cx: &mut Context) {
+        let in_use = |tunnel: &Tunnel| {
+            !tunnel.live.children.is_empty()
+                || (cx.policies.claims(tunnel.subnets).iter()).any(|claim| claim.sending)
+                || cx.leftovers.with_reqid(tunnel.reqid).next().is_some()
+        };
+        let ikeep = !self.lineages.is_empty()
+            && self.lineages.iter().all(|it| it.traits.software.is_ikeep());
+        if !ikeep && self.tunnels.get(request.scope.tunnel).is_some_and(in_use) {
+            (cx.out).push(Stage::Send, Action::HoldEsp(request.inbound_spi));
+        }
     }
 
     pub fn ask_child(
@@ -115,6 +132,7 @@ impl Peer {
         cx: &mut Context,
     ) -> Option<()> {
         self.unsettled.insert(request.scope.tunnel);
+
         let pfs = request.pfs(auth_nonces.is_some());
         if let Some(kind) = contents.error() {
             return self.on_child_refused(request, kind, contents.wanted_group(), pfs, cx);

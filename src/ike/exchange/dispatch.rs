@@ -1,12 +1,12 @@
 //! The one way in for messages on an IKE SA: what state admits what, and who handles it.
 
 use super::{Contents, Refusal};
-use crate::ike::context::Context;
+use crate::ike::context::{Context, Stage};
 use crate::ike::peer::Peer;
 use crate::ike::quirks::Quirk;
 use crate::ike::sa::{LineageId, Phase, Purpose, Received, Request};
 use crate::ike::timers::Resend;
-use crate::ike::{Cause, Dropped, Path, Time, timing};
+use crate::ike::{Action, Cause, Dropped, Path, Time, timing};
 use crate::wire::{Exchange, Header, NotifyKind, ParseError, Protocol};
 
 /// An authentic request that is next in the window.
@@ -101,6 +101,9 @@ impl Peer {
         let Request {
             purpose, resend, ..
         } = sa.request.take()?;
+        if let Some(request) = purpose.child() {
+            (cx.out).push(Stage::Send, Action::ReleaseEsp(request.inbound_spi));
+        }
         match (&purpose, phase) {
             (Purpose::Auth(request), Phase::Authenticating) => {
                 self.on_auth_response(id, request, &contents, cx);
