@@ -65,10 +65,14 @@ impl Files {
     }
 
     pub(super) fn tick(&mut self, host: &mut dyn Host) {
-        if self.secrets.is_due(&self.keys, host.now())
-            && let Err(error) = self.reload_secrets(host)
-        {
-            tracing::error!("{error}");
+        if !self.secrets.is_due(&self.keys, host.now()) {
+            return;
+        }
+        let logged = self.secrets.error.clone();
+        match self.secrets.read(&mut self.keys, host.now()) {
+            Ok(true) => give_keys(&self.keys, host),
+            Err(error) if logged.as_ref() != Some(&error) => tracing::error!("{error}"),
+            Ok(false) | Err(_) => {}
         }
     }
 

@@ -46,10 +46,10 @@ impl SecretsFiles {
         Ok(changed)
     }
 
-    /// Whether reading again, unasked, may settle if a key is withdrawn.
+    /// Whether reading again, unasked, may settle if a key is withdrawn, or get past an error.
     pub(super) fn is_due(&self, keys: &Keys, now: Time) -> bool {
         let unsettled = self.files.any_absent() || self.is_complete(now) != keys.secrets_complete;
-        unsettled && self.error.is_none()
+        unsettled || self.error.is_some()
     }
 
     fn is_complete(&self, now: Time) -> bool {

@@ -136,3 +136,15 @@ fn key_that_is_not_yet_written_or_is_being_rewritten_is_not_withdrawn() {
         assert!(ours.node.reaches(&peer.node, &one_sided()));
     });
 }
+
+#[test]
+fn passing_error_in_reading_the_secrets_clears_by_itself() {
+    Options::native().run(|lab| {
+        let ours = lab.gateway(1, Engine::Ikeep);
+        let has_error = || ours.run("ikeep status").contains("not in effect");
+        ours.pod.write(SECRETS, ": PSK 'half of a");
+        assert!(!ours.try_whack("--listen").status.success() && has_error());
+        ours.write_secrets();
+        lab::wait_until("the error is gone", PATIENCE, || !has_error());
+    });
+}
