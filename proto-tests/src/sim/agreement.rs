@@ -4,9 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use ikeep::ike::*;
+use ikeep::wire::{EspSpi, IkeSpi};
 
 use super::traffic::hosts;
 use super::{Store, World, millis, secs};
+
+/// A child's inbound and outbound SPIs, and those of its IKE SA.
+pub(super) type ChildSpis = (EspSpi, EspSpi, (IkeSpi, IkeSpi));
 
 impl World {
     #[track_caller]
@@ -28,6 +32,9 @@ impl World {
         while let Err(why) = self.agreement() {
             let taken = self.now.since(start);
             assert!(taken < limit, "no agreement within {limit:?}: {why}");
+            if taken > secs(30) {
+                self.free_stuck_peer();
+            }
             self.run((taken / 2).clamp(millis(100), secs(3)));
         }
         self.now.since(start)
@@ -40,8 +47,10 @@ impl World {
         assert_eq!(node.kernel.own_policies(), [].into());
         assert_eq!(node.kernel.uplink_blocks, [].into());
         assert_eq!(node.store, Store::default());
-        assert_eq!(node.listeners, [].into());
-        assert!(node.engine().is_empty());
+        if node.foreign.is_none() {
+            assert_eq!(node.listeners, [].into());
+            assert!(node.engine().is_empty());
+        }
     }
 
     pub fn agreement(&self) -> Result<(), String> {
@@ -50,14 +59,12 @@ impl World {
             let found = self.children(index);
             children.extend(found.map_err(|why| format!("node {index}: {why}"))?);
         }
-        for (&Subnets { local, remote }, child) in &children {
+        for (&Subnets { local, remote }, &ours) in &children {
             let mirror = Subnets {
                 local: remote,
                 remote: local,
             };
-            let ours = (child.inbound_spi, child.outbound_spi, child.ike_spis);
-            let theirs =
-                (children.get(&mirror)).map(|it| (it.outbound_spi, it.inbound_spi, it.ike_spis));
+            let theirs = (children.get(&mirror)).map(|it| (it.1, it.0, it.2));
             if theirs != Some(ours) {
                 return Err(format!("{mirror} has the SPIs {ours:x?} and {theirs:x?}"));
             }
@@ -66,10 +73,18 @@ impl World {
     }
 
     /// The one child of each wanted connection, if the node has nothing besides.
-    fn children(&self, index: usize) -> Result<Vec<(Subnets, ChildStatus)>, String> {
+    fn children(&self, index: usize) -> Result<Vec<(Subnets, ChildSpis)>, String> {
         let node = &self.nodes[index];
         if !node.is_primary() {
             return Err("no primary runs".into());
+        }
+        if let Some(foreign) = &node.foreign {
+            let children = foreign.agreed_children()?;
+            for (subnets, _) in &children {
+                (self.passage(index, hosts(*subnets)))
+                    .map_err(|why| format!("a packet of {subnets} is lost: {why}"))?;
+            }
+            return Ok(children);
         }
         let (mut children, mut spis, mut ike_sas) = (Vec::new(), BTreeSet::new(), BTreeMap::new());
         for status in node.engine().status(self.now) {
@@ -80,13 +95,16 @@ impl World {
                     status.cause
                 ));
             };
-            if *ike_sas.entry(status.peer).or_insert(child.ike_spis) != child.ike_spis {
+            let shared = *ike_sas.entry(status.peer).or_insert(child.ike_spis);
+            // Only two engines gather their children on one IKE SA.
+            if shared != child.ike_spis && self.nodes.iter().all(|it| it.foreign.is_none()) {
                 return Err(format!("{name} has an IKE SA of its own"));
             }
             (self.passage(index, hosts(status.subnets)))
                 .map_err(|why| format!("a packet of {name} is lost: {why}"))?;
             spis.extend([child.inbound_spi, child.outbound_spi]);
-            children.push((status.subnets, child.clone()));
+            let child_spis = (child.inbound_spi, child.outbound_spi, child.ike_spis);
+            children.push((status.subnets, child_spis));
         }
         let installed: BTreeSet<_> = node.kernel.own_sas().iter().map(|id| id.spi).collect();
         let policies = node.kernel.own_policies().len();

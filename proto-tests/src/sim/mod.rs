@@ -2,6 +2,8 @@
 //! `docs/simulator.md`.
 
 mod agreement;
+mod excuses;
+mod foreign;
 mod invariants;
 mod kernel;
 mod network;
@@ -17,6 +19,8 @@ mod traffic;
 mod wiretap;
 mod world;
 
+pub use excuses::{Arrival, Slot};
+pub use foreign::{Foreign, Profile, Quirk};
 pub use kernel::{Kernel, KernelSa, OpKind};
 pub use network::{Fate, Nat, Network};
 pub use node::{Crash, Node, OneKey, PSK};

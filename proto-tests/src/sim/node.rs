@@ -8,7 +8,7 @@ use ikeep::crypto::Secret;
 use ikeep::ike::*;
 
 use super::world::Due;
-use super::{Kernel, Nat, Store, World};
+use super::{Foreign, Kernel, Nat, Store, World};
 
 pub const PSK: &[u8] = b"the simulator's pre-shared key";
 
@@ -39,6 +39,8 @@ pub struct Node {
     /// Its own firewall refuses to let IKE out.
     pub firewalled: bool,
     pub nat: Option<Nat>,
+    /// Another daemon, which runs here in place of an engine.
+    pub foreign: Option<Foreign>,
     pub kernel: Kernel,
     pub store: Store,
     /// The format in which its next process saves.
@@ -76,6 +78,7 @@ impl Node {
             has_address: true,
             firewalled: false,
             nat: None,
+            foreign: None,
             kernel: Kernel::default(),
             store: Store::default(),
             format: Format::LATEST,
@@ -103,7 +106,18 @@ impl Node {
     }
 
     pub fn is_primary(&self) -> bool {
-        self.engine.is_some() && self.role == Role::Primary
+        self.runs() && self.role == Role::Primary
+    }
+
+    pub(super) fn runs(&self) -> bool {
+        self.engine.is_some() || self.foreign.as_ref().is_some_and(|it| it.running)
+    }
+
+    pub(super) fn next_timer(&self) -> Option<Time> {
+        match &self.foreign {
+            Some(foreign) => foreign.next_timer(),
+            None => self.engine.as_ref()?.next_timer(),
+        }
     }
 
     pub fn count(&self, matches: impl Fn(&EventKind) -> bool) -> usize {
@@ -135,6 +149,9 @@ impl World {
     /// Starts a process that gets no key and no call.
     pub fn resume(&mut self, node: usize, role: Role) {
         self.note(node, || format!("STARTS as {role:?}"));
+        if self.nodes[node].foreign.is_some() {
+            return self.reset_foreign(node, true);
+        }
         let random = Box::new(self.rng.fork());
         let host = &mut self.nodes[node];
         host.held.append(&mut host.listeners);
@@ -159,6 +176,9 @@ impl World {
 
     pub fn kill(&mut self, node: usize) {
         self.note(node, || "DIES".into());
+        if self.nodes[node].foreign.is_some() {
+            return self.reset_foreign(node, false);
+        }
         let host = &mut self.nodes[node];
         host.engine = None;
         host.process += 1;
@@ -232,6 +252,10 @@ impl World {
     /// Does nothing unless a primary runs.
     pub fn command(&mut self, node: usize, command: Command) -> Result<(), CommandError> {
         let host = &mut self.nodes[node];
+        if host.foreign.is_some() {
+            self.command_foreign(node, command);
+            return Ok(());
+        }
         let (Some(engine), Role::Primary) = (&mut host.engine, host.role) else {
             return Ok(());
         };

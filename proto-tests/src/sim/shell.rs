@@ -5,7 +5,7 @@ use ikeep::wire::{Datagram, Exchange, Header};
 
 use super::trace::describe_op;
 
-use super::{Fate, OpKind, World};
+use super::{Arrival, Fate, OpKind, World};
 
 impl World {
     pub fn input(&mut self, node: usize, input: Input<'_>) {
@@ -22,7 +22,7 @@ impl World {
             Datagram::Ike(message) => Header::parse(message).ok(),
             _ => None,
         };
-        if !self.nodes[node].listens(local) || self.nodes[node].engine.is_none() {
+        if !self.nodes[node].listens(local) || !self.nodes[node].runs() {
             return;
         }
         if let Some(header) = header {
@@ -32,7 +32,19 @@ impl World {
         }
         let opening = header.is_some_and(|it| it.exchange == Exchange::IKE_SA_INIT && !it.response);
         let path = Path { local, ..path };
+        let (at, process) = (self.now, self.nodes[node].process);
+        let header = header.filter(|_| !forged && self.nodes[node].engine.is_some());
+        (self.arrivals).extend(header.map(|header| Arrival { at, header }));
         self.step(node, Input::Datagram { path, bytes }, forged || opening);
+        // A standby has no PSK, so the answer to IKE_AUTH is of no use until the primary is back.
+        let usable =
+            |it: &Header| it.exchange != Exchange::IKE_AUTH || self.nodes[node].is_primary();
+        if let Some(header) = header.filter(|it| it.response && usable(it))
+            && self.nodes[node].process == process
+            && self.traffic.excuses.answered(&header)
+        {
+            self.probe();
+        }
     }
 
     /// Gives the engine fresh counters, as the daemon does before it shows a status.
@@ -49,6 +61,8 @@ impl World {
         if let Some(engine) = &mut self.nodes[node].engine {
             engine.handle(self.now, input);
             self.carry_out(node, unauthenticated);
+        } else {
+            self.step_foreign(node, input);
         }
     }
 
@@ -118,8 +132,8 @@ impl World {
                 let error = "Operation not permitted".into();
                 return refused.then_some(Input::SendFailed { path, bytes, error });
             }
-            Action::HoldEsp(spi) => self.note(node, || format!("holds ESP for {spi:?}")),
-            Action::ReleaseEsp(_) => {}
+            Action::HoldEsp(spi) => drop(self.traffic.excuses.held.insert(spi)),
+            Action::ReleaseEsp(spi) => drop(self.traffic.excuses.held.remove(&spi)),
             Action::Listen(listener) => drop(host.listeners.insert(listener)),
             Action::Unlisten(listener) => {
                 host.listeners.remove(&listener);
@@ -174,6 +188,9 @@ impl World {
                 op,
                 error: error.into(),
             });
+        }
+        if let KernelOp::AddSa(add) = &op {
+            self.traffic.excuses.installed(add.0.id.spi);
         }
         self.check_still_covered(node, &covered);
         self.probe();

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use ikeep::ike::*;
 use ipnet::IpNet;
 
-use super::{Nat, Node, World, secs};
+use super::{Foreign, Nat, Node, Profile, World, secs};
 
 pub const A: usize = 0;
 pub const B: usize = 1;
@@ -31,6 +31,8 @@ pub struct Setup {
     pub subnets: usize,
     pub mode: Mode,
     pub ipv6: bool,
+    /// The node, of two, that runs another daemon.
+    pub foreign: Option<(usize, Profile)>,
     pub ike: IkeSettings,
     pub child: ChildSettings,
 }
@@ -43,6 +45,7 @@ impl Default for Setup {
             subnets: 1,
             mode: Mode::default(),
             ipv6: false,
+            foreign: None,
             ike: IkeSettings {
                 local_port: Some(4500),
                 remote_port: Some(4500),
@@ -147,6 +150,8 @@ impl Setup {
                     node.wanted.insert(name(remote, index), call);
                 }
             }
+            let foreign = self.foreign.filter(|(node, _)| *node == local);
+            node.foreign = foreign.map(|(_, profile)| Foreign::new(profile));
             if self.mode == Mode::Natted && local == A {
                 node.nat = Some(Nat::new(self.address(100), 10_000));
             }

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use ikeep::ike::{Encapsulation, Subnets};
 
+use super::excuses::Excuses;
 use super::kernel::{Esp, Inner};
 use super::world::Due;
 use super::{World, millis, secs};
@@ -21,11 +22,17 @@ pub struct Traffic {
     /// Set by a story in which packets may be lost. Otherwise, once a pair of subnets has carried
     /// traffic both ways, the loss of one packet is a violation.
     pub lossy: bool,
+    pub(super) excuses: Excuses,
     proven: BTreeSet<Inner>,
 }
 
 impl Traffic {
     pub(super) const INTERVAL: Duration = secs(1);
+
+    /// Packets between these hosts may be lost, until they have passed both ways again.
+    pub(super) fn forget(&mut self, (one, other): Inner) {
+        (self.proven).retain(|it| *it != (one, other) && *it != (other, one));
+    }
 }
 
 pub(super) struct Packet {
@@ -67,11 +74,21 @@ impl World {
     }
 
     pub(super) fn passage(&self, node: usize, inner: Inner) -> Result<(), &'static str> {
+        self.passage_except(node, inner, |_| false)
+    }
+
+    fn passage_except(
+        &self,
+        node: usize,
+        inner: Inner,
+        excused: impl Fn(&Esp) -> bool,
+    ) -> Result<(), &'static str> {
         let forms = self.nodes[node].kernel.encrypt(inner);
         if forms.is_empty() {
             return Err("no outbound SA takes it");
         }
-        (forms.into_iter()).try_for_each(|esp| self.receiver(node, esp).map(drop))
+        (forms.into_iter().filter(|esp| !excused(esp)))
+            .try_for_each(|esp| self.receiver(node, esp).map(drop))
     }
 
     /// The node that accepts the packet, and the packet as it arrives there.
@@ -115,10 +132,11 @@ impl World {
         }
         let passing: BTreeSet<Inner> = (self.flows())
             .filter(|&(node, inner)| {
-                (self
-                    .passage(node, inner)
-                    .map_err(|why| self.lost(inner, why)))
-                .is_ok()
+                // An excused loss does not end the watch over these hosts, and does not begin it.
+                let proven = self.traffic.proven.contains(&inner);
+                let excused = |esp: &Esp| proven && self.traffic.excuses.cover(esp.id.spi, false);
+                let passage = self.passage_except(node, inner, excused);
+                passage.map_err(|why| self.lost(inner, why)).is_ok()
             })
             .map(|(_, inner)| inner)
             .collect();
@@ -176,6 +194,7 @@ impl World {
                     self.kernel_event(to, event);
                 }
             }
+            Err(_) if self.traffic.excuses.cover(packet.esp.id.spi, true) => {}
             Err(why) if !packet.real && !self.traffic.lossy => {
                 self.lost(packet.esp.inner, &format!("when it arrives, {why}"));
             }

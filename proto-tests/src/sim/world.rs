@@ -9,7 +9,7 @@ use super::invariants::Checks;
 use super::trace::Trace;
 use super::traffic::{Packet, Traffic};
 use super::wiretap::Wiretap;
-use super::{Network, Node, Rng, Seen};
+use super::{Arrival, Network, Node, Rng, Seen};
 
 const POLL_INTERVAL: Duration = secs(5);
 const MAX_STEPS_PER_INSTANT: u32 = 20_000;
@@ -45,8 +45,9 @@ pub struct World {
     pub nodes: Vec<Node>,
     pub network: Network,
     pub traffic: Traffic,
-    /// Every IKE message that an engine sent.
+    /// Every IKE message that a node sent.
     pub seen: Vec<Seen>,
+    pub arrivals: Vec<Arrival>,
     pub keepalives: usize,
     pub(super) checks: Checks,
     pub(super) wiretap: Wiretap,
@@ -65,6 +66,7 @@ impl World {
             network: Network::default(),
             traffic: Traffic::default(),
             seen: Vec::new(),
+            arrivals: Vec::new(),
             keepalives: 0,
             checks: Checks::default(),
             wiretap: Wiretap::default(),
@@ -82,7 +84,7 @@ impl World {
         let mut steps = 0;
         loop {
             let timer = (self.nodes.iter().enumerate())
-                .filter_map(|(index, node)| Some((node.engine.as_ref()?.next_timer()?, index)))
+                .filter_map(|(index, node)| Some((node.next_timer()?, index)))
                 .min();
             let queued = self.queue.first_key_value().map(|((at, _), _)| *at);
             let timer = timer.filter(|(at, _)| queued.is_none_or(|queued| *at <= queued));

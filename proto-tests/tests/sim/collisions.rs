@@ -1,5 +1,6 @@
 //! Every exchange on an established IKE SA, alone and crossed with every other (RFC 7296 sections
-//! 2.8.1, 2.8.2 and 2.25). Each runs with every message lost or late, and with every crash.
+//! 2.8.1, 2.8.2 and 2.25). Each runs with every message lost or late, and with every crash,
+//! between two engines and against each model of another daemon.
 
 use ikeep::ike::Command;
 
@@ -9,15 +10,35 @@ use crate::support::*;
 /// The first child is the one that is rekeyed or deleted. The second only has to lose nothing.
 const CHILDREN: usize = 2;
 
-/// A's request and B's, if any, which leave before the other's arrives.
-#[derive(Clone, Copy)]
-struct Story([Option<Purpose>; 2]);
+#[derive(Debug, Clone, Copy)]
+struct Story {
+    /// A's request and B's, if any, which leave before the other's arrives.
+    requests: [Option<Purpose>; 2],
+    foreign: Option<(usize, Profile)>,
+}
 
 impl Story {
+    fn new(requests: [Option<Purpose>; 2]) -> Self {
+        let foreign = None;
+        Self { requests, foreign }
+    }
+
+    /// The other daemon takes each part in turn.
+    fn against(self, profile: Profile) -> [Self; 2] {
+        [A, B].map(|node| Self {
+            foreign: Some((node, profile)),
+            ..self
+        })
+    }
+
+    fn is_foreign(self, node: usize) -> bool {
+        self.foreign.is_some_and(|it| it.0 == node)
+    }
+
     fn moves(self) -> impl Iterator<Item = (usize, Purpose)> {
         [A, B]
             .into_iter()
-            .filter_map(move |node| Some((node, self.0[node]?)))
+            .filter_map(move |node| Some((node, self.requests[node]?)))
     }
 
     fn deleted(purpose: Purpose) -> std::ops::Range<usize> {
@@ -29,29 +50,35 @@ impl Story {
     }
 
     fn prepare(self, seed: u64) -> World {
-        let setup = Setup::with(Mode::OneWay, CHILDREN);
-        let mut world = Setup { seed, ..setup }.established();
-        if self.0.contains(&Some(NewChild)) {
+        let mut setup = Setup::with(Mode::OneWay, CHILDREN);
+        (setup.seed, setup.foreign) = (seed, self.foreign);
+        let mut world = setup.established();
+        if self.requests.contains(&Some(NewChild)) {
             for node in [A, B] {
                 world.add(node, connection(node, other(node), CHILDREN), false);
             }
         }
 
         world.seen.clear();
+        world.arrivals.clear();
         world
     }
 
     fn play(self, world: &mut World) {
-        // A delete takes effect after a while, so the other request waits for it.
+        // An engine's delete takes effect after a while, so the other request waits for it.
         let deletes = || {
             self.moves()
                 .flat_map(|(node, it)| Self::deleted(it).map(move |index| (node, index)))
         };
-        deletes().for_each(|(node, index)| world.delete(node, &name(other(node), index)));
+        let delete =
+            |world: &mut World, (node, index)| world.delete(node, &name(other(node), index));
+        let slow = || deletes().filter(|it| !self.is_foreign(it.0));
+        slow().for_each(|it| delete(world, it));
         let end = world.now + secs(12);
-        while deletes().next().is_some() && world.seen.is_empty() && world.now < end {
+        while slow().next().is_some() && world.seen.is_empty() && world.now < end {
             world.run(World::LATENCY / 2);
         }
+        (deletes().filter(|it| self.is_foreign(it.0))).for_each(|it| delete(world, it));
         for (node, purpose) in self.moves() {
             let (name, ike) = (name(other(node), 0), purpose == RekeyIke);
             match purpose {
@@ -62,24 +89,31 @@ impl Story {
             }
         }
         world.run(millis(100));
-        deletes().for_each(|(node, index)| world.delete(other(node), &name(node, index)));
+        deletes().for_each(|(node, index)| delete(world, (other(node), index)));
         world.run(secs(7));
     }
 
     fn verify(self, world: &mut World) {
         prove_alive(world, secs(60));
-        if self.0.contains(&Some(DeleteIke)) {
+        if self.requests.contains(&Some(DeleteIke)) {
             world.run(minutes(10));
             [A, B]
                 .into_iter()
                 .for_each(|node| world.assert_nothing_left(node));
-        } else {
+        } else if (self.foreign).is_none_or(|(node, _)| world.foreign(node).mixups == 0) {
             assert_eq!(asked(world, Auth), 0, "the IKE SA was negotiated again");
         }
     }
 
+    fn check_manners(self, world: &World) {
+        if let Some((_, Profile::Strict)) = self.foreign {
+            assert_no_workaround(world);
+        }
+    }
+
     fn swapped(self) -> Self {
-        Self([self.0[B], self.0[A]])
+        let requests = [self.requests[B], self.requests[A]];
+        Self { requests, ..self }
     }
 
     /// The seeds decide who has the lowest nonce.
@@ -96,16 +130,19 @@ impl Story {
             }
             let messages = world.seen.len();
             if story.moves().all(|(_, it)| Self::deleted(it).is_empty()) {
+                // Another daemon may wait for seconds before it repeats a postponed rekey.
+                world.run(secs(if story.foreign.is_some() { 15 } else { 0 }));
                 world.settle(secs(60));
                 let rekeyed = (before.0 != spis(&world).0, before.1 != spis(&world).1);
                 assert_eq!(
                     rekeyed,
                     [RekeyChild, RekeyIke]
-                        .map(|it| story.0.contains(&Some(it)))
+                        .map(|it| story.requests.contains(&Some(it)))
                         .into()
                 );
             }
             story.verify(&mut world);
+            story.check_manners(&world);
 
             for fate in [Fate::Drop, Fate::Delay(millis(35))] {
                 for before in 0..messages {
@@ -114,9 +151,10 @@ impl Story {
                         nth(&mut world, before, fate);
                         story.play(&mut world);
                         story.verify(&mut world);
+                        story.check_manners(&world);
                     };
                     replayable(
-                        || format!("seed {seed}, {fate:?} for message {before}"),
+                        || format!("{story:?}, seed {seed}, {fate:?} for message {before}"),
                         play,
                     );
                 }
@@ -138,15 +176,27 @@ macro_rules! stories {
         mod $name {
             use super::*;
 
+            fn story() -> Story {
+                Story::new([$a.into(), $b.into()])
+            }
+
             #[test]
             fn settles_with_any_message_lost_or_late() {
-                Story([$a.into(), $b.into()]).on_any_network();
+                story().on_any_network();
             }
 
             #[test]
             fn survives_a_crash_at_every_point() {
-                Story([$a.into(), $b.into()]).with_any_crash();
+                story().with_any_crash();
             }
+
+            against_each_profile!(settles_with_any_message_lost_or_late, |profile| {
+                story().against(profile).into_iter().for_each(Story::on_any_network)
+            });
+
+            against_each_profile!(survives_a_crash_at_every_point, |profile| {
+                story().against(profile).into_iter().for_each(Story::with_any_crash)
+            });
         }
     )*};
 }

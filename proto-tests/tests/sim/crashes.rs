@@ -16,14 +16,28 @@ fn handshake(setup: Setup) {
         }
         .build()
     };
-    at_every_crash_point(prepare, story, |world| prove_alive(world, secs(90)));
+    // A peer whose IKE_AUTH finds its IKE SA forgotten may take minutes to give up and call again.
+    let limit = secs(if setup.foreign.is_some() { 200 } else { 90 });
+    at_every_crash_point(prepare, story, |world| prove_alive(world, limit));
+}
+
+/// The other daemon takes each part in turn.
+fn against(profile: Profile, setup: Setup) -> [Setup; 2] {
+    [A, B].map(|node| Setup {
+        foreign: Some((node, profile)),
+        ..setup.clone()
+    })
 }
 
 fn established(mode: Mode) -> impl Fn(u64) -> World {
+    established_as(Setup::with(mode, 1))
+}
+
+fn established_as(setup: Setup) -> impl Fn(u64) -> World {
     move |seed| {
         let mut world = Setup {
             seed,
-            ..Setup::with(mode, 1)
+            ..setup.clone()
         }
         .established();
         world.seen.clear();
@@ -46,37 +60,72 @@ fn crossed_handshakes_survive_a_crash_at_every_point() {
     handshake(Setup::with(Mode::Both, 2));
 }
 
-#[test]
-fn a_handshake_that_floats_to_port_4500_survives_a_crash_at_every_point() {
+fn floating() -> Setup {
     let ike = IkeSettings::default();
-    handshake(Setup {
+    Setup {
         ike,
         ..Setup::with(Mode::Natted, 1)
-    });
+    }
 }
 
 #[test]
-fn probes_survive_a_crash_at_every_point() {
+fn a_handshake_that_floats_to_port_4500_survives_a_crash_at_every_point() {
+    handshake(floating());
+}
+
+against_each_profile!(handshakes_survive_a_crash_at_every_point, |profile| {
+    let setups = [
+        Setup::with(Mode::OneWay, 2),
+        Setup::with(Mode::Both, 2),
+        floating(),
+    ];
+    (setups.into_iter().flat_map(|it| against(profile, it))).for_each(handshake)
+});
+
+fn probes(setup: Setup) {
     let story = |world: &mut World| {
         world.traffic.idle = true;
         world.run(secs(75));
         assert_ne!(asked(world, Purpose::Probe), 0);
     };
-    at_every_crash_point(established(Mode::OneWay), story, keeps_its_ike_sa);
+    at_every_crash_point(established_as(setup), story, keeps_its_ike_sa);
+}
+
+#[test]
+fn probes_survive_a_crash_at_every_point() {
+    probes(Setup::with(Mode::OneWay, 1));
+}
+
+against_each_profile!(probes_survive_a_crash_at_every_point, |profile| {
+    against(profile, Setup::with(Mode::OneWay, 1)).map(probes)
+});
+
+fn nat_move(setup: Setup) {
+    let story = |world: &mut World| {
+        world.traffic.lossy = true;
+        world.nodes[A].nat = Some(Nat::new(address(101), 20_000));
+        // The model does not follow ESP that comes from elsewhere, so it takes a probe to tell it.
+        world.run(secs(
+            if ikeep(world) == A && world.nodes[B].foreign.is_some() {
+                50
+            } else {
+                15
+            },
+        ));
+    };
+    at_every_crash_point(established_as(setup), story, keeps_its_ike_sa);
 }
 
 #[test]
 fn a_nat_move_survives_a_crash_at_every_point() {
-    let story = |world: &mut World| {
-        world.traffic.lossy = true;
-        world.nodes[A].nat = Some(Nat::new(address(101), 20_000));
-        world.run(secs(15));
-    };
-    at_every_crash_point(established(Mode::Natted), story, keeps_its_ike_sa);
+    nat_move(Setup::with(Mode::Natted, 1));
 }
 
-#[test]
-fn a_psk_rotation_survives_a_crash_at_every_point() {
+against_each_profile!(a_nat_move_survives_a_crash_at_every_point, |profile| {
+    against(profile, Setup::with(Mode::Natted, 1)).map(nat_move)
+});
+
+fn psk_rotation(setup: Setup) {
     let story = |world: &mut World| {
         for node in [A, B] {
             world.set_psk(node, Some(b"the key that comes next"[..].into()));
@@ -89,8 +138,17 @@ fn a_psk_rotation_survives_a_crash_at_every_point() {
         prove_alive(world, secs(60));
         assert_ne!(asked(world, Purpose::Auth), 0);
     };
-    at_every_crash_point(established(Mode::OneWay), story, verify);
+    at_every_crash_point(established_as(setup), story, verify);
 }
+
+#[test]
+fn a_psk_rotation_survives_a_crash_at_every_point() {
+    psk_rotation(Setup::with(Mode::OneWay, 1));
+}
+
+against_each_profile!(a_psk_rotation_survives_a_crash_at_every_point, |profile| {
+    against(profile, Setup::with(Mode::OneWay, 1)).map(psk_rotation)
+});
 
 #[test]
 fn crash_after_rekey_request_resends_same_bytes() {

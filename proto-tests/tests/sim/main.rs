@@ -7,6 +7,7 @@ mod connections;
 mod crashes;
 mod deposed;
 mod field;
+mod foreign;
 mod format;
 mod hold;
 mod kernel;

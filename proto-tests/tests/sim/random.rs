@@ -10,6 +10,7 @@ use ikeep::wire::{Datagram, Exchange};
 use crate::support::*;
 
 const RUNS_IN_CI: u64 = 2000;
+const RUNS_IN_CI_FOR_EACH_PROFILE: u64 = 400;
 const RUNS_IN_SOAK: u64 = 100_000;
 
 struct Run {
@@ -21,7 +22,7 @@ struct Run {
 }
 
 impl Run {
-    fn new(seed: u64) -> Self {
+    fn new(seed: u64, profile: Option<Profile>) -> Self {
         let mut rng = Rng::new(seed);
         let mode = rng.pick(&[
             Mode::Both,
@@ -32,7 +33,7 @@ impl Run {
         ]);
         let mut setup = Setup::with(mode, rng.pick(&[1, 1, 2, 3]));
         (setup.seed, setup.ipv6) = (rng.u64(), rng.percent(10));
-        if mode == Mode::Both && rng.percent(10) {
+        if mode == Mode::Both && rng.percent(10) && profile.is_none() {
             (setup.nodes, setup.subnets) = (3, 1);
         }
         if rng.percent(20) {
@@ -44,13 +45,25 @@ impl Run {
             setup.child.lifetime = secs(rng.within(60..200));
         }
         setup.child.rekey_packets = rng.percent(10).then_some(60);
+        setup.foreign = profile.map(|profile| (rng.pick(&[A, B]), profile));
         let (mut world, harsh) = (setup.build(), rng.percent(50));
+        if let Some((node, _)) = setup.foreign {
+            world.foreign(node).computing = millis(rng.pick(&[2, 2, 20, 300]));
+        }
         world.traffic.lossy = harsh;
         Self {
             setup,
             world,
             rng,
             harsh,
+        }
+    }
+
+    /// `node` if it runs ikeep, and otherwise `remote`, which then does.
+    fn engine(&self, node: usize, remote: usize) -> usize {
+        match self.world.nodes[node].foreign {
+            Some(_) => remote,
+            None => node,
         }
     }
 
@@ -64,6 +77,7 @@ impl Run {
 
     /// Something that must cost no packet.
     fn disturb(&mut self, node: usize, remote: usize) {
+        let engine = self.engine(node, remote);
         let (world, rng) = (&mut self.world, &mut self.rng);
         let index = rng.below(self.setup.subnets);
         let rekey = |world: &mut World, node, remote, ike| {
@@ -79,7 +93,7 @@ impl Run {
                 rekey(world, remote, node, rng.percent(40));
             }
             4..=6 => {
-                world.nodes[node].crash = Some(Crash {
+                world.nodes[engine].crash = Some(Crash {
                     after: rng.below(12),
                     down: millis(rng.pick(&[0, 5, 700, 4000, 20_000])),
                     standby: rng.percent(40),
@@ -120,9 +134,10 @@ impl Run {
     }
 
     fn damage(&mut self, node: usize, remote: usize) {
+        let engine = self.engine(node, remote);
         let (world, rng) = (&mut self.world, &mut self.rng);
         let index = rng.below(self.setup.subnets);
-        let host = &mut world.nodes[node];
+        let host = &mut world.nodes[engine];
         match rng.below(9) {
             0 => world.reboot(node, millis(rng.pick(&[100, 5000, 60_000]))),
             1 => {
@@ -140,11 +155,11 @@ impl Run {
                 host.kernel.sas.retain(|_, _| rng.percent(60));
                 host.kernel.policies.retain(|_, _| rng.percent(80));
                 host.kernel.event_loss = rng.pick(&[0, 50]);
-                world.kernel_event(node, KernelEvent::Changed);
+                world.kernel_event(engine, KernelEvent::Changed);
             }
             4 => {
                 host.store = Store::default();
-                world.restart(node, secs(1), false);
+                world.restart(engine, secs(1), false);
             }
             5 => {
                 world.delete(node, &name(remote, index));
@@ -161,12 +176,12 @@ impl Run {
             }
             7 => {
                 host.holds_ports = false;
-                world.restart(node, secs(rng.pick(&[1, 100, 400])), rng.percent(50));
+                world.restart(engine, secs(rng.pick(&[1, 100, 400])), rng.percent(50));
             }
             _ => {
                 host.kernel.refuses = [rng.pick(&OpKind::ALL), rng.pick(&OpKind::ALL)].into();
                 world.run(secs(2));
-                world.nodes[node].kernel.refuses.clear();
+                world.nodes[engine].kernel.refuses.clear();
             }
         }
     }
@@ -202,22 +217,30 @@ impl Run {
 #[test]
 fn runs_in_which_a_working_ike_sa_looks_lost_end_well() {
     for seed in [1876, 4754, 8529, 23_028, 46_159, 57_228, 65_131, 80_027] {
-        Run::new(seed).play();
+        Run::new(seed, None).play();
     }
 }
 
 #[test]
 fn random_runs_break_no_invariant_and_end_in_agreement() {
+    random_runs(None, RUNS_IN_CI);
+}
+
+against_each_profile!(random_runs, |profile| {
+    random_runs(Some(profile), RUNS_IN_CI_FOR_EACH_PROFILE)
+});
+
+fn random_runs(profile: Option<Profile>, runs_in_ci: u64) {
     let seeds = match std::env::var("IKEEP_SEED") {
         Ok(text) => {
             let (first, last) = text.split_once('-').unwrap_or((&text, &text));
             first.parse().unwrap()..last.parse::<u64>().unwrap() + 1
         }
-        Err(_) => 0..if soaking() { RUNS_IN_SOAK } else { RUNS_IN_CI },
+        Err(_) => 0..if soaking() { RUNS_IN_SOAK } else { runs_in_ci },
     };
     let threads = thread::available_parallelism().map_or(1, NonZero::get);
     let fails = |seed: &u64| {
-        let result = quietly(|| Run::new(*seed).play());
+        let result = quietly(|| Run::new(*seed, profile).play());
         result
             .map_err(|why| eprintln!("IKEEP_SEED={seed}: {why}"))
             .is_err()
@@ -234,7 +257,7 @@ fn random_runs_break_no_invariant_and_end_in_agreement() {
             .collect()
     });
     if let Some(&seed) = failed.iter().min() {
-        Run::new(seed).play();
+        Run::new(seed, profile).play();
         panic!("seed {seed} failed only once");
     }
 }

@@ -33,12 +33,22 @@ pub fn asked(world: &World, purpose: Purpose) -> usize {
     world.seen.iter().filter(|it| it.asks(purpose)).count()
 }
 
+/// The first node that runs ikeep.
+pub fn ikeep(world: &World) -> usize {
+    (world.nodes.iter().position(|node| node.foreign.is_none())).unwrap()
+}
+
+fn first_child(world: &World) -> ChildStatus {
+    let node = ikeep(world);
+    world.child(node, &name(other(node), 0))
+}
+
 pub fn child_spi(world: &World) -> EspSpi {
-    world.child(A, AT_A).inbound_spi
+    first_child(world).inbound_spi
 }
 
 pub fn ike_spis(world: &World) -> (IkeSpi, IkeSpi) {
-    world.child(A, AT_A).ike_spis
+    first_child(world).ike_spis
 }
 
 pub fn cause(world: &World, node: usize) -> Option<Cause> {
@@ -71,6 +81,10 @@ pub fn prove_alive(world: &mut World, limit: Duration) {
         let Some(name) = world.nodes[node].wanted.keys().next().cloned() else {
             continue;
         };
+        if world.nodes[node].foreign.is_some() {
+            prove_foreign_alive(world, node, &name, limit);
+            continue;
+        }
         let old = world.child(node, &name).inbound_spi;
         world.rekey(node, &name, false);
         world.run_until(limit, |world| {
@@ -80,7 +94,75 @@ pub fn prove_alive(world: &mut World, limit: Duration) {
     }
 }
 
-/// Plays `story` once for each point at which either node can crash in it, and for each kind of
+/// Its rekey may cross one of ikeep's and be dropped, so it is told again now and then.
+fn prove_foreign_alive(world: &mut World, node: usize, name: &str, limit: Duration) {
+    let ours = other(node);
+    let subnets = world.nodes[node].wanted[name].0.subnets;
+    let mirrors =
+        |it: &&Connection| (it.subnets.remote, it.subnets.local) == (subnets.local, subnets.remote);
+    let mut wanted = world.nodes[ours].wanted.values().map(|it| &it.0);
+    let mirror = wanted.find(mirrors).unwrap().name.clone();
+    let (old, end) = (world.child(ours, &mirror).inbound_spi, world.now + limit);
+    while world.child(ours, &mirror).inbound_spi == old {
+        assert!(world.now < end, "the other daemon cannot rekey");
+        world.free_stuck_peer();
+        world.rekey(node, name, false);
+        world.run(secs(2));
+        world.settle(limit);
+    }
+}
+
+/// What ikeep owes a peer that follows the RFC, in a run in which it does not crash.
+#[track_caller]
+pub fn assert_no_workaround(world: &World) {
+    /// An answer may wait for the response to a request that has to be sent a few times.
+    const LONGEST_WAIT: Duration = secs(4);
+    assert_eq!(asked(world, Purpose::CrossCheck), 0);
+    let node = ikeep(world);
+    let requests = world.arrivals.iter().map(|it| (it.at, it.header));
+    let requests = Vec::from_iter(requests.filter(|(_, header)| !header.response));
+    let answers = world.seen.iter().filter(|it| it.node == node);
+    for answer in answers.clone().filter(|it| it.header.response) {
+        let slot = Slot::of(&answer.header);
+        let asked = Vec::from_iter(requests.iter().filter(|it| Slot::of(&it.1) == slot));
+        let mut copies = answers.clone().filter(|it| it.bytes == answer.bytes);
+        if let Some((first_asked, _)) = asked.first() {
+            assert!(
+                copies.clone().count() <= asked.len(),
+                "{answer} is repeated"
+            );
+            let wait = copies.next().unwrap().at.since(*first_asked);
+            assert!(wait <= LONGEST_WAIT, "{answer} was withheld for {wait:?}");
+        }
+    }
+}
+
+/// Makes a module of tests, which call `$play` with each profile of another daemon.
+macro_rules! against_each_profile {
+    ($name:ident, $play:expr) => {
+        mod $name {
+            use super::*;
+
+            #[test]
+            fn against_libreswan4() {
+                $play(Profile::Libreswan4);
+            }
+
+            #[test]
+            fn against_libreswan5() {
+                $play(Profile::Libreswan5);
+            }
+
+            #[test]
+            fn against_a_strict_peer() {
+                $play(Profile::Strict);
+            }
+        }
+    };
+}
+pub(crate) use against_each_profile;
+
+/// Plays `story` once for each point at which a node that runs ikeep can crash in it, and for each kind of
 /// outage. `verify` judges the outcome, once the primary is back.
 pub fn at_every_crash_point(
     prepare: impl Fn(u64) -> World,
@@ -90,7 +172,9 @@ pub fn at_every_crash_point(
     // At once; for longer than any patience; and as long, behind a standby.
     let outages = [(millis(0), false), (secs(8), false), (secs(8), true)];
     for seed in 0..if soaking() { 8 } else { 1 } {
-        for (node, (down, standby)) in [A, B].into_iter().flat_map(|it| outages.map(|o| (it, o))) {
+        let nodes = prepare(seed).nodes;
+        let engines = [A, B].into_iter().filter(|it| nodes[*it].foreign.is_none());
+        for (node, (down, standby)) in engines.flat_map(|it| outages.map(|o| (it, o))) {
             let crashes_at = |after| {
                 let crash = Crash {
                     after,

@@ -1,6 +1,6 @@
 //! Payloads to send, and the parts of those that came.
 
-use ikeep::crypto::{Algorithm, Cipher, IkeSuite, Plaintext, PrivateKey, Protection};
+use ikeep::crypto::{Algorithm, Cipher, Group, IkeSuite, Plaintext, PrivateKey, Protection};
 use ikeep::wire::*;
 use ipnet::IpNet;
 
@@ -65,6 +65,20 @@ pub fn key_share(key: &PrivateKey) -> Payload {
         group: key.group().id(),
         public: key.public().expect("a generated key is valid"),
     })
+}
+
+/// The public value in `request`, or the refusal that asks for one of this group.
+pub fn their_share(request: &[Payload], group: Group) -> Result<&[u8], Payload> {
+    let fitting = request.iter().find_map(|payload| match payload {
+        Payload::Ke(share) if share.group == group.id() => Some(share.public.as_slice()),
+        _ => None,
+    });
+    let wanted = group.id().to_be_bytes();
+    fitting.ok_or_else(|| Payload::notify(NotifyKind::INVALID_KE_PAYLOAD, &wanted))
+}
+
+pub fn refusal(kind: NotifyKind) -> Vec<Payload> {
+    vec![Payload::notify(kind, &[])]
 }
 
 pub fn selector(net: IpNet) -> TrafficSelector {

@@ -173,12 +173,9 @@ impl Peer {
         theirs: &[Payload],
         initiator: bool,
     ) -> Option<Session> {
-        let shared = key.agree(public(theirs)?)?;
-        let nonces = Pair::from_ours(initiator, nonce(ours)?, nonce(theirs)?);
-        let spis = Pair::from_ours(initiator, ike_spi(ours)?, ike_spi(theirs)?);
         let suite = self.suite;
-        let seed = (suite.prf).rekeyed_skeyseed(&self.session().sk_d, &nonces, &shared);
-        Some(Session::derive(suite, &seed, &nonces, spis, initiator))
+        self.session()
+            .successor(suite, key, ours, theirs, initiator)
     }
 
     /// The answer to any encrypted request, and the private key if it rekeys the IKE SA.

@@ -51,7 +51,7 @@ pub struct Peer {
 }
 
 impl Session {
-    fn derive(
+    pub(super) fn derive(
         suite: IkeSuite,
         seed: &Secret,
         nonces: &Pair<&[u8]>,
@@ -73,7 +73,35 @@ impl Session {
         }
     }
 
-    fn keys(&self, of_initiator: bool) -> &SaKeys {
+    /// The IKE SA that a rekey makes. `initiator`: this end asked for it.
+    pub(super) fn successor(
+        &self,
+        suite: IkeSuite,
+        key: &PrivateKey,
+        ours: &[Payload],
+        theirs: &[Payload],
+        initiator: bool,
+    ) -> Option<Self> {
+        let shared = key.agree(public(theirs)?)?;
+        let nonces = Pair::from_ours(initiator, nonce(ours)?, nonce(theirs)?);
+        let spis = Pair::from_ours(initiator, ike_spi(ours)?, ike_spi(theirs)?);
+        let seed = (suite.prf).rekeyed_skeyseed(&self.sk_d, &nonces, &shared);
+        Some(Self::derive(suite, &seed, &nonces, spis, initiator))
+    }
+
+    /// The header of the next request.
+    pub(super) fn header(&self, exchange: Exchange) -> Header {
+        Header {
+            initiator_spi: IkeSpi(self.spis.initiator),
+            responder_spi: IkeSpi(self.spis.responder),
+            exchange,
+            from_initiator: self.initiator,
+            response: false,
+            id: MessageId(self.next_id),
+        }
+    }
+
+    pub(super) fn keys(&self, of_initiator: bool) -> &SaKeys {
         match of_initiator {
             true => &self.traffic.initiator,
             false => &self.traffic.responder,
@@ -135,15 +163,7 @@ impl Peer {
 
     /// The header of the next request.
     pub fn header(&mut self, exchange: Exchange) -> Header {
-        let session = self.session();
-        Header {
-            initiator_spi: IkeSpi(session.spis.initiator),
-            responder_spi: IkeSpi(session.spis.responder),
-            exchange,
-            from_initiator: session.initiator,
-            response: false,
-            id: MessageId(session.next_id),
-        }
+        self.session().header(exchange)
     }
 
     pub fn seal_plain(&mut self, header: Header, plain: &Plaintext) -> Vec<u8> {

@@ -1,0 +1,1 @@
+//! Stories against the models of other daemons.
