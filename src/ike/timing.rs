@@ -61,6 +61,8 @@ pub const LINGER: Duration = seconds(5);
 pub const FAREWELL: Duration = seconds(10);
 /// How long duplicates are left alone, and how long the peer gets to take up a child that it made.
 pub const OBSERVE: Duration = seconds(3);
+/// How long Libreswan resends a request. If it has not taken up a child by then, it never will.
+pub const UNCONFIRMED_CHILD: Duration = seconds(60);
 /// Of two children made this far apart, both ends take the same one for the newer.
 pub const CLEARLY_NEWER: Duration = seconds(1);
 

@@ -84,6 +84,29 @@ impl Peer {
         Some(())
     }
 
+    /// The peer has asked again, so it learns of the child that we answered with only now. If we
+    /// have deleted that child meanwhile, our Delete meant nothing to it.
+    pub(super) fn repeat_delete(&mut self, id: LineageId) -> Option<()> {
+        let lineage = self.lineages.get(id)?;
+        let spi = lineage.unconfirmed?;
+        let deleted = (self.children.get(spi)).is_none_or(|it| !it.is_live() && !it.confirmed);
+        if deleted && !lineage.abandoned.contains(&spi) && !lineage.traits.software.is_ikeep() {
+            self.lineages.edit(id)?.abandoned.push(spi);
+        }
+        Some(())
+    }
+
+    /// If we have closed this child because the peer never got the answer that made it, the peer
+    /// still uses the child that it had asked to rekey.
+    pub(super) fn undo_rekey(&mut self, unknown: EspSpi) -> Option<()> {
+        let new = (self.children.get(unknown)).filter(|it| !it.confirmed && !it.is_live())?;
+        let (old, _) = (self.children_of(self.tunnels.get(new.scope.tunnel)?))
+            .filter(|(old, _)| old.is_live() && old.is_sending() && new.succeeds(old))
+            .last()?;
+        self.children.edit(old.inbound_spi)?.state = ChildState::Active;
+        Some(())
+    }
+
     /// `auth_nonces` are those of IKE_SA_INIT, for the first child.
     pub(super) fn answer_child(
         &mut self,

@@ -59,7 +59,10 @@ impl Peer {
         let sa = lineage.sa_mut(spi).ok_or(Dropped::UnknownSa)?;
         match sa.receive(header, bytes)? {
             Received::Partial => {}
-            Received::Repeat => cx.out.send_all(path, &sa.response),
+            Received::Repeat => {
+                cx.out.send_all(path, &sa.response);
+                self.repeat_delete(id);
+            }
             Received::New(contents) => {
                 let answers =
                     header.response && matches!(sa.phase, Phase::Current | Phase::Authenticating);
@@ -116,6 +119,9 @@ impl Peer {
             }
             (Purpose::Child(request), Phase::Current) => {
                 self.on_child_response(id, request, &contents, None, cx);
+                if contents.error() == Some(NotifyKind::CHILD_SA_NOT_FOUND) {
+                    request.replaces.and_then(|spi| self.undo_rekey(spi));
+                }
             }
             (Purpose::RekeyIke(request), _) => {
                 self.on_ike_rekey_response(id, spi, request, &contents, cx);
@@ -130,6 +136,7 @@ impl Peer {
         }
         if resend.was_repeated() {
             self.cross_check(id, &purpose, &contents, cx);
+            self.doubt_order(&purpose, resend.since(cx.now));
         }
         let deferred = self.lineages.live(id)?.work.deferred.take()?;
         self.on_request(id, *deferred, cx)

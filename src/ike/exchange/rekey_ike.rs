@@ -5,6 +5,7 @@ use crate::crypto::{IkeSuite, Pair, PrivateKey, Secret};
 use crate::ike::context::Context;
 use crate::ike::peer::Peer;
 use crate::ike::proposals::{self, IkeTerms};
+use crate::ike::quirks::Quirk;
 use crate::ike::sa::{IkeRekeyRequest, IkeSa, Lineage, LineageId, Phase, Purpose, Rival};
 use crate::ike::{Cause, EventKind, Time, timing};
 use crate::wire::{IkeSpi, KeyShare, NotifyKind, Payload};
@@ -193,6 +194,15 @@ impl Peer {
             };
         }
         lineage.sas.push(new);
+        // Libreswan grants this while it still waits for our answer about a child, and then forgets
+        // that request. So its next request proves nothing, and a rekey has to show what it has.
+        if lineage.has(Quirk::CannotCrossExchanges)
+            && let Some(spi) = lineage.unconfirmed.take()
+            && let Some(child) = self.children.edit(spi).filter(|child| !child.confirmed)
+        {
+            child.rekey_now = true;
+            self.unsettled.insert(child.scope.tunnel);
+        }
         cx.ike_spis.insert(request.spi, self.id);
         self.promote(id, if wins { request.spi } else { rival? }, cx)
     }
@@ -268,7 +278,9 @@ impl Peer {
                 other => other,
             };
         }
-        (lineage.rekey_now, lineage.outdated.failing) = (false, false);
+        lineage.rekey_now = false;
+        // A rekey makes up for refused rekeys, but not for children on which the ends disagree.
+        lineage.outdated.failing &= lineage.work.rekey_trouble.cause().is_none();
         lineage.work.rekey_trouble.clear();
         self.group = Some(suite.group);
         self.review_lineages(cx);

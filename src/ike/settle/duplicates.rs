@@ -6,11 +6,27 @@
 use crate::ike::context::Context;
 use crate::ike::peer::Peer;
 use crate::ike::quirks::Quirk;
-use crate::ike::sa::{ChildSa, ChildState, Lineage};
+use crate::ike::sa::{ChildSa, ChildState, Lineage, Purpose};
 use crate::ike::timers::Wake;
-use crate::ike::{TunnelId, timing};
+use crate::ike::{Time, TunnelId, timing};
 
 impl Peer {
+    /// Follows the response to a request that was sent more than once. The peer may have made the
+    /// child at any time since `first_sent`, and so before a duplicate that looks older to us.
+    pub fn doubt_order(&mut self, repeated: &Purpose, first_sent: Time) -> Option<()> {
+        let child = self.children.get(repeated.child()?.inbound_spi)?;
+        let tunnel = self.tunnels.get(child.scope.tunnel)?;
+        let may_be_newer = self.children_of(tunnel).any(|(other, lineage)| {
+            lineage.has(Quirk::NewestChildOwnsPolicy)
+                && other.lineage != child.lineage
+                && other.is_active()
+                && other.created + timing::CLEARLY_NEWER > first_sent
+        });
+        let spi = may_be_newer.then_some(child.inbound_spi)?;
+        self.children.edit(spi)?.rekey_now = true;
+        Some(())
+    }
+
     pub(super) fn clear_duplicates(
         &mut self,
         tunnel_id: TunnelId,
@@ -70,9 +86,18 @@ impl Peer {
             true => other.created < kept.created,
             false => other.created + timing::CLEARLY_NEWER <= kept.created,
         };
+        // Our Delete could overtake the answer that made a child, and another daemon would then take
+        // the child up and send on it. A rekey shows whether it has the child.
+        if let Some(unknown) = others.clone().find(|other| !other.confirmed && !ikeep) {
+            if !unknown.rekey_now {
+                self.children.edit(unknown.inbound_spi)?.rekey_now = true;
+            }
+            return Some(());
+        }
         let safe = kept.confirmed
             && !kept.is_broken()
-            && (!lineage.has(Quirk::NewestChildOwnsPolicy) || others.clone().all(is_older));
+            && (!lineage.has(Quirk::NewestChildOwnsPolicy)
+                || (!kept.rekey_now && others.clone().all(is_older)));
         if safe {
             for spi in others.map(|other| other.inbound_spi).collect::<Vec<_>>() {
                 self.close_child(spi, ChildState::Closing, Some("it was a duplicate"), cx);

@@ -87,6 +87,20 @@ fn rekey_time(
         child.rekey_time(tunnel.settings.lifetime)
     };
     let answered = child.created.max(cx.started);
+    // A peer that has stopped resending may never have got our answer. A rekey finds that out
+    // before the old child is deleted.
+    let wanted = match delete_due && !child.confirmed && lineage.has(Quirk::StopsResending) {
+        true => wanted.min(answered + timing::UNCONFIRMED_CHILD),
+        false => wanted,
+    };
+    // The peer may keep the child on another IKE SA, and its CHILD_SA_NOT_FOUND would then close
+    // a child that works. The new IKE SA that is on its way replaces the child anyway.
+    let wanted = match lineage.outdated.since {
+        Some(since) if lineage.outdated.failing && !child.is_broken() => {
+            wanted.max(since + timing::HOLD)
+        }
+        _ => wanted,
+    };
     let known = if delete_due && lineage.has(Quirk::DeletesLate) {
         // Libreswan's Delete follows after a second, and must not find it busy with our request.
         answered + timing::OBSERVE
