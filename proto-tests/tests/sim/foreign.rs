@@ -1,6 +1,6 @@
 //! Stories against the models of other daemons, for faults that take more than one lost message.
 
-use ikeep::ike::Cause;
+use ikeep::ike::{Action, KernelOp};
 use ikeep::wire::Exchange;
 
 use crate::support::Purpose::*;
@@ -131,7 +131,7 @@ fn an_ike_rekey_does_not_call_off_the_fresh_start_after_a_mixup() {
 
 #[test]
 fn a_child_whose_answer_came_late_is_not_taken_for_libreswans_newest() {
-    for profile in LIBRESWANS {
+    for (profile, restarts) in LIBRESWANS.into_iter().zip([false, true]) {
         let mut world = against(profile, 1);
         let (old, _) = ike_spis(&world);
         drop_all(&mut world, move |it| {
@@ -142,9 +142,29 @@ fn a_child_whose_answer_came_late_is_not_taken_for_libreswans_newest() {
         world.run_until(secs(10), |world| asked(world, Auth) > 0);
         world.run(millis(1500));
         world.network.rule = None;
+        if restarts {
+            world.restart(A, millis(100), false);
+        }
         world.run(secs(20));
         prove_alive(&mut world, secs(60));
     }
+}
+
+#[test]
+fn a_child_that_libreswan_takes_up_late_is_not_deleted_as_the_older_one() {
+    let mut world = against(Profile::Libreswan5, 1);
+    drop_all(&mut world, |it| {
+        it.node == A && it.answers(Exchange::CREATE_CHILD_SA)
+    });
+    world.add(B, connection(B, A, 1), true);
+    world.add(A, connection(A, B, 1), true);
+    world.run(millis(600));
+    // This makes a newer child, before B has the answer to its own request.
+    world.rekey(A, &name(B, 1), false);
+    world.run(millis(600));
+    world.network.rule = None;
+    world.run(secs(20));
+    prove_alive(&mut world, secs(60));
 }
 
 #[test]
@@ -168,12 +188,12 @@ against_each_profile!(
         world.run(minutes(3));
         assert!(!world.carries(A, AT_A));
         prove_alive(&mut world, minutes(3));
-        assert_eq!(cause(&world, A), None::<Cause>);
+        assert_eq!(cause(&world, A), None);
     }
 );
 
 /// Runs `story` with A's actions rewritten, and returns the message of the check that fails.
-fn sabotaged(tamper: fn(&mut Vec<ikeep::ike::Action>), story: fn(&mut World)) -> String {
+fn sabotaged(tamper: fn(&mut Vec<Action>), story: fn(&mut World)) -> String {
     let play = || {
         let mut world = against(Profile::Libreswan5, 1);
         world.nodes[A].tamper = Some(Box::new(tamper));
@@ -184,7 +204,6 @@ fn sabotaged(tamper: fn(&mut Vec<ikeep::ike::Action>), story: fn(&mut World)) ->
 
 #[test]
 fn overtaking_packets_are_excused_only_if_they_are_held_and_only_until_the_answer() {
-    use ikeep::ike::{Action, KernelOp};
     let rekey = |world: &mut World| {
         world.rekey(A, AT_A, false);
         // The response arrives, and the Delete that follows it does not.
@@ -201,7 +220,6 @@ fn overtaking_packets_are_excused_only_if_they_are_held_and_only_until_the_answe
 
 #[test]
 fn a_peer_that_gives_up_is_not_excused_if_ikeep_ignored_its_request() {
-    use ikeep::ike::Action;
     let mute = |actions: &mut Vec<Action>| actions.retain(|it| !matches!(it, Action::Send { .. }));
     let failure = sabotaged(mute, |world| {
         world.rekey(B, AT_B, true);

@@ -136,7 +136,7 @@ impl Peer {
         }
         if resend.was_repeated() {
             self.cross_check(id, &purpose, &contents, cx);
-            self.doubt_order(&purpose, resend.since(cx.now));
+            self.doubt_order(&purpose, resend.since(cx.now), cx);
         }
         let deferred = self.lineages.live(id)?.work.deferred.take()?;
         self.on_request(id, *deferred, cx)

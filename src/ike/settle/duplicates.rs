@@ -13,14 +13,21 @@ use crate::ike::{Time, TunnelId, timing};
 impl Peer {
     /// Follows the response to a request that was sent more than once. The peer may have made the
     /// child at any time since `first_sent`, and so before a duplicate that looks older to us.
-    pub fn doubt_order(&mut self, repeated: &Purpose, first_sent: Time) -> Option<()> {
+    pub fn doubt_order(
+        &mut self,
+        repeated: &Purpose,
+        first_sent: Time,
+        cx: &Context,
+    ) -> Option<()> {
+        // It is not known when an earlier process first sent it.
+        let inherited = first_sent <= cx.started;
         let child = self.children.get(repeated.child()?.inbound_spi)?;
         let tunnel = self.tunnels.get(child.scope.tunnel)?;
         let may_be_newer = self.children_of(tunnel).any(|(other, lineage)| {
             lineage.has(Quirk::NewestChildOwnsPolicy)
                 && other.lineage != child.lineage
                 && other.is_active()
-                && other.created + timing::CLEARLY_NEWER > first_sent
+                && (inherited || other.created + timing::CLEARLY_NEWER > first_sent)
         });
         let spi = may_be_newer.then_some(child.inbound_spi)?;
         self.children.edit(spi)?.rekey_now = true;
@@ -52,6 +59,16 @@ impl Peer {
         let (newest, lineage) = *group.last()?;
         let ikeep = lineage.traits.software.is_ikeep();
         self.tidies(lineage).then_some(())?;
+
+        // A child that we answered with is as old, to the peer, as the moment when it gets that
+        // answer. If a later one is made before then, only a rekey settles which is the newest.
+        let overtaken = (group.iter())
+            .find(|(child, _)| !child.confirmed && child.inbound_spi != newest.inbound_spi)
+            .filter(|(child, on)| on.has(Quirk::NewestChildOwnsPolicy) && !child.rekey_now);
+        if let Some(spi) = overtaken.map(|(child, _)| child.inbound_spi) {
+            self.children.edit(spi)?.rekey_now = true;
+            return Some(());
+        }
 
         // A child whose rekey is not yet finished says too little about what the peer has.
         let unfinished = self.asked_for(tunnel).is_some()
