@@ -33,7 +33,7 @@ impl World {
             let taken = self.now.since(start);
             assert!(taken < limit, "no agreement within {limit:?}: {why}");
             if taken > secs(30) {
-                self.free_stuck_peer();
+                self.free_stuck_peer(taken);
             }
             self.run((taken / 2).clamp(millis(100), secs(3)));
         }

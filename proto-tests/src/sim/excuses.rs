@@ -32,6 +32,8 @@ impl Slot {
 pub struct Arrival {
     pub at: Time,
     pub header: Header,
+    /// The node, and which of its processes.
+    pub(super) receiver: (usize, u64),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -82,14 +84,18 @@ impl Excuses {
 }
 
 impl World {
-    /// A peer that gives up is to blame, unless ikeep got its request and never answered.
+    /// A peer that gives up is to blame, unless a process of ikeep got its request, is still
+    /// running, and has not answered.
     fn is_valid(&self, excuse: Excuse) -> bool {
         let Excuse::GaveUp(slot) = excuse else {
             return true;
         };
         let mut responses = self.seen.iter().filter(|it| it.header.response);
         responses.any(|it| Slot::of(&it.header) == slot)
-            || self.arrivals.iter().all(|it| Slot::of(&it.header) != slot)
+            || !self.arrivals.iter().any(|it| {
+                let (node, process) = it.receiver;
+                Slot::of(&it.header) == slot && self.nodes[node].process == process
+            })
     }
 
     pub(super) fn excuse(&mut self, spi: EspSpi, excuse: Excuse) {

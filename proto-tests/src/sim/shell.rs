@@ -34,7 +34,11 @@ impl World {
         let path = Path { local, ..path };
         let (at, process) = (self.now, self.nodes[node].process);
         let header = header.filter(|_| !forged && self.nodes[node].engine.is_some());
-        (self.arrivals).extend(header.map(|header| Arrival { at, header }));
+        (self.arrivals).extend(header.map(|header| Arrival {
+            at,
+            header,
+            receiver: (node, process),
+        }));
         self.step(node, Input::Datagram { path, bytes }, forged || opening);
         // A standby has no PSK, so the answer to IKE_AUTH is of no use until the primary is back.
         let usable =

@@ -102,10 +102,10 @@ fn prove_foreign_alive(world: &mut World, node: usize, name: &str, limit: Durati
         |it: &&Connection| (it.subnets.remote, it.subnets.local) == (subnets.local, subnets.remote);
     let mut wanted = world.nodes[ours].wanted.values().map(|it| &it.0);
     let mirror = wanted.find(mirrors).unwrap().name.clone();
-    let (old, end) = (world.child(ours, &mirror).inbound_spi, world.now + limit);
+    let (old, start) = (world.child(ours, &mirror).inbound_spi, world.now);
     while world.child(ours, &mirror).inbound_spi == old {
-        assert!(world.now < end, "the other daemon cannot rekey");
-        world.free_stuck_peer();
+        assert!(world.now < start + limit, "the other daemon cannot rekey");
+        world.free_stuck_peer(world.now.since(start));
         world.rekey(node, name, false);
         world.run(secs(2));
         world.settle(limit);

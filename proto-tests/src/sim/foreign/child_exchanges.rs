@@ -65,6 +65,7 @@ impl Foreign {
             outbound: theirs.spi,
             keys: keys.into_ours(initiator),
             usable: true,
+            disowned: false,
             successor: None,
             life: (0, self.now),
         }

@@ -24,6 +24,8 @@ pub(super) struct Child {
     pub keys: (SaKeys, SaKeys),
     /// It may be sent on. The responder of a rekey waits until the old child is deleted.
     pub usable: bool,
+    /// Its connection was deleted.
+    pub disowned: bool,
     /// The inbound SPI of the child that a rekey has made in its place.
     pub successor: Option<EspSpi>,
     /// Its inbound packets so far, and when they last grew.

@@ -8,7 +8,7 @@ use ikeep::wire::{Datagram, IKE_PORT, IkeSpi, Message, NAT_T_PORT, Payload};
 use super::{Foreign, Output};
 use crate::sim::agreement::ChildSpis;
 use crate::sim::trace::describe_op;
-use crate::sim::{Fate, Node, Seen, World};
+use crate::sim::{Fate, Seen, World, minutes};
 
 impl World {
     #[track_caller]
@@ -17,19 +17,20 @@ impl World {
         foreign.expect("the node runs another daemon")
     }
 
-    /// Nothing tells ikeep that Libreswan 4.10 has stopped resending a request. The next rekey of
-    /// the IKE SA frees it, and this brings that rekey forward by some hours. If ikeep has lost
-    /// the IKE SA, only a restart of the peer helps.
-    pub fn free_stuck_peer(&mut self) {
-        let is_stuck = |node: &Node| node.foreign.as_ref().is_some_and(Foreign::is_stuck);
-        if let Some(stuck) = self.nodes.iter().position(is_stuck) {
-            let (node, ike) = (1 - stuck, true);
-            let mut rekeyed = false;
+    /// Nothing tells ikeep that Libreswan has stopped resending a request, or has dropped a child
+    /// and forgotten its Delete. ikeep's next rekey mends either, and this brings that rekey forward
+    /// by some hours. If ikeep has lost the IKE SA, only a restart of the stuck peer helps.
+    pub fn free_stuck_peer(&mut self, waited: Duration) {
+        let Some(peer) = self.nodes.iter().position(|node| node.foreign.is_some()) else {
+            return;
+        };
+        let (node, ike) = (1 - peer, self.foreign(peer).is_stuck());
+        if ike && waited > minutes(7) {
+            self.restart(peer, Duration::ZERO, false);
+        } else if ike || self.foreign(peer).has_forgotten_delete() {
             for name in Vec::from_iter(self.nodes[node].wanted.keys().cloned()) {
-                rekeyed |= self.command(node, Command::Rekey { name, ike }).is_ok();
-            }
-            if !rekeyed {
-                self.restart(stuck, Duration::ZERO, false);
+                // The connection may have no SA just now.
+                self.command(node, Command::Rekey { name, ike }).ok();
             }
         }
     }

@@ -166,12 +166,16 @@ impl Foreign {
 
     /// Whether it has stopped resending a request, and so can send no other on that IKE SA.
     pub fn is_stuck(&self) -> bool {
-        let in_use = |serial: &Serial| {
-            let mut owners = self.tunnels.values().filter_map(|it| it.owner);
-            owners
-                .any(|spi| (self.children.iter()).any(|it| it.inbound == spi && it.ike == *serial))
-        };
-        let sas = self.ike_sas.iter().filter(|(serial, _)| in_use(serial));
-        (sas.filter_map(|(_, sa)| sa.request.as_ref())).any(|it| it.retransmission.is_none())
+        let sas = self.ike_sas.values().filter(|sa| sa.is_established());
+        (sas.filter_map(|sa| sa.request.as_ref())).any(|it| it.retransmission.is_none())
+    }
+
+    /// Whether a tunnel lacks a child, because of a Delete that it no longer tries to deliver.
+    pub(super) fn has_forgotten_delete(&self) -> bool {
+        self.children.iter().any(|child| {
+            child.disowned
+                && !self.is_deleting(child.inbound)
+                && (self.tunnels.get(&child.subnets)).is_some_and(|it| it.owner.is_none())
+        })
     }
 }

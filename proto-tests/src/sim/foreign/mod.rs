@@ -160,8 +160,11 @@ impl Foreign {
 
     fn delete_tunnel(&mut self, subnets: Subnets) {
         self.tunnels.remove(&subnets);
-        let doomed = self.children.iter().filter(|it| it.subnets == subnets);
-        let mut jobs: Vec<_> = doomed.map(|it| Job::DeleteChild(it.inbound)).collect();
+        let mut jobs = Vec::new();
+        for child in self.children.iter_mut().filter(|it| it.subnets == subnets) {
+            (child.usable, child.disowned) = (false, true);
+            jobs.push(Job::DeleteChild(child.inbound));
+        }
         if self.tunnels.is_empty() {
             jobs = self.ike_sas.keys().copied().map(Job::DeleteIke).collect();
             self.jobs.clear();
