@@ -88,10 +88,12 @@ fn site_outlives_random_accidents(lab: &Lab, layout: Layout, peer: Engine, encap
         }
         lab::note("the cause is put right");
         condition.end(&site);
+        let put_right = Instant::now();
         if condition.is_in_a_file() {
             lab::wait_until("the reload is accepted", RECOVERY, || site.reload());
         }
-        let took = watch.wait_for_health(&site);
+        watch.wait_for_health(&site);
+        let took = put_right.elapsed();
         println!("  recovered in {took:.1?}");
         slowest = slowest.max(took);
     }
@@ -111,6 +113,7 @@ fn site_outlives_random_accidents(lab: &Lab, layout: Layout, peer: Engine, encap
     ));
 }
 
+/// Waits for a little more than the auditor's tolerance at most.
 fn wait_while_nothing_passes(site: &Site) {
     let start = Instant::now();
     while start.elapsed().as_secs() < 7 && !site.node.reaches(&site.peer, &site.cable) {

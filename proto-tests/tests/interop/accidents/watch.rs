@@ -4,7 +4,7 @@ use super::auditor::Auditor;
 use super::site::{ROLES, Site};
 use proto_tests::lab::{self, Capture, Lab, PATIENCE, Pings};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 pub const PING_MS: u64 = 20;
 /// How many pings may leave in the clear between a flush of the policies and ikeep's repair.
@@ -99,7 +99,7 @@ impl Watch {
     }
 
     #[track_caller]
-    pub fn wait_for_health(&self, site: &Site) -> Duration {
+    pub fn wait_for_health(&self, site: &Site) {
         let start = Instant::now();
         while let Err(fault) = check_health(site) {
             self.check();
@@ -107,6 +107,5 @@ impl Watch {
             lab::sleep(0.3);
         }
         self.check();
-        start.elapsed()
     }
 }
