@@ -1,8 +1,9 @@
 //! The one kind of loss that a peer can force, told apart from all others ping by ping.
 //!
 //! Libreswan sends on a new child SA as soon as it has made it, which is before its answer to our
-//! request has reached us. The SA's keys depend on that answer, so nothing could receive those
-//! packets. We are node 1 here, and the peer is node 2.
+//! request has reached us. The SA's keys depend on that answer, so those packets are lost wherever
+//! the kernel cannot hold them: on an old one, and when ikeep is killed meanwhile.
+//! We are node 1 here, and the peer is node 2.
 
 use proto_tests::lab::{Capture, Exchange, Flow, Ike, Loss, Timeline};
 use std::collections::BTreeMap;
