@@ -1,6 +1,6 @@
 //! Stories against the models of other daemons, for faults that take more than one lost message.
 
-use ikeep::ike::{Action, KernelOp};
+use ikeep::ike::{Action, KernelEvent, KernelOp, SaId};
 use ikeep::wire::Exchange;
 
 use crate::support::Purpose::*;
@@ -153,15 +153,24 @@ fn a_child_whose_answer_came_late_is_not_taken_for_libreswans_newest() {
 #[test]
 fn a_child_that_libreswan_takes_up_late_is_not_deleted_as_the_older_one() {
     let mut world = against(Profile::Libreswan5, 1);
+    let mut limited = connection(A, B, 1);
+    limited.child.rekey_packets = Some(1000);
     drop_all(&mut world, |it| {
         it.node == A && it.answers(Exchange::CREATE_CHILD_SA)
     });
     world.add(B, connection(B, A, 1), true);
-    world.add(A, connection(A, B, 1), true);
+    world.add(A, limited, true);
     world.run(millis(600));
     // This makes a newer child, before B has the answer to its own request.
-    world.rekey(A, &name(B, 1), false);
+    let worn = SaId {
+        spi: world.status(A, &name(B, 1)).children[0].outbound_spi,
+        destination: address(B),
+    };
+    let outbound = world.nodes[A].kernel.sas.get_mut(&worn).unwrap();
+    outbound.usage.packets = 1000;
+    world.kernel_event(A, KernelEvent::Worn(worn));
     world.run(millis(600));
+    assert_eq!(asked(&world, DeleteChild), 1);
     world.network.rule = None;
     world.run(secs(20));
     prove_alive(&mut world, secs(60));
