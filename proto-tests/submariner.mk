@@ -9,4 +9,4 @@ test-submariner:
 	$(if $(SUBMARINER),,$(error set SUBMARINER to a directory with submariner-gateway and submariner-route-agent))
 	cargo build $(CARGO_FLAGS) --bin ikeep
 	IKEEP_SUBMARINER=$(abspath $(SUBMARINER)) \
-	  cargo test $(CARGO_FLAGS) --test submariner -- --test-threads 32 --show-output $(FILTER)
+	  cargo test $(CARGO_FLAGS) --test submariner -- --test-threads 4 --show-output $(FILTER)

@@ -18,7 +18,7 @@ pub const BALANCER: &str = "submariner-gateway";
 
 static SERVER: OnceLock<Mutex<ControlPlane>> = OnceLock::new();
 
-fn home() -> PathBuf {
+pub fn home() -> PathBuf {
     lab::target().join("tmp/submariner")
 }
 
@@ -167,7 +167,7 @@ impl Link {
     pub fn kubeconfig(&self) -> String {
         let server = json!({
             "server": format!("https://{}", self.address),
-            "certificate-authority-data": authority(),
+            "certificate-authority-data": BASE64_STANDARD.encode(authority()),
         });
         let config = json!({
             "clusters": [{"name": "lab", "cluster": server}],
@@ -183,7 +183,7 @@ pub fn token() -> String {
     fs::read_to_string(home().join("token")).unwrap()
 }
 
-/// The API server's certificate, in base64.
-pub fn authority() -> String {
-    BASE64_STANDARD.encode(fs::read(home().join("certs/apiserver.crt")).unwrap())
+/// The API server's certificate.
+pub fn authority() -> Vec<u8> {
+    fs::read(home().join("certs/apiserver.crt")).unwrap()
 }

@@ -2,10 +2,27 @@
 
 use crate::host::Host;
 use crate::network::{self, Layout};
+use crate::turn::Turn;
 use proto_tests::lab::{self, Engine, Lab};
 
 /// Seconds to allow for a step of Submariner's, on a busy emulated processor.
-pub const SLOW: u64 = 400;
+const SLOW: u64 = 300;
+
+/// Polls at a fixed, slow pace, since a check reads whole logs.
+#[track_caller]
+pub fn await_step(what: &str, mut check: impl FnMut() -> bool) {
+    let start = std::time::Instant::now();
+    while !check() {
+        assert!(
+            start.elapsed().as_secs() < SLOW,
+            "not within {SLOW} s: {what}"
+        );
+        lab::sleep(0.4);
+    }
+}
+
+/// How often each of a cluster's gateways had logged a text at some moment.
+pub struct Mark(&'static str, [usize; 2]);
 
 pub struct Cluster {
     pub number: u8,
@@ -48,7 +65,7 @@ impl Cluster {
 
     /// Starts a gateway on the worker, and waits until it competes for the lease.
     pub fn add_candidate(&mut self) {
-        let worker = self.worker();
+        let (_turn, worker) = (Turn::take(), self.worker());
         let earlier = worker.logged("Starting leader election");
         worker.start_gateway();
         worker.wait_for_more("Starting leader election", earlier);
@@ -61,6 +78,16 @@ impl Cluster {
         self.worker().wait_for_more("Leadership acquired", earlier);
         self.leading = 1 - self.leading;
         self.point_balancer();
+    }
+
+    pub fn mark(&self, text: &'static str) -> Mark {
+        Mark(text, self.hosts.each_ref().map(|it| it.logged(text)))
+    }
+
+    /// Waits until the gateway that leads now has logged the text again.
+    #[track_caller]
+    pub fn wait_past(&self, Mark(text, counts): &Mark) {
+        self.hosts[self.leading].wait_for_more(text, counts[self.leading]);
     }
 
     pub fn has_routes(&self, remote: u8) -> bool {
@@ -78,9 +105,14 @@ impl Host {
     #[track_caller]
     pub fn wait_for_more(&self, text: &str, earlier: usize) {
         let what = format!("the gateway of {} logs {text:?}", self.place.name());
-        lab::wait_until(&what, SLOW, || {
-            lab::sleep(0.25);
-            self.logged(text) > earlier
+        await_step(&what, || {
+            let log = self.log("gateway");
+            // The gateway never tries a cable again once a call for it has failed.
+            assert!(
+                !log.contains("Error installing cable"),
+                "a call failed before {what}"
+            );
+            log.matches(text).count() > earlier
         });
     }
 }

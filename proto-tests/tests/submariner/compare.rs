@@ -3,7 +3,7 @@
 use crate::network::{self, Layout};
 use crate::world::{Cost, PERIOD_MS, World};
 use crate::{api, host};
-use proto_tests::lab::{self, Engine, Loss, Options};
+use proto_tests::lab::{self, Engine, Loss, Node, Options};
 
 /// Submariner 0.19 passes `--forceencaps`, which Libreswan 5 no longer knows.
 pub const LIBRESWAN: Engine = Engine::Libreswan4;
@@ -82,7 +82,11 @@ fn faults(demand: Demand, ikeep: &Cost, libreswan: &Cost) -> Vec<&'static str> {
 
 fn cells(cost: &Cost) -> String {
     let ([gateways, workers], [ours, theirs, others]) = (&cost.paths, cost.cleartext);
-    let end = if cost.recovered { "" } else { ", for good" };
+    let end = if cost.recovered {
+        ""
+    } else {
+        ", and stays broken"
+    };
     format!(
         "{} + {} of {}{end} | {ours} + {theirs} + {others} | {:.0}",
         gateways.lost(),
@@ -90,6 +94,16 @@ fn cells(cost: &Cost) -> String {
         gateways.sent() + workers.sent(),
         cost.submariner
     )
+}
+
+/// Has the kernel load its modules for ESP, which in a new guest can outlast a gateway's patience.
+fn load_esp() {
+    Node::bridge().ip(&format!(
+        "xfrm state add src 192.0.2.1 dst 192.0.2.2 proto esp spi 256 mode tunnel \
+         aead rfc4106(gcm(aes)) 0x{} 128
+         xfrm state flush",
+        "00".repeat(20)
+    ));
 }
 
 /// Runs `story` in two worlds at once, which differ only in the engine of the cluster under test.
@@ -106,7 +120,8 @@ pub fn compare(
     lab::install(&["iptables", "ipset"]);
     api::prepare();
     let prefix = api::prefix();
-    Options::default().limit(3000).run(|lab| {
+    Options::light().limit(3000).run(|lab| {
+        load_esp();
         network::build_router(layout);
         let capture = lab.capture();
         let [ikeep, libreswan] = std::thread::scope(|scope| {

@@ -1,7 +1,7 @@
 //! One node, and the kubelet's work on it: the pods of the route agent, the gateway and the standby.
 
 use crate::api::{self, Link};
-use crate::network::{self, Layout, Place};
+use crate::network::{Layout, Place};
 use nix::sys::signal::kill;
 use nix::unistd::Pid;
 use proto_tests::lab::{self, Engine, Node, PATIENCE, Pod, Process, Run, Signal};
@@ -88,23 +88,23 @@ impl Host {
     /// One of Submariner's programs, with the settings that the operator gives to both.
     fn submariner(&self, pod: &Pod, name: &str, link: &Link, line: &str) -> Run {
         let (inside, cluster) = (format!("/usr/local/bin/{name}"), self.place.cluster);
+        let (services, pods) = self.layout.subnets(cluster);
         pod.write(&inside, "");
         pod.bind(program(name), &inside);
         pod.write("/run/kubeconfig", link.kubeconfig());
         (self.container(pod, &format!("{line} -v=2 --kubeconfig /run/kubeconfig")))
+            // Collecting garbage less often spares the emulated processor.
+            .env("GOGC", "400")
             .env("NODE_NAME", self.place.name())
             .env(
                 "SUBMARINER_NAMESPACE",
                 api::namespace(&self.prefix, cluster),
             )
             .env("SUBMARINER_CLUSTERID", format!("cluster{cluster}"))
-            .env("SUBMARINER_CLUSTERCIDR", network::pod_subnet(cluster))
-            .env(
-                "SUBMARINER_SERVICECIDR",
-                self.layout.service_subnet(cluster),
-            )
-            .env("SUBMARINER_HEALTHCHECKINTERVAL", "1")
-            .env("SUBMARINER_HEALTHCHECKMAXPACKETLOSSCOUNT", "5")
+            .env("SUBMARINER_CLUSTERCIDR", pods)
+            .env("SUBMARINER_SERVICECIDR", services)
+            // Its pings only feed the status, and would double the load on an emulated processor.
+            .env("SUBMARINER_HEALTHCHECKENABLED", "false")
     }
 
     pub fn start_route_agent(&mut self) {
@@ -160,6 +160,7 @@ impl Host {
             true => format!("ipv4:{}", place.public()),
             false => format!("ipv4:{}", place.private()),
         };
+        pod.write("/run/authority.crt", api::authority());
         let broker = api::broker(&self.prefix, place.cluster);
         let server = layout.is_server(place.cluster);
         let run = (self.submariner(&pod, PROGRAMS[0], &self.link, entrypoint))
@@ -170,7 +171,9 @@ impl Host {
             .env("CE_IPSEC_PREFERREDSERVER", server.to_string())
             .env("BROKER_K8S_APISERVER", &self.link.address)
             .env("BROKER_K8S_APISERVERTOKEN", api::token())
-            .env("BROKER_K8S_CA", api::authority())
+            // Given as BROKER_K8S_CA, it would be ignored for good after one slow handshake.
+            .env("SSL_CERT_FILE", "/run/authority.crt")
+            .env("SSL_CERT_DIR", "/nonexistent")
             .env("BROKER_K8S_REMOTENAMESPACE", broker);
         self.gateway = Some(run.spawn(&self.log_name("gateway")));
         self.pod = Some(pod);
@@ -196,6 +199,21 @@ impl Host {
         container.wait();
     }
 
+    /// Ends the container before its engine can act. Otherwise it is a race how much Pluto removes.
+    pub fn crash_gateway(&mut self) {
+        for thread in fs::read_dir(format!("/proc/{}/task", self.gateway_id())).unwrap() {
+            let children = fs::read_to_string(thread.unwrap().path().join("children"));
+            for child in children.unwrap_or_default().split_whitespace() {
+                let _ = kill(Pid::from_raw(child.parse().unwrap()), Signal::SIGSTOP);
+            }
+        }
+        self.stop_gateway(Signal::SIGKILL);
+    }
+
+    pub fn has_gateway(&self) -> bool {
+        self.gateway.is_some()
+    }
+
     /// Deletes the stopped gateway's pod with its volumes.
     pub fn delete_pod(&mut self) {
         let pod = self.pod.take().expect("there is no pod");
@@ -209,7 +227,7 @@ impl Host {
         if let Some(mut standby) = self.standby.take() {
             standby.stop(Signal::SIGKILL);
         }
-        self.stop_gateway(Signal::SIGKILL);
+        self.crash_gateway();
         self.delete_pod();
         let _ = fs::remove_dir_all(self.node.host_path().join("state"));
         self.node.ip("xfrm state flush\nxfrm policy flush");

@@ -9,4 +9,5 @@ mod histories;
 mod host;
 mod matrix;
 mod network;
+mod turn;
 mod world;

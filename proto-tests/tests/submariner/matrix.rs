@@ -2,17 +2,20 @@
 
 use crate::compare::{Demand, LIBRESWAN, compare};
 use crate::host::Host;
-use crate::network::Layout;
+use crate::network::{self, Layout};
 use crate::world::{Installs, World};
 use nix::sys::signal;
 use proto_tests::lab::{self, Engine, Signal};
 use std::time::Instant;
 
 const LOST_LEASE: &str = "lost lease";
-const STALL: &str = "our leader stalls";
+pub const STALL: &str = "our leader stalls";
 pub const DEPOSED: &str = "it notices";
 const OUR_FAILOVER: &str = "our failover";
 const THEIR_FAILOVER: &str = "their failover";
+
+/// What a gateway logs once it leads and has published its Endpoint.
+pub const LEADING: &str = "Datastore syncer started";
 
 /// Longer than Kubernetes' longest back-off, and than any peer waits for an answer.
 const LONG_OUTAGE_SECONDS: f64 = 330.0;
@@ -26,7 +29,10 @@ pub fn kill(host: &mut Host) {
 /// The leader's process stands still until the other node has taken over, and then goes on.
 pub fn stall(world: &mut World) {
     let leader = world.ours.leader();
-    let (gateway, earlier) = (leader.gateway_id(), leader.logged("Leadership lost"));
+    let (gateway, earlier) = (
+        leader.gateway_id(),
+        leader.logged("Starting leader election"),
+    );
     world.measure(STALL, Installs::Both, |world| {
         let start = Instant::now();
         (world.ours).fail_over(|_| signal::kill(gateway, Signal::SIGSTOP).unwrap());
@@ -40,7 +46,7 @@ pub fn stall(world: &mut World) {
         world
             .ours
             .worker()
-            .wait_for_more("Leadership lost", earlier);
+            .wait_for_more("Starting leader election", earlier);
     });
 }
 
@@ -48,20 +54,26 @@ fn story(world: &mut World) {
     world.join();
     world.restart("SIGTERM", Signal::SIGTERM, |_| {});
     world.restart("SIGKILL", Signal::SIGKILL, |_| {});
-    world.restart("new pod", Signal::SIGTERM, Host::delete_pod);
+    world.restart("new pod", Signal::SIGTERM, World::delete_our_pod);
     // With no other candidate, the gateway takes the lease again once it reaches the API server.
     world.measure(LOST_LEASE, Installs::Neither, |world| {
         let leader = world.ours.leader();
-        let [lost, led] =
-            ["Leadership lost", "Datastore syncer started"].map(|it| leader.logged(it));
+        let [lost, led] = ["Leadership lost", LEADING].map(|it| leader.logged(it));
         leader.link.hold(true);
         leader.wait_for_more("Leadership lost", lost);
         leader.link.hold(false);
-        leader.wait_for_more("Datastore syncer started", led);
+        leader.wait_for_more(LEADING, led);
     });
-    world.restart("330 s down", Signal::SIGTERM, |_| {
-        lab::sleep(LONG_OUTAGE_SECONDS)
+    world.restart("330 s down", Signal::SIGTERM, |world| {
+        world.idle(LONG_OUTAGE_SECONDS)
     });
+
+    if world.layout == Layout::Server {
+        // The route agent then removes the policies a minute before the gateway starts its engine.
+        network::block_discovery(world.ours.number, true);
+        world.restart("SIGTERM, no discovery", Signal::SIGTERM, |_| {});
+        network::block_discovery(world.ours.number, false);
+    }
 
     world.ours.add_candidate();
     stall(world);
@@ -78,7 +90,7 @@ fn story(world: &mut World) {
 }
 
 /// What a restart of our gateway may cost.
-pub fn after_restart(layout: Layout, remote: Engine) -> Demand {
+fn after_restart(layout: Layout, remote: Engine) -> Demand {
     match (layout.is_server(1), remote) {
         (false, _) => Demand::Free,
         // The remote deletes its cable and adds it again, and a Libreswan there drops its SAs.

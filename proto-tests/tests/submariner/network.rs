@@ -21,7 +21,7 @@ pub enum Layout {
     Server,
     /// It is a preferred server behind a load balancer, and the remote is behind a 1:1 NAT.
     Balanced,
-    /// Both are behind 1:1 NATs, and their nodes' private addresses are among their subnets.
+    /// Both are behind 1:1 NATs, and their nodes' private addresses are among those of their pods.
     NatInsideSubnets,
 }
 
@@ -41,17 +41,16 @@ impl Layout {
         self == Self::Balanced && cluster % 2 == 1
     }
 
-    /// A cluster's subnet besides that of its pods, so that a cable has the usual four connections.
-    pub fn service_subnet(self, cluster: u8) -> String {
+    /// A cluster's subnets for services and for pods. A cable has a connection for each pair, and each
+    /// costs three calls, so the remote does without services.
+    pub fn subnets(self, cluster: u8) -> (String, String) {
+        let pods = format!("10.{cluster}.0.0/16");
         match self {
-            Self::NatInsideSubnets => format!("172.16.{cluster}.0/24"),
-            _ => format!("10.10{cluster}.0.0/16"),
+            Self::NatInsideSubnets => (String::new(), format!("172.16.{cluster}.0/24,{pods}")),
+            _ if cluster.is_multiple_of(2) => (String::new(), pods),
+            _ => (format!("10.10{cluster}.0.0/16"), pods),
         }
     }
-}
-
-pub fn pod_subnet(cluster: u8) -> String {
-    format!("10.{cluster}.0.0/16")
 }
 
 pub fn balancer(cluster: u8) -> String {
@@ -97,6 +96,8 @@ fn route_packets(node: &Node) {
         for (name, value) in [
             ("ip_forward", "1"),
             ("conf/all/rp_filter", "2"),
+            // The clusters share a bridge, but must not find each other on it.
+            ("conf/all/arp_ignore", "2"),
             ("conf/all/accept_redirects", "0"),
             ("conf/all/send_redirects", "0"),
             ("conf/default/send_redirects", "0"),
@@ -128,12 +129,13 @@ pub fn build_router(layout: Layout) {
         "table ip router {{
            chain balancer1 {{ }}
            chain balancer3 {{ }}
-           chain blocked {{ }}
+           set blocked {{ type ipv4_addr; }}
            chain inward {{ type nat hook prerouting priority dstnat;
              jump balancer1; jump balancer3; {inward} }}
            chain outward {{ type nat hook postrouting priority srcnat; {outward} }}
            chain through {{ type filter hook forward priority filter; policy {private};
-             jump blocked; ip saddr 10.0.0.0/8 drop; udp dport 4800 drop; ct status dnat accept; }}
+             ip saddr @blocked udp dport 4490 drop;
+             ip saddr 10.0.0.0/8 drop; udp dport 4800 drop; ct status dnat accept; }}
            chain silent {{ type filter hook output priority filter; ip protocol icmp drop; }}
          }}"
     ));
@@ -151,11 +153,11 @@ pub fn balance_to(place: Place) {
     let _ = router.command(&format!("conntrack -D -d {front}")).output();
 }
 
-/// Drops NAT discovery to and from a cluster, as a firewall that opens only the tunnel's port does.
-pub fn block_discovery(cluster: u8) {
-    Node::bridge().nft(&format!(
-        "add rule ip router blocked ip saddr 172.16.{cluster}.0/24 udp dport 4490 drop"
-    ));
+/// Drops the NAT discovery of a cluster's first node, as a firewall that opens only the tunnel's port does.
+pub fn block_discovery(cluster: u8, blocked: bool) {
+    let verb = if blocked { "add" } else { "delete" };
+    let gateway = Place::all_in(cluster)[0].private();
+    Node::bridge().nft(&format!("{verb} element ip router blocked {{ {gateway} }}"));
 }
 
 /// A cluster's nodes, each with its pod. A link of their own carries the traffic between their pods.

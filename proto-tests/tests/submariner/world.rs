@@ -1,8 +1,9 @@
 //! Two clusters joined by Submariner, and what an event costs their pods.
 
-use crate::cluster::{Cluster, SLOW};
+use crate::cluster::{Cluster, await_step};
 use crate::host::Host;
 use crate::network::Layout;
+use crate::turn::Turn;
 use proto_tests::lab::{self, Capture, Engine, Lab, Loss, Pings, Signal};
 use std::collections::BTreeSet;
 use std::net::IpAddr;
@@ -11,7 +12,7 @@ use std::time::Instant;
 /// The time between two pings, in each direction on each of the two paths.
 pub const PERIOD_MS: u64 = 200;
 /// How long the engines get to pass traffic, once Submariner has done its part.
-const RECOVERY_SECONDS: u64 = 60;
+const RECOVERY_SECONDS: u64 = 30;
 /// How long an event is watched after that, for what the engines still clear away.
 const AFTERMATH_SECONDS: f64 = 10.0;
 
@@ -34,7 +35,7 @@ pub struct Cost {
     pub paths: [Loss; 2],
     /// Cleartext from our node that led before the event, from theirs, and from the two workers.
     pub cleartext: [usize; 3],
-    /// Seconds until Submariner had turned to both engines and set all routes.
+    /// Seconds until Submariner had turned to our engine, served the remote's, and set all routes.
     pub submariner: f64,
     pub same_spis: bool,
     pub recovered: bool,
@@ -48,6 +49,7 @@ pub struct World<'a> {
     pub engine: Engine,
     pub costs: Vec<(&'static str, Cost)>,
     capture: &'a Capture,
+    turn: Option<Turn>,
 }
 
 fn address(host: &Host) -> IpAddr {
@@ -79,47 +81,40 @@ impl<'a> World<'a> {
             engine,
             costs: Vec::new(),
             capture,
+            turn: None,
         }
     }
 
     /// Starts Submariner on both clusters, and waits until their pods reach each other.
     pub fn join(&mut self) {
-        let start = Instant::now();
+        let (turn, start) = (Turn::take(), Instant::now());
         for host in self.ours.hosts.iter_mut().chain(&mut self.theirs.hosts) {
             host.start_route_agent();
-            lab::wait_until("the route agent has started", SLOW, || {
-                lab::sleep(0.5);
+            await_step("the route agent has started", || {
                 host.log("route-agent").contains("Event controller started")
             });
         }
-        let before = self.installs(INSTALLED);
-        self.ours.leader().start_gateway();
-        self.theirs.leader().start_gateway();
-        self.wait_for_installs(INSTALLED, before, Installs::Both);
-        lab::wait_until("the pods reach each other", SLOW, || self.carries_traffic());
+        self.start_both();
+        drop(turn);
+        await_step("the pods reach each other", || self.carries_traffic());
         lab::sleep(AFTERMATH_SECONDS);
         let (engine, took) = (self.engine.name(), start.elapsed());
         println!("{engine}: joined in {took:.0?}");
     }
 
-    /// How often each node of each cluster has logged that.
-    fn installs(&self, text: &str) -> [[usize; 2]; 2] {
-        [&self.ours, &self.theirs].map(|it| it.hosts.each_ref().map(|host| host.logged(text)))
+    fn start_both(&mut self) {
+        let marks = [self.ours.mark(INSTALLED), self.theirs.mark(INSTALLED)];
+        self.ours.leader().start_gateway();
+        self.theirs.leader().start_gateway();
+        self.ours.wait_past(&marks[0]);
+        self.theirs.wait_past(&marks[1]);
     }
 
-    #[track_caller]
-    fn wait_for_installs(&self, text: &str, before: [[usize; 2]; 2], installs: Installs) {
-        let ends = [
-            (&self.ours, Installs::Ours),
-            (&self.theirs, Installs::Theirs),
-        ];
-        for ((cluster, end), before) in ends.into_iter().zip(before) {
-            if installs == end || installs == Installs::Both {
-                let leader = cluster.by_role()[0];
-                let index = usize::from(!std::ptr::eq(leader, &cluster.hosts[0]));
-                leader.wait_for_more(text, before[index]);
-            }
-        }
+    /// Waits, and meanwhile lets other scenarios have the processor.
+    pub fn idle(&mut self, seconds: f64) {
+        self.turn = None;
+        lab::sleep(seconds);
+        self.turn = Some(Turn::take());
     }
 
     fn paths(&self) -> [(&Host, &Host); 2] {
@@ -140,12 +135,16 @@ impl<'a> World<'a> {
         }
     }
 
-    pub fn restart(&mut self, name: &'static str, signal: Signal, meanwhile: fn(&mut Host)) {
+    pub fn restart(&mut self, name: &'static str, signal: Signal, meanwhile: fn(&mut Self)) {
         self.measure(name, self.after_our_restart(), |world| {
             world.ours.leader().stop_gateway(signal);
-            meanwhile(world.ours.leader());
+            meanwhile(world);
             world.ours.leader().start_gateway();
         });
+    }
+
+    pub fn delete_our_pod(&mut self) {
+        self.ours.leader().delete_pod();
     }
 
     /// Pings and watches from before `event` until the clusters have come to rest after it.
@@ -155,24 +154,34 @@ impl<'a> World<'a> {
         installs: Installs,
         event: impl FnOnce(&mut Self),
     ) {
+        self.turn = Some(Turn::take());
         let numbers = self
             .paths()
             .map(|(near, far)| [near.node.number, far.node.number]);
         let gateway = self.ours.leader().node.clone();
         let spis: BTreeSet<u32> = gateway.spis();
-        let (installing, installed) = (self.installs(INSTALLING), self.installs(INSTALLED));
+        let (ours_begins, ours_ends) = (self.ours.mark(INSTALLING), self.ours.mark(INSTALLED));
+        let theirs_ends = self.theirs.mark(INSTALLED);
+        let ours_installs = matches!(installs, Installs::Ours | Installs::Both);
         let leaked = self.capture.seen().cleartext;
         let pings = self.paths().map(|(near, far)| ping(near, far, PERIOD_MS));
 
         let start = Instant::now();
         event(self);
-        self.wait_for_installs(INSTALLING, installing, installs);
-        lab::wait_until("the route agents have set their routes", SLOW, || {
-            lab::sleep(0.25);
+        if ours_installs {
+            self.ours.wait_past(&ours_begins);
+        }
+        if matches!(installs, Installs::Theirs | Installs::Both) {
+            self.theirs.wait_past(&theirs_ends);
+        }
+        await_step("the route agents have set their routes", || {
             self.ours.has_routes(self.theirs.number) && self.theirs.has_routes(self.ours.number)
         });
         let submariner = start.elapsed().as_secs_f64();
-        self.wait_for_installs(INSTALLED, installed, installs);
+        if ours_installs {
+            self.ours.wait_past(&ours_ends);
+        }
+        self.turn = None;
         let since = Instant::now();
         while !self.carries_traffic() && since.elapsed().as_secs() < RECOVERY_SECONDS {}
         lab::sleep(AFTERMATH_SECONDS);
@@ -203,7 +212,7 @@ impl<'a> World<'a> {
         }
     }
 
-    /// Starts both ends afresh, so that one event that breaks the cable does not spoil the next.
+    /// Keeps the evidence of an event that broke the cable, and sees that it does not spoil the next.
     fn repair(&mut self) {
         println!("{}: the cable stays broken", self.engine.name());
         for host in self.ours.hosts.iter().chain(&self.theirs.hosts) {
@@ -213,13 +222,25 @@ impl<'a> World<'a> {
             let name = format!("{}-event{}.txt", host.place.name(), self.costs.len());
             std::fs::write(lab::logs().join(name), tables).unwrap();
         }
-        let before = self.installs(INSTALLED);
         for cluster in [&mut self.ours, &mut self.theirs] {
-            cluster.leader().lose_ipsec();
-            cluster.leader().start_gateway();
+            if cluster.worker().has_gateway() {
+                cluster.worker().lose_ipsec();
+                cluster.add_candidate();
+            }
         }
-        self.wait_for_installs(INSTALLED, before, Installs::Both);
-        lab::wait_until("the cable is repaired", SLOW, || self.carries_traffic());
+        if !(0..10).any(|_| self.carries_traffic()) {
+            self.start_afresh();
+        }
+    }
+
+    /// Starts both leaders again with no tunnel and no state.
+    pub fn start_afresh(&mut self) {
+        let turn = Turn::take();
+        self.ours.leader().lose_ipsec();
+        self.theirs.leader().lose_ipsec();
+        self.start_both();
+        drop(turn);
+        await_step("the cable is repaired", || self.carries_traffic());
         lab::sleep(AFTERMATH_SECONDS);
     }
 }
