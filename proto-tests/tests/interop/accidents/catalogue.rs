@@ -170,7 +170,16 @@ impl Blow {
                 lab::sleep(3.0);
                 signal(role, Signal::SIGCONT);
             }
-            Self::Frozen(role) => signal(role, Signal::SIGSTOP),
+            Self::Frozen(role) => {
+                // No program can end itself if it is stopped in its first instants.
+                lab::wait_until("its watchdog runs", lab::PATIENCE, || {
+                    site.has_watchdog(role)
+                });
+                lab::sleep(0.1);
+                if site.has_watchdog(role) {
+                    signal(role, Signal::SIGSTOP);
+                }
+            }
             Self::RoutesChurn => {
                 let routes = |verb| {
                     (0..200).map(move |it| format!("route {verb} 198.51.100.{it} dev eth0\n"))

@@ -99,6 +99,17 @@ impl Site {
         status.contains("(stopped)")
     }
 
+    pub fn has_watchdog(&self, role: Role) -> bool {
+        let mut found = false;
+        self.with_process(role, |process| {
+            let threads = std::fs::read_dir(format!("/proc/{}/task", process.id())).unwrap();
+            let mut names =
+                (threads.flatten()).flat_map(|it| std::fs::read(it.path().join("comm")));
+            found = names.any(|name| name == b"watchdog\n");
+        });
+        found
+    }
+
     fn supervise(&self) {
         loop {
             for role in [Role::Standby, Role::Primary] {
