@@ -3,7 +3,7 @@
 use crate::network::{self, Layout};
 use crate::world::{Cost, PERIOD_MS, World};
 use crate::{api, host};
-use proto_tests::lab::{self, Engine, Loss, Node, Options};
+use proto_tests::lab::{self, Engine, Flow, Loss, Node, Options};
 
 /// Submariner 0.19 passes `--forceencaps`, which Libreswan 5 no longer knows.
 pub const LIBRESWAN: Engine = Engine::Libreswan4;
@@ -18,7 +18,8 @@ pub enum Demand {
     Free,
     /// The same, but the SAs may change.
     Lossless,
-    /// As `Free` for the gateway nodes. The workers lose what Submariner's own route changes cost.
+    /// The SAs stay and no gateway node leaks, but Submariner removes routes and policies. The workers
+    /// lose pings until their routes are back, and all others for the moment that the policies are gone.
     RoutesOnly,
     /// It loses and leaks no more than Libreswan, and our gateway node leaks nothing.
     NoWorseAndSealed,
@@ -30,12 +31,28 @@ fn lost(cost: &Cost) -> usize {
     cost.paths.iter().map(Loss::lost).sum()
 }
 
+/// Whether each direction has at most one gap, of at most a second.
+fn is_one_moment(loss: &Loss) -> bool {
+    let is_short = |flow: &Flow| flow.gaps().count() <= 1 && seconds(flow) <= 1.0;
+    is_short(&loss.outbound) && is_short(&loss.inbound)
+}
+
+fn seconds(flow: &Flow) -> f64 {
+    (flow.lost.len() as u64 * PERIOD_MS) as f64 / 1000.0
+}
+
+/// Whether a remote took the hint of its gateway's delete and add, that our Libreswan has restarted.
+/// One that does not waits for its DPD delay of 30 s.
+fn remote_was_prompt(libreswan: &Cost) -> bool {
+    libreswan.recovered && seconds(&libreswan.paths[0].inbound) < libreswan.submariner + 15.0
+}
+
 /// What is wrong with ikeep's cost of an event, beside Libreswan's.
 fn faults(demand: Demand, ikeep: &Cost, libreswan: &Cost) -> Vec<&'static str> {
     // Elections and restarts never take equally long twice. An engine is not to blame for the time
     // that Submariner took longer in its run, during which all four flows may have been down.
-    let seconds = (ikeep.submariner - libreswan.submariner).max(0.0) + TICK_SECONDS;
-    let margin = (4.0 * seconds * 1000.0 / PERIOD_MS as f64) as usize;
+    let excused = (ikeep.submariner - libreswan.submariner).max(0.0) + TICK_SECONDS;
+    let margin = (4.0 * excused * 1000.0 / PERIOD_MS as f64) as usize;
     let leaked = |cost: &Cost| cost.cleartext.iter().sum::<usize>();
     let keeps_routes = matches!(demand, Demand::Free | Demand::Lossless);
     let keeps_tunnel = keeps_routes || demand == Demand::RoutesOnly;
@@ -62,8 +79,12 @@ fn faults(demand: Demand, ikeep: &Cost, libreswan: &Cost) -> Vec<&'static str> {
             "the SAs changed",
         ),
         (
-            keeps_tunnel && ikeep.paths[0].lost() > 0,
+            keeps_routes && ikeep.paths[0].lost() > 0,
             "the gateway nodes' pods lost pings",
+        ),
+        (
+            keeps_tunnel && !is_one_moment(&ikeep.paths[0]),
+            "the policies were slow to come back",
         ),
         (
             keeps_routes && ikeep.paths[1].lost() > 0,
@@ -143,6 +164,10 @@ pub fn compare(
         );
         let mut failures = Vec::new();
         for ((event, ikeep), (_, libreswan)) in ikeep.iter().zip(&libreswan) {
+            let restarts = matches!(demand(event), Demand::Free | Demand::RoutesOnly);
+            if remote == Engine::Ikeep && layout.is_server(1) && restarts && !remote_was_prompt(libreswan) {
+                failures.push(format!("{event}: ikeep was slow as Libreswan's client"));
+            }
             let (remote, left, right) = (remote.name(), cells(ikeep), cells(libreswan));
             lab::figure(format!("| {layout:?} | {remote} | {event} | {left} | {right} |"));
             let faults = faults(demand(event), ikeep, libreswan);
