@@ -1,16 +1,13 @@
-//! What all peers share, and the order in which one input's actions come out.
+//! What all peers share.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 
-use super::exchange::HalfOpens;
-use super::kernel::{Leftovers, Policies};
+use super::outbox::Outbox;
+use super::spd::{Leftovers, Policies};
 use super::timers::Timers;
-use super::{
-    Action, Event, EventKind, Format, Identity, JournalId, KernelOp, Keyring, Path, PeerKey, Role,
-    SaId, Time, TunnelId,
-};
+use super::{Format, Identity, JournalId, Keyring, PeerKey, Role, SaId, Time, TunnelRef};
 use crate::crypto::{Ivs, Random, Secret};
-use crate::wire::{Datagram, EspSpi, IkeSpi};
+use crate::wire::{EspSpi, IkeSpi};
 
 const NONCE_LEN: usize = 32;
 
@@ -31,11 +28,11 @@ pub struct Context {
     pub ike_spis: BTreeMap<IkeSpi, JournalId>,
     /// Whose child a kernel SA belongs to.
     pub sa_owners: BTreeMap<SaId, (JournalId, EspSpi)>,
-    pub half_open: HalfOpens,
+
     pub policies: Policies,
     pub leftovers: Leftovers,
     /// Tunnels whose settling may concern other peers' tunnels, for the engine to look at next.
-    pub settled: Vec<(JournalId, TunnelId)>,
+    pub settled: Vec<TunnelRef>,
 }
 
 impl Context {
@@ -53,7 +50,7 @@ impl Context {
             generation,
             format,
             ivs: Ivs::new(random.as_mut()),
-            half_open: HalfOpens::new(random.as_mut()),
+
             random,
             keyring: None,
             out: Outbox::default(),
@@ -80,73 +77,5 @@ impl Context {
 
     pub fn sa_exists(&self, id: SaId) -> bool {
         self.sa_owners.contains_key(&id) || self.leftovers.has_sa(id)
-    }
-}
-
-/// The actions of one input come out in this order, whatever order the code asked for them in.
-/// It is what makes a crash between any two of them safe.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Stage {
-    /// Outbound policies that were removed come back before all else, since traffic is leaving in
-    /// the clear meanwhile.
-    StopLeaks,
-    /// Policies come and go before the record that says so. After a crash in between, new ones
-    /// are taken over like any leftovers, and a saved tombstone finishes the removal.
-    Guard,
-    Save,
-    Make,
-    /// An outbound policy turns to another gateway once the SA for it is there.
-    Switch,
-    Break,
-    Send,
-    /// The second save, which drops the keys of the SAs that are now installed.
-    Confirm,
-    Tell,
-}
-
-#[derive(Default)]
-pub struct Outbox {
-    staged: Vec<(Stage, Action)>,
-    ready: VecDeque<Action>,
-}
-
-impl Outbox {
-    pub fn push(&mut self, stage: Stage, action: Action) {
-        self.staged.push((stage, action));
-    }
-
-    pub fn kernel(&mut self, stage: Stage, op: KernelOp) {
-        self.push(stage, Action::Kernel(op));
-    }
-
-    pub fn send(&mut self, path: Path, message: &[u8]) {
-        let bytes = Datagram::frame(path.local.port(), message);
-        self.push(Stage::Send, Action::Send { path, bytes });
-    }
-
-    pub fn send_all(&mut self, path: Path, messages: &[Vec<u8>]) {
-        messages.iter().for_each(|message| self.send(path, message));
-    }
-
-    pub fn report(&mut self, connection: Option<&str>, kind: EventKind) {
-        let connection = connection.map(str::to_owned);
-        self.push(Stage::Tell, Action::Report(Event { connection, kind }));
-    }
-
-    /// Ends an input.
-    pub fn release(&mut self) {
-        let mut staged = std::mem::take(&mut self.staged);
-        staged.sort_by_key(|(stage, _)| *stage);
-        self.ready
-            .extend(staged.into_iter().map(|(_, action)| action));
-    }
-
-    pub fn pop(&mut self) -> Option<Action> {
-        let action = self.ready.pop_front();
-        if action.is_none() {
-            // A resume or a cleanup can have queued an action for every tunnel.
-            self.ready.shrink_to(32);
-        }
-        action
     }
 }

@@ -7,12 +7,16 @@
 #![deny(clippy::indexing_slicing, clippy::unwrap_used, clippy::expect_used)]
 
 mod api;
+mod children;
 mod context;
 mod engine;
 mod exchange;
+mod failure;
 mod gateway;
-mod kernel;
+mod handshake;
 pub mod limits;
+mod message;
+mod outbox;
 mod peer;
 mod proposals;
 mod quirks;
@@ -20,13 +24,13 @@ mod sa;
 mod saving;
 mod selectors;
 mod settle;
+mod spd;
 mod state;
 mod table;
 mod timers;
 pub mod timing;
-mod trouble;
 mod tunnel;
 
 pub use api::*;
-pub use engine::{Engine, Role, Start};
-pub use kernel::{POLICY_PRIORITIES, REQIDS, block_policies};
+pub use engine::{Engine, Start};
+pub use spd::{POLICY_PRIORITIES, REQIDS, block_policies};

@@ -1,22 +1,23 @@
 //! All that ikeep has with one peer, and the changes that several parts of the engine make to it.
 
 use std::cmp::Ordering;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
 
+use super::children::Children;
 use super::context::Context;
-use super::exchange::Attempt;
-use super::sa::{ChildSa, ChildState, Lineage, LineageId, Phase, Side};
+use super::handshake::Initiator;
+use super::sa::{ChildSa, ChildState, Phase, Session, SessionId, Side};
 use super::state::Unknown;
 use super::table::Table;
-use super::timers::Backoff;
-use super::trouble::Trouble;
+
+use super::failure::LastFailure;
 use super::tunnel::Tunnel;
 use super::{
     Cause, EventKind, Format, Host, Identity, IkeSettings, JournalId, Path, PeerKey, Time,
     TunnelId, timing,
 };
-use crate::crypto::Group;
+
 use crate::wire::EspSpi;
 
 pub struct Peer {
@@ -31,26 +32,19 @@ pub struct Peer {
     /// The highest number that any of its records gives a tunnel.
     pub last_tunnel: TunnelId,
     pub tunnels: Table<Tunnel>,
-    pub lineages: Table<Lineage>,
-    pub children: Table<ChildSa>,
-    /// The peer names a child by our outbound SPI.
-    pub by_outbound_spi: BTreeMap<(LineageId, EspSpi), EspSpi>,
-    /// Closed children, by when they go.
-    pub lingering: BTreeSet<(Time, EspSpi)>,
+    pub sessions: Table<Session>,
+    pub children: Children,
     /// Tunnels whose facts have changed.
     pub unsettled: BTreeSet<TunnelId>,
     /// Tunnels that need an IKE SA.
-    pub stranded: BTreeSet<TunnelId>,
-    pub attempt: Option<Box<Attempt>>,
-    pub attempt_retry: Backoff,
-    /// The group of the last IKE SA, which spares the next a round of INVALID_KE_PAYLOAD.
-    pub group: Option<Group>,
+    pub without_ike_sa: BTreeSet<TunnelId>,
+    pub initiator: Initiator,
     /// Why there is no working IKE SA.
-    pub trouble: Trouble,
+    pub failure: LastFailure,
     /// Why we refused a child that matches none of the tunnels.
-    pub refusal: Trouble,
+    pub refusal: LastFailure,
     /// Why we turned away the last caller that may have been this peer.
-    pub last_caller: Trouble,
+    pub last_caller: LastFailure,
     /// When this host last refused to send it a message, and why.
     pub unsent: Option<Box<(Time, Cause)>>,
     pub timer: Option<Time>,
@@ -67,25 +61,21 @@ impl Peer {
             unknown: Unknown::default(),
             last_tunnel: TunnelId::default(),
             tunnels: Table::default(),
-            lineages: Table::default(),
-            children: Table::default(),
-            by_outbound_spi: BTreeMap::new(),
-            lingering: BTreeSet::new(),
+            sessions: Table::default(),
+            children: Children::default(),
             unsettled: BTreeSet::new(),
-            stranded: BTreeSet::new(),
-            attempt: None,
-            attempt_retry: Backoff::default(),
-            group: None,
-            trouble: Trouble::default(),
-            refusal: Trouble::default(),
-            last_caller: Trouble::default(),
+            without_ike_sa: BTreeSet::new(),
+            initiator: Initiator::default(),
+            failure: LastFailure::default(),
+            refusal: LastFailure::default(),
+            last_caller: LastFailure::default(),
             unsent: None,
             timer: None,
         }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.tunnels.is_empty() && self.lineages.is_empty() && self.children.is_empty()
+        self.tunnels.is_empty() && self.sessions.is_empty() && self.children.is_empty()
     }
 
     pub fn name(&self) -> Option<&str> {
@@ -97,7 +87,7 @@ impl Peer {
     }
 
     pub fn fail(&mut self, cause: Cause, cx: &mut Context) {
-        self.trouble
+        self.failure
             .note(cause, self.tunnels.iter().next().and_then(Tunnel::name), cx);
     }
 
@@ -122,7 +112,7 @@ impl Peer {
     /// Between two ikeeps, the lower ID goes first in a crossing and clears duplicates away.
     /// With equal IDs it is the end that has the lowest subnet, since across a NAT the two ends do
     /// not see the same addresses.
-    pub fn is_senior(&self, local_id: &Identity, local: IpAddr, remote: IpAddr) -> bool {
+    pub fn goes_first(&self, local_id: &Identity, local: IpAddr, remote: IpAddr) -> bool {
         let by_subnets = || {
             let subnets = || self.tunnels.iter().map(|tunnel| tunnel.subnets);
             let (ours, theirs) = (subnets().map(|it| it.local), subnets().map(|it| it.remote));
@@ -132,67 +122,60 @@ impl Peer {
         order.then(local.cmp(&remote)) == Ordering::Less
     }
 
-    /// Whether it is for us to remove what is redundant on this lineage.
-    pub fn tidies(&self, lineage: &Lineage) -> bool {
-        let Path { local, remote } = lineage.path;
-        !lineage.traits.software.is_ikeep()
-            || self.is_senior(&lineage.local_id, local.ip(), remote.ip())
+    /// Whether it is for us to remove what is redundant on this session.
+    pub fn clears_duplicates_on(&self, session: &Session) -> bool {
+        let Path { local, remote } = session.path;
+        !session.detected.software.is_ikeep()
+            || self.goes_first(&session.local_id, local.ip(), remote.ip())
     }
 
-    pub fn best_lineage(&self) -> Option<&Lineage> {
+    pub fn best_session(&self) -> Option<&Session> {
         self.best_among(|_| true)
     }
 
-    fn best_among(&self, fits: impl Fn(&Lineage) -> bool) -> Option<&Lineage> {
-        let rank = |it: &&Lineage| (!it.is_outdated(), it.work.live_children > 0, it.born);
-        let answering = self.lineages.iter().filter(|it| it.is_answering());
+    fn best_among(&self, fits: impl Fn(&Session) -> bool) -> Option<&Session> {
+        let rank = |it: &&Session| {
+            (
+                !it.is_outdated(),
+                it.pending.children_in_use > 0,
+                it.authenticated,
+            )
+        };
+        let answering = self.sessions.iter().filter(|it| it.is_answering());
         answering.filter(|it| fits(it)).max_by_key(rank)
     }
 
     /// Where the tunnel's new children go. Several hosts may call with the ID of a peer that has no
     /// address, as two clusters with one private IP do, and each knows only its own subnets.
-    pub fn best_lineage_for(&self, tunnel: &Tunnel) -> Option<&Lineage> {
+    pub fn best_session_for(&self, tunnel: &Tunnel) -> Option<&Session> {
         let last_seen = tunnel.gateways.filter(|_| self.key.remote == Host::Any);
-        self.best_among(|lineage| {
-            last_seen.is_none_or(|it| it.remote == lineage.path.remote.ip())
-                || self.children_of(tunnel).any(|(_, on)| on.id == lineage.id)
+        self.best_among(|session| {
+            last_seen.is_none_or(|it| it.remote == session.path.remote.ip())
+                || self.children_of(tunnel).any(|(_, on)| on.id == session.id)
         })
     }
 
-    /// Whether two lineages lead to the same host, so that either can do the work of the other.
-    pub fn is_same_host(&self, one: &Lineage, other: &Lineage) -> bool {
+    /// Whether two sessions lead to the same host, so that either can do the work of the other.
+    pub fn is_same_host(&self, one: &Session, other: &Session) -> bool {
         let also_on_other = |child: &ChildSa| {
             let tunnel = self.tunnels.get(child.scope.tunnel);
             tunnel.is_some_and(|it| self.children_of(it).any(|(_, on)| on.id == other.id))
         };
         self.key.remote != Host::Any
             || one.path.remote.ip() == other.path.remote.ip()
-            || one.work.live_children == 0
-            || self.children_in(one.id).any(also_on_other)
+            || one.pending.children_in_use == 0
+            || self.children.of_session(one.id).any(also_on_other)
     }
 
-    /// A tunnel's live children, oldest first.
+    /// A tunnel's children in use, oldest first.
     pub fn children_of<'a>(
         &'a self,
         tunnel: &'a Tunnel,
-    ) -> impl Iterator<Item = (&'a ChildSa, &'a Lineage)> + Clone {
-        tunnel.live.children.iter().filter_map(|spi| {
+    ) -> impl Iterator<Item = (&'a ChildSa, &'a Session)> + Clone {
+        tunnel.unsaved.children.iter().filter_map(|spi| {
             let child = self.children.get(*spi)?;
-            Some((child, self.lineages.get(child.lineage)?))
+            Some((child, self.sessions.get(child.session)?))
         })
-    }
-
-    /// A lineage's children, in any state.
-    pub fn children_in(&self, id: LineageId) -> impl Iterator<Item = &ChildSa> {
-        let range = self
-            .by_outbound_spi
-            .range((id, EspSpi(0))..=(id, EspSpi(u32::MAX)));
-        range.filter_map(|(_, spi)| self.children.get(*spi))
-    }
-
-    pub fn child_named(&self, lineage: LineageId, outbound_spi: EspSpi) -> Option<&ChildSa> {
-        self.children
-            .get(*self.by_outbound_spi.get(&(lineage, outbound_spi))?)
     }
 
     pub fn unsettle_all(&mut self) {
@@ -201,21 +184,24 @@ impl Peer {
 
     /// Enters a new or resumed child in the indexes. Children come oldest first.
     pub fn index_child(&mut self, spi: EspSpi, cx: &mut Context) -> Option<()> {
-        let child = self.children.get(spi)?;
-        self.by_outbound_spi
-            .insert((child.lineage, child.outbound_spi), spi);
-        cx.sa_owners
-            .extend(Side::BOTH.map(|side| (child.sa_id(side), (self.id, spi))));
+        let child = self.children.index(spi, self.id, cx)?;
         match child.state {
-            ChildState::Closed { until } => _ = self.lingering.insert((until, spi)),
+            ChildState::Closed { .. } => {}
             ChildState::Closing => {
-                self.lineages.live(child.lineage)?.work.deletes.insert(spi);
+                self.sessions
+                    .edit_unsaved(child.session)?
+                    .pending
+                    .deletes
+                    .insert(spi);
             }
             ChildState::Active | ChildState::Superseded { .. } => {
-                self.lineages.live(child.lineage)?.work.live_children += 1;
+                self.sessions
+                    .edit_unsaved(child.session)?
+                    .pending
+                    .children_in_use += 1;
                 self.tunnels
-                    .live(child.scope.tunnel)?
-                    .live
+                    .edit_unsaved(child.scope.tunnel)?
+                    .unsaved
                     .children
                     .push(spi);
                 self.unsettled.insert(child.scope.tunnel);
@@ -232,24 +218,19 @@ impl Peer {
         why: Option<&'static str>,
         cx: &mut Context,
     ) -> Option<()> {
-        let child = self.children.edit(spi)?;
-        let was_live = child.is_live();
-        if let ChildState::Closed { until } = std::mem::replace(&mut child.state, state) {
-            self.lingering.remove(&(until, spi));
-        }
-        if let ChildState::Closed { until } = state {
-            self.lingering.insert((until, spi));
-        }
-        child.stop_sending(cx);
-        if let Some(lineage) = self.lineages.live(child.lineage) {
-            lineage.work.live_children -= usize::from(was_live);
+        let (child, was_in_use) = self.children.close(spi, state, cx)?;
+        if let Some(session) = self.sessions.edit_unsaved(child.session) {
+            session.pending.children_in_use -= usize::from(was_in_use);
             match state {
-                ChildState::Closing => lineage.work.deletes.insert(spi),
-                _ => lineage.work.deletes.remove(&spi),
+                ChildState::Closing => session.pending.deletes.insert(spi),
+                _ => session.pending.deletes.remove(&spi),
             };
         }
-        let tunnel = self.tunnels.live(child.scope.tunnel).filter(|_| was_live)?;
-        tunnel.live.children.retain(|other| *other != spi);
+        let tunnel = self
+            .tunnels
+            .edit_unsaved(child.scope.tunnel)
+            .filter(|_| was_in_use)?;
+        tunnel.unsaved.children.retain(|other| *other != spi);
         self.unsettled.insert(child.scope.tunnel);
         cx.out.report(
             tunnel.name(),
@@ -277,25 +258,11 @@ impl Peer {
         }
     }
 
-    /// Drops the record of a closed child whose SAs are gone.
-    pub fn forget_child(&mut self, spi: EspSpi, cx: &mut Context) {
-        let Some(child) = self.children.remove(spi) else {
-            return;
-        };
-        if let ChildState::Closed { until } = child.state {
-            self.lingering.remove(&(until, spi));
-        }
-        self.by_outbound_spi
-            .remove(&(child.lineage, child.outbound_spi));
-        for side in Side::BOTH {
-            cx.sa_owners.remove(&child.sa_id(side));
-        }
-    }
-
-    /// Ends a lineage with all its children. With `tell` the peer gets a Delete.
-    pub fn end_lineage(&mut self, id: LineageId, tell: bool, why: &'static str, cx: &mut Context) {
+    /// Ends a session with all its children. With `tell` the peer gets a Delete.
+    pub fn end_session(&mut self, id: SessionId, tell: bool, why: &'static str, cx: &mut Context) {
         let children: Vec<_> = self
-            .children_in(id)
+            .children
+            .of_session(id)
             .map(|child| child.inbound_spi)
             .collect();
         for spi in children {
@@ -312,16 +279,16 @@ impl Peer {
                 Some(_) => self.cut_child(spi, ChildState::Closed { until: cx.now }, None, cx),
             }
         }
-        let Some(lineage) = self.lineages.edit(id) else {
+        let Some(session) = self.sessions.edit(id) else {
             return;
         };
-        let established = lineage.is_established();
+        let established = session.is_established();
         let until = if tell {
-            cx.now + timing::FAREWELL
+            cx.now + timing::IKE_DELETE
         } else {
             cx.now
         };
-        for sa in &mut lineage.sas {
+        for sa in &mut session.sas {
             sa.phase = match sa.phase {
                 Phase::Closed { until } => Phase::Closed { until },
                 Phase::Retiring { ours, until: old } => Phase::Retiring {
@@ -333,22 +300,22 @@ impl Peer {
                 }
             };
         }
-        lineage.work = Default::default();
-        lineage.watch.challenge = None;
-        let remote = lineage.path.remote;
+        session.pending = Default::default();
+        session.liveness.challenge = None;
+        let remote = session.path.remote;
         self.unsettle_all();
         if established {
             self.report(EventKind::IkeClosed { remote, why }, cx);
         }
     }
 
-    /// Drops the record of a lineage that has ended.
-    pub fn forget_lineage(&mut self, id: LineageId, cx: &mut Context) {
+    /// Drops the record of a session that has ended.
+    pub fn forget_session(&mut self, id: SessionId, cx: &mut Context) {
         for sa in self
-            .lineages
+            .sessions
             .remove(id)
             .into_iter()
-            .flat_map(|lineage| lineage.sas)
+            .flat_map(|session| session.sas)
         {
             cx.ike_spis.remove(&sa.local_spi());
         }

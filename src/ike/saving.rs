@@ -1,8 +1,9 @@
 //! A peer as a journal: what to commit after an input, and the way back from the records.
 
-use super::context::{Context, Stage};
+use super::context::Context;
+use super::outbox::Stage;
 use super::peer::Peer;
-use super::sa::{ChildSa, Lineage};
+use super::sa::{ChildSa, Session};
 use super::state::{self, Loaded, Saved};
 use super::table::{Changes, Record};
 use super::{Action, Commit, Journal, Rejected};
@@ -13,7 +14,7 @@ impl Peer {
         let (format, unknown) = (self.saved_as, &mut self.unknown);
         let mut changes = Changes::new();
         self.tunnels.take_changes(format, unknown, &mut changes);
-        self.lineages.take_changes(format, unknown, &mut changes);
+        self.sessions.take_changes(format, unknown, &mut changes);
         self.children.take_changes(format, unknown, &mut changes);
         let own = Saved::Peer(&self.key, &self.settings);
         let unsaved = std::mem::take(&mut self.unsaved);
@@ -43,7 +44,7 @@ impl Peer {
         let (format, unknown) = (self.saved_as, &self.unknown);
         let own = (!self.is_empty()).then_some(Saved::Peer(&self.key, &self.settings));
         let known = (self.tunnels.iter().map(Record::saved))
-            .chain(self.lineages.iter().map(Record::saved))
+            .chain(self.sessions.iter().map(Record::saved))
             .chain(self.children.iter().map(Record::saved))
             .chain(own);
         let kept = unknown
@@ -81,20 +82,20 @@ impl Peer {
                 .max()
                 .unwrap_or_default(),
             tunnels: tunnels.into_iter().collect(),
-            lineages: sessions.into_iter().collect(),
+            sessions: sessions.into_iter().collect(),
             children: children.into_iter().collect(),
             unknown,
             ..Self::new(journal.id, key, settings, journal.format)
         };
         let has_parents = |child: &ChildSa| {
-            let session = peer.lineages.get(child.lineage);
+            let session = peer.sessions.get(child.session);
             peer.tunnels.get(child.scope.tunnel).is_some()
-                && session.is_some_and(Lineage::is_established)
+                && session.is_some_and(Session::is_established)
         };
         let whole = peer
             .children
             .iter()
-            .filter(|child| child.is_live())
+            .filter(|child| child.is_in_use())
             .all(has_parents);
         whole.then_some(peer).ok_or(Rejected::Malformed)
     }

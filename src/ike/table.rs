@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use super::sa::{ChildSa, Lineage, LineageId};
+use super::sa::{ChildSa, Session, SessionId};
 use super::state::{Saved, Unknown};
 use super::tunnel::Tunnel;
 use super::{Format, RecordKey, TunnelId};
@@ -32,10 +32,10 @@ impl Record for Tunnel {
     }
 }
 
-impl Record for Lineage {
-    type Id = LineageId;
+impl Record for Session {
+    type Id = SessionId;
 
-    fn id(&self) -> LineageId {
+    fn id(&self) -> SessionId {
         self.id
     }
 
@@ -86,12 +86,12 @@ impl<R: Record> Table<R> {
     }
 
     /// To change only what is not saved.
-    pub fn live(&mut self, id: R::Id) -> Option<&mut R> {
+    pub fn edit_unsaved(&mut self, id: R::Id) -> Option<&mut R> {
         self.rows.get_mut(&id).map(|row| &mut **row)
     }
 
-    /// As [`Self::live`], for all.
-    pub fn iter_live(&mut self) -> impl Iterator<Item = &mut R> {
+    /// As [`Self::edit_unsaved`], for all.
+    pub fn edit_all_unsaved(&mut self) -> impl Iterator<Item = &mut R> {
         self.rows.values_mut().map(|row| &mut **row)
     }
 

@@ -36,19 +36,19 @@ impl Wake {
 }
 
 /// A peer, or one of its tunnels.
-pub type Sleeper = (JournalId, Option<TunnelId>);
+pub type TimerOwner = (JournalId, Option<TunnelId>);
 
 #[derive(Default)]
-pub struct Timers(BTreeSet<(Time, Sleeper)>);
+pub struct Timers(BTreeSet<(Time, TimerOwner)>);
 
 impl Timers {
-    /// `slot` is where the sleeper remembers its own entry.
-    pub fn set(&mut self, sleeper: Sleeper, slot: &mut Option<Time>, wake: Wake) {
+    /// `slot` is where the owner remembers its own entry.
+    pub fn set(&mut self, owner: TimerOwner, slot: &mut Option<Time>, wake: Wake) {
         if *slot != wake.next {
             if let Some(old) = *slot {
-                self.0.remove(&(old, sleeper));
+                self.0.remove(&(old, owner));
             }
-            self.0.extend(wake.next.map(|at| (at, sleeper)));
+            self.0.extend(wake.next.map(|at| (at, owner)));
             *slot = wake.next;
         }
     }
@@ -58,11 +58,11 @@ impl Timers {
     }
 
     /// They stay in the table until settling them sets their next time.
-    pub fn due(&self, now: Time) -> Vec<Sleeper> {
+    pub fn due(&self, now: Time) -> Vec<TimerOwner> {
         self.0
             .iter()
             .take_while(|(at, _)| *at <= now)
-            .map(|(_, sleeper)| *sleeper)
+            .map(|(_, owner)| *owner)
             .collect()
     }
 }
@@ -107,7 +107,7 @@ impl Resend {
         due
     }
 
-    pub fn hurry(&mut self) {
+    pub fn resend_now(&mut self) {
         (self.next, self.interval) = Default::default();
     }
 

@@ -12,8 +12,10 @@ pub const FIRST_RETRY: Duration = seconds(1);
 pub const MAX_RETRY: Duration = seconds(30);
 /// A back-off starts afresh when it was not needed for this long after it ended.
 pub const RETRY_RESET: Duration = seconds(5);
-/// How long one IKE_SA_INIT is repeated, and how long a responder keeps its half-open SA.
-pub const HANDSHAKE: Duration = seconds(30);
+/// How long one IKE_SA_INIT request is repeated before a fresh one is made.
+pub const INIT_ATTEMPT: Duration = seconds(30);
+/// How long a responder waits for IKE_AUTH.
+pub const HALF_OPEN: Duration = seconds(30);
 /// A responder that restarts forgets a half-open SA, so after this long another is made beside it.
 pub const AUTH_PATIENCE: Duration = seconds(10);
 /// How long IKE_AUTH stays open. A busy Libreswan answers late, and keeps what it then makes.
@@ -21,8 +23,10 @@ pub const AUTH_HOLD: Duration = seconds(60);
 pub const COOKIE_PERIOD: Duration = seconds(60);
 /// How long our handshake waits for a crossing one from the peer to finish instead.
 pub const CROSSING: Duration = Duration::from_millis(1500);
+/// An unfinished handshake from the peer counts as crossing ours only if it is younger than this.
+pub const CROSSING_IS_RECENT: Duration = seconds(3);
 /// How long after the peer's CREATE_CHILD_SA we leave the next one to it too.
-pub const COURTESY: Duration = Duration::from_millis(500);
+pub const PEERS_TURN: Duration = Duration::from_millis(500);
 
 /// The longest that the answer to a request is held back. Libreswan 5.4 gives up after 32 s.
 pub const DEFERRAL: Duration = seconds(25);
@@ -30,20 +34,24 @@ pub const DEFERRAL: Duration = seconds(25);
 pub const DEFERRAL_BETWEEN_IKEEPS: Duration = seconds(120);
 
 /// An IKE SA with a request unanswered for this long is silent.
-pub const PATIENCE: Duration = seconds(3);
+pub const SILENCE: Duration = seconds(3);
 /// How long an IKE SA gets to answer once the peer is known to be up.
 pub const CHALLENGE: Duration = seconds(2);
 /// How long an IKE SA that the peer ignores is kept beside one that works.
 pub const IGNORED: Duration = seconds(10);
-/// Kubernetes' longest restart back-off and a margin.
+/// How long a silent peer's SAs are kept: Kubernetes' longest restart back-off and a margin.
 pub const HOLD: Duration = seconds(6 * 60);
 /// A silent peer's children leave the status after this long without life.
 pub const LISTED: Duration = seconds(60);
 /// ESP proves only the peer's kernel, so its daemon is probed this often in any case.
 pub const PROBE_ANYWAY: Duration = seconds(5 * 60);
+/// Between readings of the counters, which show whether the peer sends.
 pub const MEASURE: Duration = seconds(15);
 /// Between readings of counters on which a decision waits.
 pub const MEASURE_CLOSELY: Duration = seconds(1);
+/// The same for an IKE SA that the peer ignores, which has only seconds left to show life.
+pub const MEASURE_WHILE_IGNORED: Duration = seconds(3);
+/// How long ESP must go out with none coming back before the status says so.
 pub const ONE_WAY: Duration = seconds(5);
 pub const KEEPALIVE: Duration = seconds(20);
 
@@ -57,10 +65,26 @@ pub const OVERDUE: Duration = seconds(10 * 60);
 pub const EVICTION: Duration = seconds(60 * 60);
 /// How long a closed child still takes packets that are on their way.
 pub const LINGER: Duration = seconds(5);
-/// How long the Delete of an IKE SA is repeated or answered again, and that of a child awaited.
-pub const FAREWELL: Duration = seconds(10);
-/// How long duplicates are left alone, and how long the peer gets to take up a child that it made.
-pub const OBSERVE: Duration = seconds(3);
+/// How long the Delete of an IKE SA is repeated, and how long its answer can be repeated.
+pub const IKE_DELETE: Duration = seconds(10);
+/// How long an SA that has been rekeyed waits for its Delete.
+pub const REKEYED_SA: Duration = HOLD;
+/// How long a new IKE SA without children is kept beside a better one.
+pub const SPARE_IKE_SA: Duration = seconds(10);
+/// How long duplicate children are left alone, so that both ends have seen them all.
+pub const DUPLICATES_SETTLE: Duration = seconds(3);
+/// How long we keep sending on an old child while the peer has not shown that it has the new one.
+pub const CHILD_CONFIRMATION: Duration = seconds(3);
+/// How long a response of ours gets to reach the peer before we ask about the child that it made.
+pub const RESPONSE_TRANSIT: Duration = seconds(1);
+/// By this age the peer must know a child that we granted, however often our response was lost.
+pub const CHILD_KNOWN_TO_PEER: Duration = seconds(30);
+/// How long our own rekey waits for Libreswan's Delete of a child that it has rekeyed.
+pub const LATE_DELETE: Duration = seconds(3);
+/// After this long Libreswan has forgotten that Delete, and we send our own.
+pub const LATE_DELETE_FORGOTTEN: Duration = seconds(10);
+/// For how long our answer to a crossing request from Libreswan is repeated unasked.
+pub const RESPONSE_REPEATS: Duration = seconds(3);
 /// How long Libreswan resends a request. If it has not taken up a child by then, it never will.
 pub const UNCONFIRMED_CHILD: Duration = seconds(60);
 /// Of two children made this far apart, both ends take the same one for the newer.

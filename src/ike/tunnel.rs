@@ -1,10 +1,10 @@
 //! A pair of subnets with one peer: what one connection, or several names for it, asks for.
 
 use super::context::Context;
-use super::kernel::Demand;
+use super::failure::LastFailure;
 use super::sa::Scope;
+use super::spd::Demand;
 use super::timers::Backoff;
-use super::trouble::Trouble;
 use super::{Cause, ChildSettings, Gateways, Origin, Reqid, Subnets, Time, TunnelId, Usage};
 use crate::crypto::Group;
 use crate::wire::EspSpi;
@@ -43,17 +43,17 @@ pub struct Tunnel {
     /// Where the outbound policy points. While that is unknown, it only holds the traffic.
     pub gateways: Option<Gateways>,
     /// The policies are wanted: since a route or the first child, until the tunnel goes.
-    pub guarded: bool,
+    pub routed: bool,
     pub keep_up: bool,
     pub down: bool,
     pub standing: Standing,
-    pub live: Live,
+    pub unsaved: Unsaved,
 }
 
 /// What is not saved, because it follows from the rest or may start afresh.
 #[derive(Debug, Default)]
-pub struct Live {
-    /// The live children, oldest first.
+pub struct Unsaved {
+    /// The children in use, oldest first.
     pub children: Vec<EspSpi>,
     /// Traffic has asked for a child.
     pub demanded: bool,
@@ -62,7 +62,7 @@ pub struct Live {
     /// The group that the peer asked for with INVALID_KE_PAYLOAD.
     pub group: Option<Group>,
     pub next_measure: Option<Time>,
-    pub trouble: Trouble,
+    pub failure: LastFailure,
     pub total_in: Usage,
     pub total_out: Usage,
     pub timer: Option<Time>,
@@ -121,8 +121,8 @@ impl Tunnel {
     }
 
     pub fn fail(&mut self, cause: Cause, cx: &mut Context) {
-        self.live
-            .trouble
+        self.unsaved
+            .failure
             .note(cause, self.names.first().map(|name| &*name.text), cx);
     }
 }

@@ -47,7 +47,7 @@ pub struct JournalId(pub u64);
 pub struct TunnelId(pub u32);
 
 /// A tunnel among those of all peers.
-pub type Place = (JournalId, TunnelId);
+pub type TunnelRef = (JournalId, TunnelId);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct RecordKey(pub u64);
@@ -94,6 +94,13 @@ pub struct Journal {
     pub id: JournalId,
     pub format: Format,
     pub records: Vec<(RecordKey, Secret)>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    Primary,
+    /// Keeps SAs alive, but makes no new IKE SA and lets no connection expire.
+    Standby,
 }
 
 pub enum Input<'a> {

@@ -92,7 +92,7 @@ pub struct UplinkBlock {
 pub enum KernelOp {
     /// Fails if the SA exists.
     AddSa(Box<(Sa, SaKeys)>),
-    /// Changes the encapsulation ports of a live SA, and keeps its keys and sequence number.
+    /// Changes the encapsulation ports of an installed SA, and keeps its keys and sequence number.
     MoveSa(Box<Sa>),
     /// An SA that is already gone is no error.
     RemoveSa(SaId),

@@ -20,9 +20,9 @@ impl Engine {
         let result = match command {
             Command::Add(connection) => self.add(*connection),
             Command::Configure(configuration) => self.configure(configuration),
-            Command::Route(name) => self.change(&name, |tunnel| {
-                !std::mem::replace(&mut tunnel.guarded, true)
-            }),
+            Command::Route(name) => {
+                self.change(&name, |tunnel| !std::mem::replace(&mut tunnel.routed, true))
+            }
             Command::Initiate(name) => self.initiate(&name),
             Command::Down(name) => self.take_down(&name),
             Command::Delete(name) => {
@@ -65,7 +65,7 @@ impl Engine {
         change: impl FnOnce(&mut Tunnel) -> bool,
     ) -> Result<(), CommandError> {
         let (peer, tunnel_id) = self.find(name)?;
-        if peer.tunnels.live(tunnel_id).is_some_and(change) {
+        if peer.tunnels.edit_unsaved(tunnel_id).is_some_and(change) {
             peer.tunnels.edit(tunnel_id);
         }
         Ok(())
@@ -77,14 +77,14 @@ impl Engine {
             .tunnels
             .get(tunnel_id)
             .is_some_and(|it| !it.down && it.names.iter().all(|name| name.origin == Origin::Whack));
-        if by_whack && peer.key.remote == Host::Any && peer.best_lineage().is_none() {
+        if by_whack && peer.key.remote == Host::Any && peer.best_session().is_none() {
             return Err(CommandError::NoAddress(name.into()));
         }
-        peer.attempt_retry = Default::default();
+        peer.initiator.forget_failures();
         self.change(name, |tunnel| {
-            tunnel.live.create_retry = Default::default();
-            let before = (tunnel.guarded, tunnel.keep_up, tunnel.down);
-            (tunnel.guarded, tunnel.keep_up, tunnel.down) = (true, true, false);
+            tunnel.unsaved.create_retry = Default::default();
+            let before = (tunnel.routed, tunnel.keep_up, tunnel.down);
+            (tunnel.routed, tunnel.keep_up, tunnel.down) = (true, true, false);
             before != (true, true, false)
         })
     }
@@ -100,8 +100,8 @@ impl Engine {
             .touch(id)
             .filter(|peer| peer.tunnels.iter().all(|tunnel| tunnel.down))
         {
-            for id in peer.lineages.ids() {
-                peer.end_lineage(
+            for id in peer.sessions.ids() {
+                peer.end_session(
                     id,
                     true,
                     "all its connections were taken down",
@@ -123,14 +123,14 @@ impl Engine {
             .flat_map(|tunnel| peer.children_of(tunnel));
         let active: Vec<_> = children
             .filter(|(child, _)| child.is_active())
-            .map(|(child, _)| (child.inbound_spi, child.lineage))
+            .map(|(child, _)| (child.inbound_spi, child.session))
             .collect();
-        for (spi, lineage) in &active {
+        for (spi, session) in &active {
             let flag = match ike {
                 true => peer
-                    .lineages
-                    .edit(*lineage)
-                    .map(|lineage| &mut lineage.rekey_now),
+                    .sessions
+                    .edit(*session)
+                    .map(|session| &mut session.rekey_now),
                 false => peer.children.edit(*spi).map(|child| &mut child.rekey_now),
             };
             flag.into_iter().for_each(|flag| *flag = true);

@@ -2,9 +2,9 @@
 
 use super::Engine;
 use super::definition::Definition;
-use crate::ike::kernel::Site;
 use crate::ike::peer::Peer;
-use crate::ike::tunnel::{Live, Name, Standing, Tunnel};
+use crate::ike::spd::Existing;
+use crate::ike::tunnel::{Name, Standing, Tunnel, Unsaved};
 use crate::ike::{
     CommandError, Connection, EventKind, Gateways, JournalId, Subnets, TunnelId, limits,
 };
@@ -43,7 +43,7 @@ impl Engine {
                 .connection
                 .invalid("64 other connections have the same subnets"));
         }
-        if matches!(self.cx.leftovers.site(*subnets, peer), Site::Taken) {
+        if matches!(self.cx.leftovers.existing(*subnets, peer), Existing::Taken) {
             self.dump_wanted = true;
             return Err(CommandError::PolicyTaken {
                 name: name.clone(),
@@ -74,7 +74,7 @@ impl Engine {
         if let Ok((peer, tunnel)) = self.find(&connection.name)
             && let Some(name) = peer
                 .tunnels
-                .live(tunnel)?
+                .edit_unsaved(tunnel)?
                 .names
                 .iter_mut()
                 .find(|name| name.digest == digest)
@@ -83,7 +83,7 @@ impl Engine {
             return Some(());
         }
         // What the name was routed or initiated as carries over, so nothing leaves in the clear.
-        let (guarded, keep_up) = self.unname(&connection.name).unwrap_or_default();
+        let (routed, keep_up) = self.unname(&connection.name).unwrap_or_default();
         let id = self.peer_for(&connection);
         let Connection {
             name,
@@ -108,9 +108,9 @@ impl Engine {
             added: true,
         });
         tunnel.settings = child;
-        tunnel.guarded |= (guarded && !peer.key.is_nobody()) || start.is_some();
+        tunnel.routed |= (routed && !peer.key.is_nobody()) || start.is_some();
         tunnel.keep_up = start.unwrap_or(tunnel.keep_up || keep_up);
-        (tunnel.live.create_retry, tunnel.live.rekey_retry) = Default::default();
+        (tunnel.unsaved.create_retry, tunnel.unsaved.rekey_retry) = Default::default();
         (self.directory.names).insert(name.as_str().into(), (id, number));
         self.keep_former(&name);
         Some(())
@@ -128,9 +128,9 @@ impl Engine {
             if peer.settings != connection.ike {
                 self.directory
                     .change_settings(peer, connection.ike.clone(), cx);
-                peer.hang_up(cx);
-                peer.attempt_retry = Default::default();
-                peer.review_lineages(cx);
+                peer.initiator.finish(cx);
+                peer.initiator.forget_failures();
+                peer.review_sessions(cx);
             }
             return peer.id;
         }
@@ -149,15 +149,15 @@ impl Engine {
     /// their reqid, so that their SAs forward on until it has its own.
     fn new_tunnel(&mut self, id: JournalId, subnets: Subnets, name: &str) -> Option<TunnelId> {
         let (cx, peer) = (&mut self.cx, self.peers.touch(id)?);
-        let site = match peer.key.is_nobody() {
-            true => Site::Free,
-            false => cx.leftovers.site(subnets, &peer.key),
+        let existing = match peer.key.is_nobody() {
+            true => Existing::Free,
+            false => cx.leftovers.existing(subnets, &peer.key),
         };
-        let inherited = match site {
-            Site::Inherited(inherited) => {
+        let inherited = match existing {
+            Existing::Inherited(inherited) => {
                 inherited.filter(|(reqid, _)| cx.policies.subnets(*reqid).is_none())
             }
-            Site::Free | Site::Taken => None,
+            Existing::Free | Existing::Taken => None,
         };
         let reqid = cx
             .policies
@@ -186,11 +186,11 @@ impl Engine {
             names: Vec::new(),
             settings: Default::default(),
             gateways: inherited.map(|(_, gateways)| gateways).or(configured),
-            guarded: matches!(site, Site::Inherited(_)),
+            routed: matches!(existing, Existing::Inherited(_)),
             keep_up: false,
             down: false,
             standing: Standing::Named,
-            live: Live::default(),
+            unsaved: Unsaved::default(),
         };
         cx.policies.claim(subnets, peer.claim(&tunnel));
         peer.tunnels.insert(Box::new(tunnel));

@@ -2,45 +2,56 @@
 
 use std::collections::BTreeMap;
 
-use crate::ike::context::{Context, Stage};
-use crate::ike::exchange::Doors;
+use crate::crypto::Random;
+use crate::ike::context::Context;
+use crate::ike::handshake::Responder;
+use crate::ike::outbox::Stage;
 use crate::ike::peer::Peer;
 use crate::ike::{
-    Action, Host, Identity, IkeSettings, JournalId, Listener, PeerKey, TunnelId, limits,
+    Action, Host, Identity, IkeSettings, JournalId, Listener, PeerKey, TunnelRef, limits,
 };
 
-#[derive(Default)]
 pub struct Directory {
     /// The connections that are not deleted.
-    pub names: BTreeMap<Box<str>, (JournalId, TunnelId)>,
+    pub names: BTreeMap<Box<str>, TunnelRef>,
     /// The tunnels that have lost their last name. An entry can outlast its tunnel for a minute.
-    pub former: BTreeMap<Box<str>, (JournalId, TunnelId)>,
+    pub former: BTreeMap<Box<str>, TunnelRef>,
     pub keys: BTreeMap<PeerKey, JournalId>,
-    pub doors: Doors,
+    pub responder: Responder,
     /// With the number of peers that need each.
     listeners: BTreeMap<Listener, usize>,
 }
 
 impl Directory {
+    pub fn new(random: &mut dyn Random) -> Self {
+        Self {
+            names: BTreeMap::new(),
+            former: BTreeMap::new(),
+            keys: BTreeMap::new(),
+            responder: Responder::new(random),
+            listeners: BTreeMap::new(),
+        }
+    }
+
     pub fn enter(&mut self, peer: &Peer, cx: &mut Context) {
         self.keys.insert(peer.key.clone(), peer.id);
-        self.doors
-            .open(peer.key.remote.address(), peer.door(), peer.id);
+        self.responder
+            .add_peer(peer.key.remote.address(), peer.init_terms(), peer.id);
         self.listen(peer.listeners(), cx);
     }
 
     pub fn leave(&mut self, peer: &Peer, cx: &mut Context) {
         self.keys.remove(&peer.key);
-        self.doors
-            .close(peer.key.remote.address(), peer.door(), peer.id);
+        self.responder
+            .remove_peer(peer.key.remote.address(), peer.init_terms(), peer.id);
         self.unlisten(peer.listeners(), cx);
     }
 
     /// A port that is needed before and after stays open throughout.
     pub fn change_settings(&mut self, peer: &mut Peer, settings: IkeSettings, cx: &mut Context) {
         let before = peer.listeners();
-        self.doors
-            .close(peer.key.remote.address(), peer.door(), peer.id);
+        self.responder
+            .remove_peer(peer.key.remote.address(), peer.init_terms(), peer.id);
         (peer.settings, peer.unsaved) = (settings, true);
         self.enter(peer, cx);
         self.unlisten(before, cx);
@@ -51,7 +62,7 @@ impl Directory {
             let users = self.listeners.entry(listener).or_default();
             *users += 1;
             if *users == 1 {
-                cx.out.push(Stage::Guard, Action::Listen(listener));
+                cx.out.push(Stage::Policies, Action::Listen(listener));
             }
         }
     }
@@ -62,7 +73,7 @@ impl Directory {
                 Some(users) if *users > 1 => *users -= 1,
                 _ => {
                     self.listeners.remove(&listener);
-                    cx.out.push(Stage::Tell, Action::Unlisten(listener));
+                    cx.out.push(Stage::Report, Action::Unlisten(listener));
                 }
             }
         }

@@ -1,7 +1,8 @@
 //! From a datagram to the peer or the handshake that it is for.
 
-use super::{Engine, Role};
-use crate::ike::exchange::Caller;
+use super::Engine;
+use crate::ike::Role;
+use crate::ike::handshake::Caller;
 use crate::ike::peer::Peer;
 use crate::ike::{Cause, Dropped, EventKind, JournalId, Path};
 use crate::wire::{Datagram, Exchange, Header, ParseError};
@@ -18,7 +19,7 @@ impl Engine {
             Err(ParseError::Version(3.., header)) if header.opens() => {
                 return self
                     .directory
-                    .doors
+                    .responder
                     .refuse_version(path, header, &mut self.cx);
             }
             Err(_) => return Err(Dropped::NotIke),
@@ -29,12 +30,12 @@ impl Engine {
             if self.cx.role == Role::Standby {
                 return Err(Dropped::UnknownPeer);
             }
-            if let Some(cause) = self
-                .directory
-                .doors
-                .knock(path, header, bytes, &mut self.cx)?
+            if let Some(cause) =
+                self.directory
+                    .responder
+                    .answer_init(path, header, bytes, &mut self.cx)?
             {
-                self.blame(self.directory.doors.suspects(path), cause);
+                self.blame(self.directory.responder.suspects(path), cause);
             }
             return Ok(());
         }
@@ -43,8 +44,8 @@ impl Engine {
             Some(peer) if init => peer.on_init_response(path, header, bytes, &mut self.cx),
             Some(peer) => peer.receive(path, header, bytes, &mut self.cx),
             None => {
-                self.cx
-                    .open_auth(path, header, bytes)?
+                (self.directory.responder)
+                    .open_auth(path, header, bytes, &mut self.cx)?
                     .map(|caller| self.identify(caller));
                 Ok(())
             }
@@ -75,15 +76,18 @@ impl Engine {
             .map(|peer| (peer.id, caller.verify(peer, &self.cx)));
         match verdicts.min_by_key(|(_, verdict)| verdict.is_err()) {
             Some((id, Ok(psk))) => {
-                return self.peers.touch(id)?.welcome(caller, &psk, &mut self.cx);
+                return self
+                    .peers
+                    .touch(id)?
+                    .accept_caller(caller, &psk, &mut self.cx);
             }
             Some((id, Err(cause))) => self.blame(vec![id], cause),
             None => {
                 let cause = Cause::wrong_id(caller.contents.initiator_id(), caller.path);
-                self.blame(self.directory.doors.suspects(caller.path), cause);
+                self.blame(self.directory.responder.suspects(caller.path), cause);
             }
         }
-        caller.refuse(&mut self.cx);
+        self.directory.responder.refuse(caller, &mut self.cx);
         None
     }
 
@@ -93,7 +97,7 @@ impl Engine {
         let is_down = |id: &JournalId| {
             self.peers
                 .get(*id)
-                .is_some_and(|peer| peer.best_lineage().is_none_or(|it| it.is_outdated()))
+                .is_some_and(|peer| peer.best_session().is_none_or(|it| it.is_outdated()))
         };
         let down: Vec<_> = suspects.into_iter().filter(is_down).collect();
         if down.is_empty() {

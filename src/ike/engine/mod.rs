@@ -19,16 +19,10 @@ use super::context::Context;
 
 use super::peer::Peer;
 use super::{
-    Action, Commit, Dump, EventKind, Format, Input, Journal, JournalId, Time, TunnelId, timing,
+    Action, Commit, Dump, EventKind, Format, Input, Journal, JournalId, Role, Time, TunnelId,
+    timing,
 };
 use crate::crypto::Random;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Role {
-    Primary,
-    /// Keeps SAs alive, but makes no new IKE SA and lets no connection expire.
-    Standby,
-}
 
 /// All that a process starts from.
 pub struct Start {
@@ -132,7 +126,9 @@ impl Engine {
                     .touch(peer)
                     .map(|peer| peer.on_located(found, cx))
             }
-            Input::Agreed { ticket, agreed } => _ = cx.finish_init(ticket, agreed),
+            Input::Agreed { ticket, agreed } => {
+                _ = self.directory.responder.finish_init(ticket, agreed, cx)
+            }
             Input::Format(format) => {
                 cx.format = format;
                 self.peers.visit(|peer| peer.saved_as != format);
@@ -153,7 +149,7 @@ impl Engine {
         let cx = &self.cx;
         let timers = [
             cx.timers.next(),
-            cx.half_open.next_expiry(),
+            self.directory.responder.next_expiry(),
             cx.leftovers.next_expiry,
             self.readd_by,
             self.next_audit,
@@ -174,7 +170,7 @@ impl Engine {
     /// Whether ikeep.toml has given it a connection. No absence of a primary ends those.
     pub fn has_configured_connections(&self) -> bool {
         !self
-            .places_where(|it| it.is_named() && it.is_configured())
+            .tunnels_where(|it| it.is_named() && it.is_configured())
             .is_empty()
     }
 
@@ -190,7 +186,7 @@ impl Engine {
                 peer.unsettled.extend(tunnel)
             }
         }
-        self.cx.half_open.expire(now);
+        self.directory.responder.expire(now);
         self.expire_leftovers(now);
         if self.readd_by.take_if(|at| *at <= now).is_some() {
             self.expire_connections();
@@ -209,7 +205,7 @@ impl Engine {
             let Some(peer) = self.peers.all.get_mut(&id) else {
                 continue;
             };
-            peer.settle(&mut self.cx);
+            peer.settle(&self.directory.responder, &mut self.cx);
             if peer.is_empty() {
                 self.directory.leave(peer, &mut self.cx);
                 self.peers.all.remove(&id);

@@ -3,9 +3,10 @@
 use std::collections::hash_map::{Entry, HashMap};
 
 use super::Engine;
-use crate::ike::context::{Context, Stage};
+use crate::ike::context::Context;
+use crate::ike::outbox::Stage;
 use crate::ike::peer::Peer;
-use crate::ike::sa::{Half, Side};
+use crate::ike::sa::{EspSa, Side};
 use crate::ike::{
     Action, Dump, EventKind, FoundSa, KernelEvent, KernelOp, Reqid, SaId, Subnets, Time, Usage,
     timing,
@@ -19,9 +20,9 @@ impl Engine {
                 let subnets = policy.subnets();
                 for (id, tunnel) in self.cx.policies.claimants(subnets).collect::<Vec<_>>() {
                     let peer = self.peers.touch_tunnel(id, tunnel)?;
-                    let live = &mut peer.tunnels.live(tunnel)?.live;
-                    live.demanded = live.children.is_empty();
-                    if !live.demanded {
+                    let unsaved = &mut peer.tunnels.edit_unsaved(tunnel)?.unsaved;
+                    unsaved.demanded = unsaved.children.is_empty();
+                    if !unsaved.demanded {
                         self.audit_by(self.cx.now + timing::AUDIT_AFTER_CHANGE);
                     }
                 }
@@ -37,12 +38,12 @@ impl Engine {
             }
             KernelEvent::Worn(sa) => {
                 self.cx.sa_owners.get(&sa)?;
-                self.cx.out.push(Stage::Tell, Action::Measure(vec![sa]));
+                self.cx.out.push(Stage::Report, Action::Measure(vec![sa]));
             }
             KernelEvent::Moved { sa, from } => {
                 let (id, spi) = *self.cx.sa_owners.get(&sa)?;
                 let peer = self.peers.touch(id)?;
-                peer.on_esp_moved(peer.children.get(spi)?.lineage, from);
+                peer.on_esp_moved(peer.children.get(spi)?.session, from);
             }
             KernelEvent::Lost => self.dump_wanted = true,
             KernelEvent::Changed => self.audit_by(self.cx.now + timing::AUDIT_AFTER_CHANGE),
@@ -56,7 +57,7 @@ impl Engine {
         let peer = self.peers.all.get_mut(&id)?;
         let child = peer.children.get(spi)?;
         let side = child.side_of(sa);
-        let missing = usage.is_none() && child.half(side).in_kernel();
+        let missing = usage.is_none() && child.esp_sa(side).in_kernel();
         if peer.read_usage(spi, side, usage.unwrap_or_default(), &self.cx)? {
             self.peers.touch(id);
         }
@@ -74,7 +75,7 @@ impl Engine {
             self.peers.working_on = Some(*id);
             for spi in peer.children.ids() {
                 for side in Side::BOTH {
-                    if peer.reconcile_half(spi, side, &mut sas, &mut self.cx) == Some(true) {
+                    if peer.reconcile_esp_sa(spi, side, &mut sas, &mut self.cx) == Some(true) {
                         self.peers.touched.insert(*id);
                     }
                 }
@@ -120,17 +121,17 @@ impl Engine {
 impl Peer {
     /// Returns whether the peer has to be settled.
     fn read_usage(&mut self, spi: EspSpi, side: Side, usage: Usage, cx: &Context) -> Option<bool> {
-        let child = self.children.live(spi)?;
+        let child = self.children.edit_unsaved(spi)?;
         let (new, heard_after) = child.meter.read(side, usage, cx.now);
-        if let Some(live) = self
+        if let Some(unsaved) = self
             .tunnels
-            .live(child.scope.tunnel)
-            .map(|tunnel| &mut tunnel.live)
+            .edit_unsaved(child.scope.tunnel)
+            .map(|tunnel| &mut tunnel.unsaved)
         {
             let total = if side == Side::Inbound {
-                &mut live.total_in
+                &mut unsaved.total_in
             } else {
-                &mut live.total_out
+                &mut unsaved.total_out
             };
             *total = Usage {
                 bytes: total.bytes.saturating_add(new.bytes),
@@ -138,16 +139,16 @@ impl Peer {
                 sequence: 0,
             };
         }
-        let watch = &mut self.lineages.live(child.lineage)?.watch;
-        watch.life = watch.life.max(heard_after.unwrap_or_default());
-        let awaited = std::mem::take(&mut watch.measuring);
+        let liveness = &mut self.sessions.edit_unsaved(child.session)?.liveness;
+        liveness.life = liveness.life.max(heard_after.unwrap_or_default());
+        let awaited = std::mem::take(&mut liveness.measuring);
         if awaited {
-            watch.measured = cx.now;
+            liveness.measured = cx.now;
         }
-        let calls_for_probe = awaited && watch.is_quiet(&self.settings);
+        let calls_for_probe = awaited && liveness.is_quiet(&self.settings);
         // A peer that sends on a child has installed it.
         let confirms = !child.confirmed && child.meter.inbound.packets > 0;
-        let matters = child.is_live() && (confirms || child.is_worn());
+        let matters = child.is_in_use() && (confirms || child.is_worn());
         if matters {
             self.unsettled.insert(child.scope.tunnel);
             self.children.edit(spi)?.confirmed |= confirms;
@@ -156,7 +157,7 @@ impl Peer {
     }
 
     /// Takes the SA out of `found`, and returns whether the peer has to be settled.
-    fn reconcile_half(
+    fn reconcile_esp_sa(
         &mut self,
         spi: EspSpi,
         side: Side,
@@ -169,12 +170,12 @@ impl Peer {
             Entry::Occupied(sa) if sa.get().reqid == child.reqid => Some(sa.remove()),
             _ => None,
         };
-        match (child.half(side), sa) {
-            (Half::Held(_), _) | (Half::Gone, None) => return Some(false),
+        match (child.esp_sa(side), sa) {
+            (EspSa::Held(_), _) | (EspSa::Gone, None) => return Some(false),
             // The last process died between saving and removing it.
-            (Half::Gone, Some(_)) => cx.out.kernel(Stage::Break, KernelOp::RemoveSa(id)),
-            (Half::Installed | Half::Installing(_), Some(sa)) => {
-                let unconfirmed = matches!(child.half(side), Half::Installing(_));
+            (EspSa::Gone, Some(_)) => cx.out.kernel(Stage::Break, KernelOp::RemoveSa(id)),
+            (EspSa::Installed | EspSa::Installing(_), Some(sa)) => {
+                let unconfirmed = matches!(child.esp_sa(side), EspSa::Installing(_));
                 if sa.encapsulation != child.kernel_sa(side).encapsulation {
                     child.update_ports(side, cx);
                 }
@@ -184,15 +185,15 @@ impl Peer {
                 self.children.edit(spi);
             }
             // It was probably never installed. In case it was, its keys are replaced at once.
-            (Half::Installing(_), None) => {
+            (EspSa::Installing(_), None) => {
                 let child = self.children.edit(spi)?;
                 child.install(side, cx);
                 child.rekey_now = true;
             }
-            (Half::Installed, None) => {
+            (EspSa::Installed, None) => {
                 let child = self.children.edit(spi)?;
                 let first = !child.is_broken() && child.is_active();
-                *child.half_mut(side) = Half::Gone;
+                *child.esp_sa_mut(side) = EspSa::Gone;
                 self.unsettled.insert(child.scope.tunnel);
                 if first {
                     let why = "the kernel no longer has it, so it is negotiated again";

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::Engine;
-use crate::ike::sa::{ChildState, Half};
+use crate::ike::sa::{ChildState, EspSa};
 use crate::ike::{Cause, EventKind, KernelOp, Path, SaId, Subnets, timing};
 use crate::wire::{Datagram, Header};
 
@@ -96,13 +96,13 @@ impl Engine {
         let (cx, peer) = (&mut self.cx, self.peers.touch(id)?);
         let child = peer.children.edit(spi)?;
         // If it failed because that SA exists, the SA is not ours to remove.
-        *child.half_mut(child.side_of(sa)) = Half::Gone;
-        let (tunnel, suite, live) = (child.scope.tunnel, child.suite, child.is_live());
-        if live {
+        *child.esp_sa_mut(child.side_of(sa)) = EspSa::Gone;
+        let (tunnel, suite, in_use) = (child.scope.tunnel, child.suite, child.is_in_use());
+        if in_use {
             peer.close_child(spi, ChildState::Closing, None, cx);
         }
-        let tunnel = peer.tunnels.live(tunnel)?;
-        tunnel.live.rekey_retry.spend(cx.now, cx.random.as_mut());
+        let tunnel = peer.tunnels.edit_unsaved(tunnel)?;
+        tunnel.unsaved.rekey_retry.spend(cx.now, cx.random.as_mut());
         tunnel.fail(
             Cause::KernelRefused {
                 unsupported,
@@ -129,7 +129,7 @@ impl Engine {
         let cause = Cause::SendRefused { remote, detail };
         match (self.cx.ike_spis.get(&own_spi)).and_then(|id| self.peers.all.get_mut(id)) {
             Some(peer) => peer.unsent = Some(Box::new((self.cx.now, cause))),
-            None => self.blame(self.directory.doors.suspects(path), cause),
+            None => self.blame(self.directory.responder.suspects(path), cause),
         }
     }
 }

@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 
 use super::directory::Directory;
-use super::{Engine, Peers, Role, Start};
+use super::{Engine, Peers, Start};
+use crate::ike::Role;
 use crate::ike::context::Context;
 use crate::ike::peer::Peer;
-use crate::ike::sa::{Half, Meter, Purpose, Side, Watch};
+use crate::ike::sa::{EspSa, Liveness, Meter, Purpose, Side};
 use crate::ike::{JournalId, Rejected, Time, gateway};
 
 impl Engine {
@@ -20,10 +21,11 @@ impl Engine {
             kernel,
             random,
         } = start;
+        let mut cx = Context::new(now, role, generation, format, random);
         let mut engine = Self {
-            cx: Context::new(now, role, generation, format, random),
             peers: Peers::default(),
-            directory: Directory::default(),
+            directory: Directory::new(cx.random.as_mut()),
+            cx,
             readd_by: (role == Role::Primary && !journals.is_empty())
                 .then_some(now + gateway::ADD_AFTER_RESUME),
             mistakes: Default::default(),
@@ -42,8 +44,8 @@ impl Engine {
         engine.resume_names();
         engine.reconcile(kernel);
         for peer in engine.peers.all.values() {
-            for lineage in peer.lineages.iter() {
-                if let Some(request) = lineage.purpose().and_then(Purpose::child) {
+            for session in peer.sessions.iter() {
+                if let Some(request) = session.purpose().and_then(Purpose::child) {
                     peer.hold_overtakers(request, &mut engine.cx);
                 }
             }
@@ -81,7 +83,7 @@ impl Engine {
 
         for tunnel in peer.tunnels.iter() {
             cx.policies
-                .open(tunnel.subnets, tunnel.reqid, tunnel.guarded);
+                .open(tunnel.subnets, tunnel.reqid, tunnel.routed);
             cx.policies.claim(tunnel.subnets, peer.claim(tunnel));
         }
         self.peers.touched.insert(peer.id);
@@ -98,28 +100,28 @@ impl Peer {
             .map(|child| (child.created, child.inbound_spi))
             .collect();
         children.sort_unstable();
-        children
-            .into_iter()
-            .for_each(|(_, spi)| _ = self.index_child(spi, cx));
-        self.children
-            .iter_live()
-            .for_each(|child| child.meter = Meter::new(cx.now));
+        for (_, spi) in children {
+            self.index_child(spi, cx);
+            if let Some(child) = self.children.edit_unsaved(spi) {
+                child.meter = Meter::new(cx.now);
+            }
+        }
         self.unsettle_all();
-        for lineage in self.lineages.iter_live() {
-            lineage.watch = Watch::new(cx.now);
+        for session in self.sessions.edit_all_unsaved() {
+            session.liveness = Liveness::new(cx.now);
             cx.ike_spis
-                .extend(lineage.sas.iter().map(|sa| (sa.local_spi(), self.id)));
-            if let Some(Purpose::DeleteChildren(spis)) = lineage.purpose() {
+                .extend(session.sas.iter().map(|sa| (sa.local_spi(), self.id)));
+            if let Some(Purpose::DeleteChildren(spis)) = session.purpose() {
                 spis.clone()
                     .iter()
-                    .for_each(|spi| _ = lineage.work.deletes.remove(spi));
+                    .for_each(|spi| _ = session.pending.deletes.remove(spi));
             }
             // The last process may have died between saving a response and sending it.
-            let child = lineage.unconfirmed.and_then(|spi| self.children.get(spi));
-            if lineage.sas.len() > 1
-                || child.is_some_and(|child| matches!(child.inbound, Half::Installing(_)))
+            let child = session.unconfirmed.and_then(|spi| self.children.get(spi));
+            if session.sas.len() > 1
+                || child.is_some_and(|child| matches!(child.inbound, EspSa::Installing(_)))
             {
-                lineage.repeat_responses(cx);
+                session.repeat_responses(cx);
             }
         }
     }

@@ -4,7 +4,7 @@ use std::ops::Bound;
 
 use super::Engine;
 use crate::ike::peer::Peer;
-use crate::ike::sa::{ChildSa, Lineage, Outdated};
+use crate::ike::sa::{ChildSa, Outdated, Session};
 use crate::ike::tunnel::{Standing, Tunnel};
 use crate::ike::{Cause, ChildStatus, Host, State, Status, Time, timing};
 use crate::wire::IkeSpi;
@@ -55,8 +55,8 @@ impl Engine {
                 state,
                 cause,
                 children: children.collect(),
-                total_in: tunnel.live.total_in,
-                total_out: tunnel.live.total_out,
+                total_in: tunnel.unsaved.total_in,
+                total_out: tunnel.unsaved.total_out,
             })
         })
     }
@@ -105,10 +105,10 @@ impl Engine {
         peer: &Peer,
         tunnel: &Tunnel,
         child: &ChildSa,
-        lineage: &Lineage,
+        session: &Session,
         now: Time,
     ) -> Option<ChildStatus> {
-        let sa = lineage.current()?;
+        let sa = session.current()?;
         Some(ChildStatus {
             inbound_spi: child.inbound_spi,
             outbound_spi: child.outbound_spi,
@@ -117,31 +117,33 @@ impl Engine {
             encapsulated: child.encapsulated,
             inbound: child.meter.inbound,
             outbound: child.meter.outbound,
-            one_way: child.meter.is_one_way(now) && tunnel.live.children.len() == 1,
+            one_way: child.meter.is_one_way(now) && tunnel.unsaved.children.len() == 1,
             age: now.since(child.created),
             rekey_in: child.rekey_time(tunnel.settings.lifetime).since(now),
             ike_spis: (IkeSpi(sa.spis.initiator), IkeSpi(sa.spis.responder)),
             ike_suite: sa.suite,
-            ike_rekey_in: lineage.rekey_time(&peer.settings)?.since(now),
-            ike_age: now.since(lineage.born),
-            restarts_survived: self.cx.generation.saturating_sub(lineage.generation),
+            ike_rekey_in: session.rekey_time(&peer.settings)?.since(now),
+            ike_age: now.since(session.authenticated),
+            restarts_survived: self.cx.generation.saturating_sub(session.generation),
         })
     }
 }
 
 impl Peer {
     fn cause(&self, tunnel: &Tunnel, now: Time) -> Option<Cause> {
-        let lineages = || self.children_of(tunnel).map(|(_, lineage)| lineage);
-        let negotiation = self.trouble.cause().or(tunnel.live.trouble.cause());
+        let sessions = || self.children_of(tunnel).map(|(_, session)| session);
+        let negotiation = self.failure.cause().or(tunnel.unsaved.failure.cause());
         match self.state(tunnel) {
             State::Up => {
-                let lineage = lineages().filter(|it| it.is_answering()).last()?;
-                let because = negotiation.or(lineage.work.rekey_trouble.cause()).cloned();
-                let Some(since) = lineage.outdated.since else {
+                let session = sessions().filter(|it| it.is_answering()).last()?;
+                let because = negotiation
+                    .or(session.pending.rekey_failure.cause())
+                    .cloned();
+                let Some(since) = session.outdated.since else {
                     return because;
                 };
                 Some(Cause::Outdated {
-                    what: match lineage.outdated {
+                    what: match session.outdated {
                         Outdated { psk: true, .. } => "the key was changed or withdrawn",
                         Outdated { settings: true, .. } => "the IKE settings were changed",
                         Outdated { .. } => "the IKE SA no longer works as it should",
@@ -151,7 +153,7 @@ impl Peer {
                 })
             }
             State::Silent => {
-                let silence = || Some(self.silence(lineages().last()?.path.remote, now));
+                let silence = || Some(self.silence(sessions().last()?.path.remote, now));
                 negotiation.cloned().or_else(silence)
             }
             // Only here can the peer's asking for other subnets, or a refused caller, be the reason.
@@ -166,11 +168,12 @@ impl Peer {
         let whole = self
             .children_of(tunnel)
             .filter(|(child, _)| !child.is_broken());
-        let can_ask = self.key.remote != Host::Any || self.best_lineage().is_some();
-        let wanted = tunnel.keep_up || tunnel.live.demanded || !tunnel.live.children.is_empty();
+        let can_ask = self.key.remote != Host::Any || self.best_session().is_some();
+        let wanted =
+            tunnel.keep_up || tunnel.unsaved.demanded || !tunnel.unsaved.children.is_empty();
         match whole.clone().next() {
             _ if tunnel.down => State::Down,
-            Some(_) if whole.clone().any(|(_, lineage)| lineage.is_answering()) => State::Up,
+            Some(_) if whole.clone().any(|(_, session)| session.is_answering()) => State::Up,
             Some(_) => State::Silent,
             None if wanted && can_ask => State::Connecting,
             None => State::Waiting,

@@ -5,33 +5,33 @@
 //! its owner has had the time to ask for it again.
 
 use super::Engine;
-use crate::ike::kernel::{Claim, Demand};
 use crate::ike::peer::Peer;
+use crate::ike::spd::{Claim, Demand};
 use crate::ike::tunnel::{Name, Standing, Tunnel};
-use crate::ike::{EventKind, Origin, Place, Time, gateway, timing};
+use crate::ike::{EventKind, Origin, Time, TunnelRef, gateway, timing};
 
 impl Engine {
-    pub(super) fn tunnel(&self, (id, tunnel): Place) -> Option<(&Peer, &Tunnel)> {
+    pub(super) fn tunnel(&self, (id, tunnel): TunnelRef) -> Option<(&Peer, &Tunnel)> {
         let peer = self.peers.get(id)?;
         Some((peer, peer.tunnels.get(tunnel)?))
     }
 
-    fn edit_tunnel(&mut self, (id, tunnel): Place) -> Option<&mut Tunnel> {
+    fn edit_tunnel(&mut self, (id, tunnel): TunnelRef) -> Option<&mut Tunnel> {
         self.peers.touch_tunnel(id, tunnel)?.tunnels.edit(tunnel)
     }
 
     /// The tunnel that had this name before, if it is still there.
-    pub(super) fn former(&self, name: &str) -> Option<Place> {
+    pub(super) fn former(&self, name: &str) -> Option<TunnelRef> {
         let place = *self.directory.former.get(name)?;
         let (_, tunnel) = self.tunnel(place)?;
         (!tunnel.is_named() && tunnel.name() == Some(name)).then_some(place)
     }
 
     /// The connection's tunnel, or its former one while only that has a child.
-    pub(super) fn carrier(&self, name: &str) -> Option<Place> {
-        let has_child = |it: &Place| {
+    pub(super) fn carrier(&self, name: &str) -> Option<TunnelRef> {
+        let has_child = |it: &TunnelRef| {
             self.tunnel(*it)
-                .is_some_and(|(_, it)| !it.live.children.is_empty())
+                .is_some_and(|(_, it)| !it.unsaved.children.is_empty())
         };
         let own = *self.directory.names.get(name)?;
         let former = || self.former(name).filter(has_child);
@@ -52,14 +52,14 @@ impl Engine {
         }
         let tunnel = self.edit_tunnel(place)?;
         tunnel.drop_name(name, until);
-        let before = (tunnel.guarded, tunnel.keep_up);
+        let before = (tunnel.routed, tunnel.keep_up);
         self.remember_former(name, place);
         Some(before)
     }
 
     /// Of the tunnels that have lost a name, the last one with a child is remembered.
-    pub(super) fn remember_former(&mut self, name: &str, place: Place) {
-        let works = |(_, it): (_, &Tunnel)| !it.is_named() && !it.live.children.is_empty();
+    pub(super) fn remember_former(&mut self, name: &str, place: TunnelRef) {
+        let works = |(_, it): (_, &Tunnel)| !it.is_named() && !it.unsaved.children.is_empty();
         if self.former(name).is_none() || self.tunnel(place).is_some_and(works) {
             self.directory.former.insert(name.into(), place);
         }
@@ -77,7 +77,7 @@ impl Engine {
         let place = self.former(name)?;
         let (old_peer, old) = self.tunnel(place)?;
         let (new_peer, new) = self.tunnel(*self.directory.names.get(name)?)?;
-        let works = !old.live.children.is_empty();
+        let works = !old.unsaved.children.is_empty();
         let standing = match old_peer.key.remote_id == new_peer.key.remote_id {
             true => Standing::Replaced,
             false => Standing::Deleted {
@@ -91,12 +91,12 @@ impl Engine {
     }
 
     /// If this tunnel is wanted and works, ends those that were only standing in for it.
-    pub(super) fn end_predecessors(&mut self, place: Place) -> Option<()> {
+    pub(super) fn end_predecessors(&mut self, place: TunnelRef) -> Option<()> {
         let (_, tunnel) = self.tunnel(place)?;
         let claims = self.cx.policies.claims(tunnel.subnets);
         let works = |it: &&Claim| it.demand == Demand::Wanted && it.answered.is_some();
         let successor = claims.iter().find(works);
-        let mut ended: Vec<Place> = (claims.iter())
+        let mut ended: Vec<TunnelRef> = (claims.iter())
             .filter(|claim| successor.is_some() && claim.demand != Demand::Wanted)
             .map(|claim| claim.place)
             .collect();
@@ -113,7 +113,7 @@ impl Engine {
         Some(())
     }
 
-    pub(super) fn end_now(&mut self, place: Place, why: &'static str) -> Option<()> {
+    pub(super) fn end_now(&mut self, place: TunnelRef, why: &'static str) -> Option<()> {
         let (_, tunnel) = self.tunnel(place)?;
         let names = tunnel.names.iter().filter(|_| tunnel.is_named());
         for name in names.map(|it| it.text.clone()).collect::<Vec<_>>() {
@@ -124,8 +124,8 @@ impl Engine {
         Some(())
     }
 
-    pub(super) fn places_where(&self, wanted: impl Fn(&Tunnel) -> bool) -> Vec<Place> {
-        let places = |peer: &Peer| -> Vec<Place> {
+    pub(super) fn tunnels_where(&self, wanted: impl Fn(&Tunnel) -> bool) -> Vec<TunnelRef> {
+        let places = |peer: &Peer| -> Vec<TunnelRef> {
             let tunnels = peer.tunnels.iter().filter(|it| wanted(it));
             tunnels.map(|it| (peer.id, it.id)).collect()
         };
@@ -160,7 +160,7 @@ impl Engine {
                 .is_some_and(|name| self.directory.names.contains_key(name));
             !it.is_named() && !redefined
         };
-        for place in self.places_where(is_deleted) {
+        for place in self.tunnels_where(is_deleted) {
             if let Some(tunnel) = self.edit_tunnel(place) {
                 tunnel.delete_by(now);
             }
@@ -181,8 +181,11 @@ impl Engine {
     /// Sorts out the resumed names. The last process may have died while it moved one from peer to
     /// peer, so that two tunnels have it, or none.
     pub(super) fn resume_names(&mut self) {
-        let mut named = self.places_where(Tunnel::is_named);
-        named.sort_by_key(|it| self.tunnel(*it).map(|(_, it)| !it.live.children.is_empty()));
+        let mut named = self.tunnels_where(Tunnel::is_named);
+        named.sort_by_key(|it| {
+            self.tunnel(*it)
+                .map(|(_, it)| !it.unsaved.children.is_empty())
+        });
         for place in named {
             for name in self.names_at(place) {
                 if *self.directory.names.entry(name.clone()).or_insert(place) != place {
@@ -195,7 +198,7 @@ impl Engine {
                 }
             }
         }
-        for place in self.places_where(|it| !it.is_named()) {
+        for place in self.tunnels_where(|it| !it.is_named()) {
             for name in self.names_at(place) {
                 self.remember_former(&name, place);
                 let replaced =
@@ -211,7 +214,7 @@ impl Engine {
         }
     }
 
-    fn names_at(&self, place: Place) -> Vec<Box<str>> {
+    fn names_at(&self, place: TunnelRef) -> Vec<Box<str>> {
         let names = self.tunnel(place).into_iter().flat_map(|(_, it)| &it.names);
         names.map(|name| name.text.clone()).collect()
     }

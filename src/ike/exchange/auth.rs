@@ -1,91 +1,21 @@
 //! IKE_AUTH with a pre-shared key, in both roles (RFC 7296 sections 1.2, 2.15 and 2.21.2).
 
-use super::half_open::{HalfOpen, Progress};
-use super::handshake::Handshake;
-use super::{Contents, Refusal};
 use crate::crypto::{Pair, Secret};
 use crate::ike::context::Context;
+use crate::ike::handshake::{Caller, Handshake};
+use crate::ike::message::Contents;
 use crate::ike::peer::Peer;
 use crate::ike::proposals::{IkeTerms, Pfs};
-use crate::ike::sa::{AuthRequest, Lineage, LineageId, Phase, Purpose, Received};
-use crate::ike::{Cause, Dropped, EventKind, Host, Identity, Path, TunnelId, limits};
-use crate::wire::{Exchange, Header, IkeSpi, MessageId, NotifyKind, Payload};
-
-/// An IKE_AUTH request on a half-open SA, decrypted but not yet believed.
-pub struct Caller {
-    entry: (IkeSpi, super::half_open::Origin, crate::ike::Time),
-    handshake: Box<Handshake>,
-    header: Header,
-    pub path: Path,
-    pub contents: Contents,
-}
-
-impl Context {
-    /// `None` if there is nothing more to do about the message.
-    pub fn open_auth(
-        &mut self,
-        path: Path,
-        header: Header,
-        bytes: &[u8],
-    ) -> Result<Option<Caller>, Dropped> {
-        let spi = header.receiver_spi();
-        let handshake = self.half_open.answered(spi).ok_or(Dropped::UnknownSa)?;
-        if header.exchange != Exchange::IKE_AUTH || header.id != MessageId(1) {
-            return Err(Dropped::OutOfWindow);
-        }
-        let contents = match handshake.sa.receive(header, bytes)? {
-            Received::New(contents) => contents
-                .map_err(|_| Refusal::SYNTAX)
-                .and_then(Contents::understood),
-            Received::Partial => {
-                self.half_open.note_fragment(spi);
-                return Ok(None);
-            }
-            Received::Repeat => {
-                self.out.send_all(path, &handshake.sa.response);
-                return Ok(None);
-            }
-        };
-        let Some(HalfOpen {
-            origin,
-            since,
-            progress: Progress::Answered(handshake),
-        }) = self.half_open.remove(spi)
-        else {
-            return Ok(None);
-        };
-        let caller = Caller {
-            entry: (spi, origin, since),
-            handshake,
-            header,
-            path,
-            contents: Contents::default(),
-        };
-        match contents {
-            Ok(contents) => Ok(Some(Caller { contents, ..caller })),
-            Err(refusal) => {
-                caller.turn_away(refusal, self);
-                Err(Dropped::Malformed)
-            }
-        }
-    }
-}
+use crate::ike::sa::{AuthRequest, Phase, Purpose, Session, SessionId};
+use crate::ike::{Cause, EventKind, Host, Identity, Path, TunnelId, limits};
+use crate::wire::{NotifyKind, Payload};
 
 impl Caller {
-    /// Who it says it is, and whom it says it wants.
-    pub fn identities(&self) -> Option<(Identity, Option<Identity>)> {
-        let claimed = Identity::from_wire(self.contents.initiator_id()?)?;
-        Some((
-            claimed,
-            self.contents.responder_id().and_then(Identity::from_wire),
-        ))
-    }
-
     /// Whether it may be this peer, whose ID it has claimed.
     pub fn could_be(&self, peer: &Peer) -> bool {
         let elsewhere =
             matches!(peer.key.remote, Host::Address(address) if address != self.path.remote.ip());
-        !elsewhere && !peer.tunnels.is_empty() && peer.door().admits(self.path)
+        !elsewhere && !peer.tunnels.is_empty() && peer.init_terms().admits(self.path)
     }
 
     /// The PSK, if the caller has proved that it has it.
@@ -108,36 +38,11 @@ impl Caller {
         }
         Ok(psk.clone())
     }
-
-    /// Every failure gets the same answer, so that a stranger cannot probe for IDs.
-    pub fn refuse(self, cx: &mut Context) {
-        self.turn_away(Refusal::of(NotifyKind::AUTHENTICATION_FAILED), cx);
-    }
-
-    /// The half-open SA stays, to repeat the refusal.
-    fn turn_away(self, refusal: Refusal, cx: &mut Context) {
-        let Self {
-            entry: (spi, origin, since),
-            mut handshake,
-            header,
-            path,
-            ..
-        } = self;
-        handshake.sa.respond(header, refusal.payloads(), path, cx);
-        cx.half_open.insert(
-            spi,
-            HalfOpen {
-                origin,
-                since,
-                progress: Progress::Answered(handshake),
-            },
-        );
-    }
 }
 
 impl Peer {
     /// Answers a caller that has been verified.
-    pub fn welcome(&mut self, caller: Caller, psk: &Secret, cx: &mut Context) -> Option<()> {
+    pub fn accept_caller(&mut self, caller: Caller, psk: &Secret, cx: &mut Context) -> Option<()> {
         let Caller {
             handshake,
             header,
@@ -149,24 +54,27 @@ impl Peer {
         let id = local_id.to_wire();
         let mut payloads = vec![Payload::IdR(id.clone()), handshake.our_auth(psk, &id)];
         let Handshake {
-            sa, traits, nonces, ..
+            sa,
+            detected,
+            nonces,
+            ..
         } = *handshake;
-        let lineage = self.add_lineage(
-            Lineage::new(sa, path, traits, (local_id, psk), &self.settings, cx),
+        let session = self.add_session(
+            Session::new(sa, path, detected, (local_id, psk), &self.settings, cx),
             cx,
         );
-        self.establish(lineage, cx);
+        self.establish(session, cx);
         // The IKE SA stands even if its first child is refused, or if none is asked for.
         if contents.proposals().is_some() {
             let nonces = Pair {
                 initiator: nonces.initiator.as_slice(),
                 responder: nonces.responder.as_slice(),
             };
-            let child = self.answer_child(lineage, &contents, Some(nonces), cx);
+            let child = self.answer_child(session, &contents, Some(nonces), cx);
             payloads.extend(child.unwrap_or_else(|refusal| refusal.payloads()));
         }
-        self.lineages
-            .edit(lineage)?
+        self.sessions
+            .edit(session)?
             .current_mut()?
             .respond(header, payloads, path, cx);
         Some(())
@@ -194,7 +102,7 @@ impl Peer {
 
         let Handshake {
             mut sa,
-            traits,
+            detected,
             sk_p,
             nonces,
             messages,
@@ -206,8 +114,8 @@ impl Peer {
             child,
         };
         sa.ask(Purpose::Auth(Box::new(request)), payloads, path, cx);
-        self.add_lineage(
-            Lineage::new(sa, path, traits, (local_id, &psk), &self.settings, cx),
+        self.add_session(
+            Session::new(sa, path, detected, (local_id, &psk), &self.settings, cx),
             cx,
         );
         Some(())
@@ -215,14 +123,14 @@ impl Peer {
 
     pub(super) fn on_auth_response(
         &mut self,
-        id: LineageId,
+        id: SessionId,
         request: &AuthRequest,
         contents: &Contents,
         cx: &mut Context,
     ) -> Option<()> {
-        let lineage = self.lineages.get(id)?;
-        let prf = lineage.sas.first()?.suite.prf;
-        let psk = cx.psk(&lineage.local_id, &self.key)?;
+        let session = self.sessions.get(id)?;
+        let prf = session.sas.first()?.suite.prf;
+        let psk = cx.psk(&session.local_id, &self.key)?;
         let given = contents.responder_id().zip(contents.psk_auth());
         let proved = given.is_some_and(|(id, auth)| {
             let proof = prf.psk_auth(
@@ -237,7 +145,7 @@ impl Peer {
         if !proved {
             let (cause, tell) = match (contents.responder_id(), contents.error()) {
                 (Some(id), _) if Identity::from_wire(id).as_ref() != Some(&self.key.remote_id) => {
-                    (Cause::wrong_id(Some(id), lineage.path), true)
+                    (Cause::wrong_id(Some(id), session.path), true)
                 }
                 (Some(_), _) | (None, None) => {
                     (Cause::AuthenticationFailed { by_peer: false }, true)
@@ -251,7 +159,7 @@ impl Peer {
                 ),
             };
             self.fail(cause, cx);
-            self.end_lineage(id, tell, "authentication failed", cx);
+            self.end_session(id, tell, "authentication failed", cx);
             return None;
         }
         self.establish(id, cx);
@@ -262,51 +170,51 @@ impl Peer {
         self.on_child_response(id, &request.child, contents, Some(nonces), cx)
     }
 
-    fn add_lineage(&mut self, mut lineage: Lineage, cx: &mut Context) -> LineageId {
-        while self.lineages.get(lineage.id).is_some() {
-            lineage.id.0 = lineage.id.0.wrapping_add(1);
+    fn add_session(&mut self, mut session: Session, cx: &mut Context) -> SessionId {
+        while self.sessions.get(session.id).is_some() {
+            session.id.0 = session.id.0.wrapping_add(1);
         }
-        let worth = |it: &&Lineage| {
+        let worth = |it: &&Session| {
             (
                 it.is_established(),
                 it.is_answering(),
-                it.work.live_children > 0,
-                it.born,
+                it.pending.children_in_use > 0,
+                it.authenticated,
             )
         };
-        let least = self.lineages.iter().min_by_key(worth).map(|it| it.id);
-        if let Some(least) = least.filter(|_| self.lineages.len() >= limits::IKE_SAS_PER_PEER) {
-            self.end_lineage(least, false, "the peer has too many", cx);
-            self.forget_lineage(least, cx);
+        let least = self.sessions.iter().min_by_key(worth).map(|it| it.id);
+        if let Some(least) = least.filter(|_| self.sessions.len() >= limits::IKE_SAS_PER_PEER) {
+            self.end_session(least, false, "the peer has too many", cx);
+            self.forget_session(least, cx);
         }
-        let id = lineage.id;
+        let id = session.id;
         cx.ike_spis
-            .extend(lineage.sas.iter().map(|sa| (sa.local_spi(), self.id)));
-        self.lineages.insert(Box::new(lineage));
+            .extend(session.sas.iter().map(|sa| (sa.local_spi(), self.id)));
+        self.sessions.insert(Box::new(session));
         id
     }
 
-    fn establish(&mut self, id: LineageId, cx: &mut Context) -> Option<()> {
+    fn establish(&mut self, id: SessionId, cx: &mut Context) -> Option<()> {
         // A peer that makes a new IKE SA may have lost the others. Asking them tells as much as
         // INITIAL_CONTACT would, and cannot be wrong about SAs that crossed.
-        let others = self.lineages.iter().any(Lineage::is_established);
-        if self.lineages.get(id)?.initiator {
-            self.lineages
-                .iter_live()
+        let others = self.sessions.iter().any(Session::is_established);
+        if self.sessions.get(id)?.initiator {
+            self.sessions
+                .edit_all_unsaved()
                 .for_each(|other| other.challenge(cx));
         }
-        let lineage = self.lineages.edit(id)?;
+        let session = self.sessions.edit(id)?;
         // A caller may have died since it sent its request, so it first has to show life.
-        lineage.watch.unproven = others && !lineage.initiator;
-        lineage.watch.probe_wanted |= lineage.watch.unproven;
-        let (remote, encapsulated) = (lineage.path.remote, lineage.is_encapsulated());
-        let sa = lineage.sas.first_mut()?;
+        session.liveness.unproven = others && !session.initiator;
+        session.liveness.probe_wanted |= session.liveness.unproven;
+        let (remote, encapsulated) = (session.path.remote, session.is_encapsulated());
+        let sa = session.sas.first_mut()?;
         sa.phase = Phase::Current;
         let suite = sa.suite;
-        self.group = Some(suite.group);
-        self.trouble.clear();
+        self.initiator.group = Some(suite.group);
+        self.failure.clear();
         self.last_caller.clear();
-        self.review_lineages(cx);
+        self.review_sessions(cx);
         self.unsettle_all();
         self.report(
             EventKind::IkeEstablished {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::crypto::{EspSuite, Pair, Secret};
 use crate::ike::context::Context;
 use crate::ike::peer::Peer;
-use crate::ike::sa::{ChildSa, ChildState, Half, LineageId, Meter, Scope, Side};
+use crate::ike::sa::{ChildSa, ChildState, EspSa, Meter, Scope, SessionId, Side};
 use crate::ike::{EventKind, Path, SaId, limits};
 use crate::wire::EspSpi;
 
@@ -13,7 +13,7 @@ use crate::wire::EspSpi;
 const LOWEST_SPI: u32 = 0x1000;
 
 pub(super) struct Negotiated<'a> {
-    pub lineage: LineageId,
+    pub session: SessionId,
     pub scope: Scope,
     pub suite: EspSuite,
     pub inbound_spi: EspSpi,
@@ -52,18 +52,18 @@ impl Peer {
             rekey,
             ..
         } = made;
-        let (lineage, tunnel) = (
-            self.lineages.get(made.lineage)?,
+        let (session, tunnel) = (
+            self.sessions.get(made.session)?,
             self.tunnels.get(made.scope.tunnel)?,
         );
-        let (sa, path) = (lineage.current()?, lineage.path);
+        let (sa, path) = (session.current()?, session.path);
         // Or a peer could name another's SA behind the same NAT, and have it removed with its own.
         let taken = cx.sa_exists(SaId {
             spi: outbound_spi,
             destination: path.remote.ip(),
         });
         (!taken
-            && self.child_named(lineage.id, outbound_spi).is_none()
+            && self.children.named(session.id, outbound_spi).is_none()
             && self.is_free(inbound_spi, path, cx))
         .then_some(())?;
 
@@ -82,12 +82,12 @@ impl Peer {
         let mut child = ChildSa {
             inbound_spi,
             outbound_spi,
-            lineage: lineage.id,
+            session: session.id,
             scope: made.scope,
             reqid: tunnel.reqid,
             suite,
             path,
-            encapsulated: lineage.is_encapsulated(),
+            encapsulated: session.is_encapsulated(),
             created: after_siblings.map_or(cx.now, |at| at.max(cx.now)),
             lifetime: tunnel.settings.lifetime,
             rekey_packets: tunnel
@@ -96,8 +96,8 @@ impl Peer {
                 .into_iter()
                 .chain(sequence_limit)
                 .min(),
-            inbound: Half::Installing(theirs),
-            outbound: Half::Held(ours),
+            inbound: EspSa::Installing(theirs),
+            outbound: EspSa::Held(ours),
             state: ChildState::Active,
             confirmed: made.initiator,
             redundant: false,
@@ -114,17 +114,18 @@ impl Peer {
                 rekey,
             },
         );
-        if !tunnel.guarded {
-            self.tunnels.edit(made.scope.tunnel)?.guarded = true;
+        if !tunnel.routed {
+            self.tunnels.edit(made.scope.tunnel)?.routed = true;
         }
-        let live = &mut self.tunnels.live(made.scope.tunnel)?.live;
-        (live.demanded, live.group) = (false, None);
-        live.trouble.clear();
-        // Its first child can make a lineage the best one, which concerns every tunnel.
-        if self.lineages.len() > 1 && self.lineages.get(made.lineage)?.work.live_children == 0 {
+        let unsaved = &mut self.tunnels.edit_unsaved(made.scope.tunnel)?.unsaved;
+        (unsaved.demanded, unsaved.group) = (false, None);
+        unsaved.failure.clear();
+        // Its first child can make a session the best one, which concerns every tunnel.
+        if self.sessions.len() > 1 && self.sessions.get(made.session)?.pending.children_in_use == 0
+        {
             self.unsettle_all();
         }
-        self.children.insert(Box::new(child));
+        self.children.insert(child);
         self.index_child(inbound_spi, cx)
     }
 }

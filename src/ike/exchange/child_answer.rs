@@ -1,13 +1,13 @@
 //! Answering a request for a child, new or rekeyed (RFC 7296 sections 1.3.1, 1.3.3 and 2.25.1).
 
 use super::child::Negotiated;
-use super::{Contents, Refusal};
 use crate::crypto::Pair;
 use crate::ike::context::Context;
+use crate::ike::message::{Contents, Refusal};
 use crate::ike::peer::Peer;
 use crate::ike::proposals::{self, EspTerms, Pfs};
 use crate::ike::quirks::Quirk;
-use crate::ike::sa::{ChildState, LineageId, Purpose, Rival, Scope};
+use crate::ike::sa::{ChildState, Purpose, Rival, Scope, SessionId};
 use crate::ike::selectors::{self, Selectors};
 use crate::ike::tunnel::Tunnel;
 use crate::ike::{Cause, limits, timing};
@@ -23,7 +23,7 @@ impl Peer {
             .filter_map(|subnets| self.tunnels.get(cx.policies.tunnel_of(self.id, subnets)?))
             .filter(open);
         // Of several that are named at once, one that still lacks a child comes first.
-        if let Some(tunnel) = named.min_by_key(|tunnel| !tunnel.live.children.is_empty()) {
+        if let Some(tunnel) = named.min_by_key(|tunnel| !tunnel.unsaved.children.is_empty()) {
             return Some(tunnel.scope());
         }
         let parts = self
@@ -34,7 +34,7 @@ impl Peer {
         let best = parts.min_by_key(|(it, part)| {
             (
                 !it.is_named(),
-                !it.live.children.is_empty(),
+                !it.unsaved.children.is_empty(),
                 part.prefix_bits(),
             )
         });
@@ -44,7 +44,7 @@ impl Peer {
     /// The child that a request wants to rekey, if it is a rekey.
     fn rekeyed_child(
         &mut self,
-        id: LineageId,
+        id: SessionId,
         contents: &Contents,
     ) -> Result<Option<EspSpi>, Refusal> {
         let Some(notify) = contents.notification(NotifyKind::REKEY_SA) else {
@@ -56,14 +56,15 @@ impl Peer {
             .try_into()
             .map_err(|_| Refusal::SYNTAX)?;
         let child = self
-            .child_named(id, EspSpi(u32::from_be_bytes(spi)))
+            .children
+            .named(id, EspSpi(u32::from_be_bytes(spi)))
             .filter(|_| notify.protocol == Protocol::ESP);
         let awaited = self
-            .lineages
+            .sessions
             .get(id)
-            .and_then(|lineage| lineage.purpose()?.child());
+            .and_then(|session| session.purpose()?.child());
         match child {
-            Some(child) if child.is_live() => Ok(Some(child.inbound_spi)),
+            Some(child) if child.is_in_use() => Ok(Some(child.inbound_spi)),
             Some(child) if child.state == ChildState::Closing => Err(Refusal::LATER),
             // It may be the child of a response that is still on its way to us.
             None if awaited.is_some() => Err(Refusal::LATER),
@@ -72,9 +73,9 @@ impl Peer {
     }
 
     /// Libreswan does not ask again for a rekey that was put off, so we do it instead.
-    pub(super) fn take_on_rekey(&mut self, id: LineageId, contents: &Contents) -> Option<()> {
+    pub(super) fn take_on_rekey(&mut self, id: SessionId, contents: &Contents) -> Option<()> {
         let spi = self.rekeyed_child(id, contents).ok()??;
-        self.lineages
+        self.sessions
             .get(id)?
             .has(Quirk::DropsPostponedRekey)
             .then_some(())?;
@@ -86,12 +87,12 @@ impl Peer {
 
     /// The peer has asked again, so it learns of the child that we answered with only now. If we
     /// have deleted that child meanwhile, our Delete meant nothing to it.
-    pub(super) fn repeat_delete(&mut self, id: LineageId) -> Option<()> {
-        let lineage = self.lineages.get(id)?;
-        let spi = lineage.unconfirmed?;
-        let deleted = (self.children.get(spi)).is_none_or(|it| !it.is_live() && !it.confirmed);
-        if deleted && !lineage.abandoned.contains(&spi) && !lineage.traits.software.is_ikeep() {
-            self.lineages.edit(id)?.abandoned.push(spi);
+    pub(super) fn repeat_delete(&mut self, id: SessionId) -> Option<()> {
+        let session = self.sessions.get(id)?;
+        let spi = session.unconfirmed?;
+        let deleted = (self.children.get(spi)).is_none_or(|it| !it.is_in_use() && !it.confirmed);
+        if deleted && !session.abandoned.contains(&spi) && !session.detected.software.is_ikeep() {
+            self.sessions.edit(id)?.abandoned.push(spi);
         }
         Some(())
     }
@@ -99,9 +100,9 @@ impl Peer {
     /// If we have closed this child because the peer never got the answer that made it, the peer
     /// still uses the child that it had asked to rekey.
     pub(super) fn undo_rekey(&mut self, unknown: EspSpi) -> Option<()> {
-        let new = (self.children.get(unknown)).filter(|it| !it.confirmed && !it.is_live())?;
+        let new = (self.children.get(unknown)).filter(|it| !it.confirmed && !it.is_in_use())?;
         let (old, _) = (self.children_of(self.tunnels.get(new.scope.tunnel)?))
-            .filter(|(old, _)| old.is_live() && old.is_sending() && new.succeeds(old))
+            .filter(|(old, _)| old.is_in_use() && old.is_sending() && new.succeeds(old))
             .last()?;
         self.children.edit(old.inbound_spi)?.state = ChildState::Active;
         Some(())
@@ -110,7 +111,7 @@ impl Peer {
     /// `auth_nonces` are those of IKE_SA_INIT, for the first child.
     pub(super) fn answer_child(
         &mut self,
-        id: LineageId,
+        id: SessionId,
         contents: &Contents,
         auth_nonces: Option<Pair<&[u8]>>,
         cx: &mut Context,
@@ -127,12 +128,12 @@ impl Peer {
         let old = replaced
             .and_then(|spi| self.children.get(spi))
             .map(|old| old.scope);
-        let lineage = self.lineages.get(id).ok_or(Refusal::LATER)?;
+        let session = self.sessions.get(id).ok_or(Refusal::LATER)?;
         let (path, courteous) = (
-            lineage.path,
-            !(lineage.initiator && lineage.traits.software.is_ikeep()),
+            session.path,
+            !(session.initiator && session.detected.software.is_ikeep()),
         );
-        if matches!(lineage.purpose(), Some(Purpose::RekeyIke(_))) {
+        if matches!(session.purpose(), Some(Purpose::RekeyIke(_))) {
             // Section 2.25.2 leaves no choice.
             return Err(Refusal::LATER);
         }
@@ -144,7 +145,7 @@ impl Peer {
             None => self.match_tunnel(asked, cx),
         };
         let Some((tunnel, scope)) =
-            matched.and_then(|it| Some((self.tunnels.live(it.tunnel)?, it)))
+            matched.and_then(|it| Some((self.tunnels.edit_unsaved(it.tunnel)?, it)))
         else {
             if self.tunnels.iter().next().is_some_and(Tunnel::is_enabled) {
                 let cause = Cause::SubnetsRefused {
@@ -156,7 +157,7 @@ impl Peer {
             }
             return Err(Refusal::of(NotifyKind::TS_UNACCEPTABLE));
         };
-        if tunnel.live.children.len() >= limits::CHILDREN_PER_CONNECTION {
+        if tunnel.unsaved.children.len() >= limits::CHILDREN_PER_CONNECTION {
             return Err(Refusal::of(NotifyKind::NO_ADDITIONAL_SAS));
         }
         let pfs = match contents.key_share() {
@@ -202,7 +203,7 @@ impl Peer {
         payloads.extend(selectors::payloads(scope.subnets, false));
 
         let made = Negotiated {
-            lineage: id,
+            session: id,
             scope,
             suite: choice.suite,
             inbound_spi,
@@ -215,15 +216,15 @@ impl Peer {
         self.add_child(made, cx).ok_or(Refusal::NO_PROPOSAL)?;
         if let Some(old) = replaced.and_then(|spi| self.children.edit(spi)) {
             old.state = ChildState::Superseded {
-                until: cx.now + timing::HOLD,
+                until: cx.now + timing::REKEYED_SA,
             };
         }
-        let lineage = self.lineages.edit(id).ok_or(Refusal::LATER)?;
-        lineage.unconfirmed = Some(inbound_spi);
+        let session = self.sessions.edit(id).ok_or(Refusal::LATER)?;
+        session.unconfirmed = Some(inbound_spi);
         if courteous && replaced.is_none() {
-            lineage.work.creates_from = cx.now + timing::COURTESY;
+            session.pending.creates_from = cx.now + timing::PEERS_TURN;
         }
-        if let Some(Purpose::Child(ours)) = lineage
+        if let Some(Purpose::Child(ours)) = session
             .current_mut()
             .and_then(|sa| Some(&mut sa.request.as_mut()?.purpose))
             && replaced.is_some()

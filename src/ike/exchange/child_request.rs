@@ -1,12 +1,13 @@
 //! Asking for a child, new or rekeyed (RFC 7296 sections 1.3.1, 1.3.3 and 2.8.1).
 
-use super::Contents;
 use super::child::Negotiated;
 use crate::crypto::{Group, Pair, PrivateKey};
-use crate::ike::context::{Context, Stage};
+use crate::ike::context::Context;
+use crate::ike::message::Contents;
+use crate::ike::outbox::Stage;
 use crate::ike::peer::Peer;
 use crate::ike::proposals::{self, EspTerms, Pfs};
-use crate::ike::sa::{ChildRequest, ChildState, LineageId, Purpose};
+use crate::ike::sa::{ChildRequest, ChildState, Purpose, SessionId};
 use crate::ike::tunnel::Tunnel;
 use crate::ike::{Action, Cause, Path, TunnelId, selectors, timing};
 use crate::wire::{EspSpi, KeyShare, Notify, NotifyKind, Payload, Protocol};
@@ -43,8 +44,8 @@ impl Peer {
     ) -> Option<(ChildRequest, Vec<Payload>)> {
         if replaces.is_none() {
             self.tunnels
-                .live(key)?
-                .live
+                .edit_unsaved(key)?
+                .unsaved
                 .create_retry
                 .spend(cx.now, cx.random.as_mut());
         }
@@ -53,7 +54,7 @@ impl Peer {
         let terms = EspTerms::new(&tunnel.settings);
         let wish = ike_group.map(|ike| {
             tunnel
-                .live
+                .unsaved
                 .group
                 .or(old.and_then(|old| old.suite.group))
                 .unwrap_or(ike)
@@ -92,12 +93,15 @@ impl Peer {
     /// the subnets carry traffic already, so a first connection is spared the work of holding them.
     pub fn hold_overtakers(&self, request: &ChildRequest, cx: &mut Context) {
         let in_use = |tunnel: &Tunnel| {
-            !tunnel.live.children.is_empty()
+            !tunnel.unsaved.children.is_empty()
                 || (cx.policies.claims(tunnel.subnets).iter()).any(|claim| claim.sending)
                 || cx.leftovers.with_reqid(tunnel.reqid).next().is_some()
         };
-        let ikeep = !self.lineages.is_empty()
-            && self.lineages.iter().all(|it| it.traits.software.is_ikeep());
+        let ikeep = !self.sessions.is_empty()
+            && self
+                .sessions
+                .iter()
+                .all(|it| it.detected.software.is_ikeep());
         if !ikeep && self.tunnels.get(request.scope.tunnel).is_some_and(in_use) {
             (cx.out).push(Stage::Send, Action::HoldEsp(request.inbound_spi));
         }
@@ -105,15 +109,15 @@ impl Peer {
 
     pub fn ask_child(
         &mut self,
-        id: LineageId,
+        id: SessionId,
         tunnel: TunnelId,
         replaces: Option<EspSpi>,
         cx: &mut Context,
     ) -> Option<()> {
-        let lineage = self.lineages.get(id)?;
-        let (group, path) = (lineage.current()?.suite.group, lineage.path);
+        let session = self.sessions.get(id)?;
+        let (group, path) = (session.current()?.suite.group, session.path);
         let (request, payloads) = self.child_request(tunnel, replaces, Some(group), path, cx)?;
-        self.lineages.edit(id)?.current_mut()?.ask(
+        self.sessions.edit(id)?.current_mut()?.ask(
             Purpose::Child(Box::new(request)),
             payloads,
             path,
@@ -125,7 +129,7 @@ impl Peer {
     /// `auth_nonces` are those of IKE_SA_INIT, for the first child.
     pub(super) fn on_child_response(
         &mut self,
-        id: LineageId,
+        id: SessionId,
         request: &ChildRequest,
         contents: &Contents,
         auth_nonces: Option<Pair<&[u8]>>,
@@ -146,17 +150,17 @@ impl Peer {
                 .is_some()
         }) else {
             // The peer has made a child that we cannot use, or no longer want.
-            self.lineages.edit(id)?.abandoned.push(request.inbound_spi);
+            self.sessions.edit(id)?.abandoned.push(request.inbound_spi);
             let tunnel = self
                 .tunnels
-                .live(request.scope.tunnel)
+                .edit_unsaved(request.scope.tunnel)
                 .filter(|tunnel| !tunnel.down)?;
-            tunnel.live.rekey_retry.spend(cx.now, cx.random.as_mut());
+            tunnel.unsaved.rekey_retry.spend(cx.now, cx.random.as_mut());
             tunnel.fail(Cause::nonsense("a child SA"), cx);
             return None;
         };
 
-        let lineage = self.lineages.live(id)?;
+        let session = self.sessions.edit_unsaved(id)?;
         let rival = request.rival.as_ref().filter(|rival| {
             self.children
                 .get(rival.spi)
@@ -176,13 +180,18 @@ impl Peer {
         }
         match request
             .replaces
-            .filter(|old| self.children.get(*old).is_some_and(|old| old.is_live()))
+            .filter(|old| self.children.get(*old).is_some_and(|old| old.is_in_use()))
         {
             Some(old) => self.close_child(old, ChildState::Closing, None, cx),
             // With an older child to send on, the peer waits for a request to show that we have this one.
             None => {
-                lineage.watch.probe_wanted |=
-                    self.tunnels.get(request.scope.tunnel)?.live.children.len() > 1;
+                session.liveness.probe_wanted |= self
+                    .tunnels
+                    .get(request.scope.tunnel)?
+                    .unsaved
+                    .children
+                    .len()
+                    > 1;
                 Some(())
             }
         }
@@ -190,7 +199,7 @@ impl Peer {
 
     fn take_child(
         &mut self,
-        id: LineageId,
+        id: SessionId,
         request: &ChildRequest,
         contents: &Contents,
         nonces: &Pair<&[u8]>,
@@ -208,7 +217,7 @@ impl Peer {
             None => None,
         };
         let made = Negotiated {
-            lineage: id,
+            session: id,
             scope: request.scope.narrowed_to(subnets),
             suite: choice.suite,
             inbound_spi: request.inbound_spi,
@@ -230,30 +239,30 @@ impl Peer {
         cx: &mut Context,
     ) -> Option<()> {
         let cause = self.child_refusal(request, kind, pfs);
-        let tunnel = self.tunnels.live(request.scope.tunnel)?;
+        let tunnel = self.tunnels.edit_unsaved(request.scope.tunnel)?;
         // The first change of group is made at once. A peer that keeps changing its mind waits.
         if let Some(group) =
             group.filter(|group| EspTerms::new(&tunnel.settings).group(*group) == Some(*group))
-            && tunnel.live.group.replace(group).is_none()
+            && tunnel.unsaved.group.replace(group).is_none()
         {
-            tunnel.live.create_retry.until = cx.now;
+            tunnel.unsaved.create_retry.until = cx.now;
             return Some(());
         }
         let old = request.replaces.and_then(|spi| self.children.get(spi));
         if old.is_some() {
-            tunnel.live.rekey_retry.spend(cx.now, cx.random.as_mut());
+            tunnel.unsaved.rekey_retry.spend(cx.now, cx.random.as_mut());
         }
         match kind {
             NotifyKind::TEMPORARY_FAILURE => return Some(()),
             NotifyKind::CHILD_SA_NOT_FOUND => {}
             _ => tunnel.fail(cause, cx),
         }
-        let old = old.filter(|old| old.is_live())?;
+        let old = old.filter(|old| old.is_in_use())?;
         // Our request may have overtaken the response from which the peer learns of the child.
-        let known_by = old.created.max(cx.started) + timing::HANDSHAKE;
+        let known_by = old.created.max(cx.started) + timing::CHILD_KNOWN_TO_PEER;
         let unknown_yet = !old.confirmed && cx.now < known_by;
         if unknown_yet {
-            let retry = &mut tunnel.live.rekey_retry;
+            let retry = &mut tunnel.unsaved.rekey_retry;
             retry.until = retry.until.min(known_by);
         }
         if old.is_broken() || (kind == NotifyKind::CHILD_SA_NOT_FOUND && !unknown_yet) {

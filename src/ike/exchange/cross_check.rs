@@ -5,12 +5,12 @@
 //! refused, while it sends on the first. A second IKE SA is granted, while the first has the
 //! children. No probe shows either, so we ask about one child, and start afresh if we disagree.
 
-use super::Contents;
 use super::child_request::rekey_notice;
 use crate::ike::context::Context;
+use crate::ike::message::Contents;
 use crate::ike::peer::Peer;
 use crate::ike::quirks::Quirk;
-use crate::ike::sa::{LineageId, Purpose};
+use crate::ike::sa::{Purpose, SessionId};
 use crate::ike::{Cause, proposals, selectors};
 use crate::wire::{EspSpi, NotifyKind, Payload};
 
@@ -19,26 +19,29 @@ impl Peer {
     /// that cannot be granted, so it changes nothing: only the reason for the refusal counts.
     pub(super) fn cross_check(
         &mut self,
-        id: LineageId,
+        id: SessionId,
         repeated: &Purpose,
         response: &Contents,
         cx: &mut Context,
     ) -> Option<()> {
-        let lineage = self.lineages.get(id)?;
-        let idle = lineage.request().is_none();
-        (idle && lineage.has(Quirk::RunsRequestTwice)).then_some(())?;
+        let session = self.sessions.get(id)?;
+        let idle = session.request().is_none();
+        (idle && session.has(Quirk::RunsRequestTwice)).then_some(())?;
         let (spi, subnets) = match (repeated, response.error()) {
             (Purpose::Child(refused), Some(NotifyKind::TS_UNACCEPTABLE)) => {
                 (refused.inbound_spi, refused.scope.subnets)
             }
             (Purpose::RekeyIke(_), None) => {
-                let active = self.children_in(id).filter(|child| child.is_active());
+                let active = self
+                    .children
+                    .of_session(id)
+                    .filter(|child| child.is_active());
                 let child = active.max_by_key(|child| child.confirmed)?;
                 (child.inbound_spi, child.scope.subnets)
             }
             _ => return None,
         };
-        let path = lineage.path;
+        let path = session.path;
         let offer = proposals::impossible_offer(self.new_inbound_spi(path, cx));
         let mut payloads = vec![
             rekey_notice(spi),
@@ -46,14 +49,14 @@ impl Peer {
             Payload::Nonce(cx.nonce()),
         ];
         payloads.extend(selectors::payloads(subnets, true));
-        let sa = self.lineages.edit(id)?.current_mut()?;
+        let sa = self.sessions.edit(id)?.current_mut()?;
         sa.ask(Purpose::CrossCheck(spi), payloads, path, cx);
         Some(())
     }
 
     pub(super) fn on_cross_check_response(
         &mut self,
-        id: LineageId,
+        id: SessionId,
         spi: EspSpi,
         response: &Contents,
         cx: &mut Context,
@@ -69,11 +72,11 @@ impl Peer {
             None => "the peer has agreed to a cipher that does not exist",
             Some(_) => return None,
         };
-        let lineage = self.lineages.edit(id)?;
-        lineage.outdated.failing = true;
+        let session = self.sessions.edit(id)?;
+        session.outdated.failing = true;
         // It would ignore the answer, which would leave us with an SA that it lacks.
-        lineage.work.deferred = None;
-        self.review_lineages(cx);
+        session.pending.deferred = None;
+        self.review_sessions(cx);
         let detail = format!("{detail}, so the tunnels are negotiated again");
         self.fail(Cause::Protocol { detail }, cx);
         Some(())

@@ -1,25 +1,14 @@
 //! The one way in for messages on an IKE SA: what state admits what, and who handles it.
 
-use super::{Contents, Refusal};
-use crate::ike::context::{Context, Stage};
+use crate::ike::context::Context;
+use crate::ike::message::{Contents, Incoming, Refusal};
+use crate::ike::outbox::Stage;
 use crate::ike::peer::Peer;
 use crate::ike::quirks::Quirk;
-use crate::ike::sa::{LineageId, Phase, Purpose, Received, Request};
+use crate::ike::sa::{Phase, Purpose, Received, Request, SessionId};
 use crate::ike::timers::Resend;
-use crate::ike::{Action, Cause, Dropped, Path, Time, timing};
+use crate::ike::{Action, Cause, Dropped, Path, timing};
 use crate::wire::{Exchange, Header, NotifyKind, ParseError, Protocol};
-
-/// An authentic request that is next in the window.
-#[derive(Debug)]
-pub struct Incoming {
-    header: Header,
-    path: Path,
-    contents: Result<Contents, Refusal>,
-    /// It came while a CREATE_CHILD_SA of ours was unanswered.
-    crossed: bool,
-    /// When it has to be answered, even if our own request is still open.
-    pub answer_by: Time,
-}
 
 impl Contents {
     pub(super) fn rekeys_ike(&self) -> bool {
@@ -38,25 +27,25 @@ impl Peer {
         cx: &mut Context,
     ) -> Result<(), Dropped> {
         let spi = header.receiver_spi();
-        let lineage = self
-            .lineages
-            .iter_live()
+        let session = self
+            .sessions
+            .edit_all_unsaved()
             .find(|it| it.sas.iter().any(|sa| sa.local_spi() == spi));
-        let lineage = lineage.ok_or(Dropped::UnknownSa)?;
+        let session = session.ok_or(Dropped::UnknownSa)?;
         // Until its AUTH is checked, which takes the PSK, a responder gets nothing from us.
-        if lineage.is_authenticating()
-            && (!header.response || cx.psk(&lineage.local_id, &self.key).is_none())
+        if session.is_authenticating()
+            && (!header.response || cx.psk(&session.local_id, &self.key).is_none())
         {
             return Err(Dropped::OutOfWindow);
         }
         let (id, answer_by) = (
-            lineage.id,
-            cx.now + lineage.traits.software.longest_deferral(),
+            session.id,
+            cx.now + session.detected.software.longest_deferral(),
         );
-        let crossed = lineage
+        let crossed = session
             .purpose()
             .is_some_and(|it| it.exchange() == Exchange::CREATE_CHILD_SA);
-        let sa = lineage.sa_mut(spi).ok_or(Dropped::UnknownSa)?;
+        let sa = session.sa_mut(spi).ok_or(Dropped::UnknownSa)?;
         match sa.receive(header, bytes)? {
             Received::Partial => {}
             Received::Repeat => {
@@ -93,13 +82,13 @@ impl Peer {
     /// `contents` is `None` if they made no sense. Each handler then finds its payloads missing.
     fn on_response(
         &mut self,
-        id: LineageId,
+        id: SessionId,
         header: Header,
         contents: Option<Contents>,
         cx: &mut Context,
     ) -> Option<()> {
         let (spi, contents) = (header.receiver_spi(), contents.unwrap_or_default());
-        let sa = self.lineages.edit(id)?.sa_mut(spi)?;
+        let sa = self.sessions.edit(id)?.sa_mut(spi)?;
         let phase = sa.phase;
         let Request {
             purpose, resend, ..
@@ -115,7 +104,7 @@ impl Peer {
             // It ends the IKE SA at both ends (section 2.21.3).
             (_, Phase::Current) if contents.error() == Some(NotifyKind::INVALID_SYNTAX) => {
                 self.fail(Cause::refused("a request", NotifyKind::INVALID_SYNTAX), cx);
-                self.end_lineage(id, true, "the peer could not parse our request", cx);
+                self.end_session(id, true, "the peer could not parse our request", cx);
             }
             (Purpose::Child(request), Phase::Current) => {
                 self.on_child_response(id, request, &contents, None, cx);
@@ -130,7 +119,7 @@ impl Peer {
             (Purpose::CrossCheck(child), Phase::Current) => {
                 self.on_cross_check_response(id, *child, &contents, cx);
             }
-            // A child that is made on a lineage which we have given up ends with it.
+            // A child that is made on a session which we have given up ends with it.
             (Purpose::Probe | Purpose::Auth(_) | Purpose::Child(_) | Purpose::CrossCheck(_), _) => {
             }
         }
@@ -138,22 +127,22 @@ impl Peer {
             self.cross_check(id, &purpose, &contents, cx);
             self.doubt_order(&purpose, resend.since(cx.now), cx);
         }
-        let deferred = self.lineages.live(id)?.work.deferred.take()?;
+        let deferred = self.sessions.edit_unsaved(id)?.pending.deferred.take()?;
         self.on_request(id, *deferred, cx)
     }
 
     pub fn on_request(
         &mut self,
-        id: LineageId,
+        id: SessionId,
         incoming: Incoming,
         cx: &mut Context,
     ) -> Option<()> {
         let spi = incoming.header.receiver_spi();
         // With a window of one, a request proves that our last response has arrived, unless it is
         // a late one on an SA that was rekeyed before.
-        let lineage = self.lineages.edit(id)?;
-        let in_use = matches!(lineage.sa_mut(spi)?.phase, Phase::Current | Phase::Rival);
-        if let Some(child) = lineage
+        let session = self.sessions.edit(id)?;
+        let in_use = matches!(session.sa_mut(spi)?.phase, Phase::Current | Phase::Rival);
+        if let Some(child) = session
             .unconfirmed
             .take_if(|_| in_use)
             .and_then(|spi| self.children.edit(spi))
@@ -161,20 +150,20 @@ impl Peer {
             child.confirmed = true;
             self.unsettled.insert(child.scope.tunnel);
         }
-        let lineage = self.lineages.get(id)?;
+        let session = self.sessions.get(id)?;
         let must_wait = (incoming.contents.as_ref())
-            .is_ok_and(|contents| self.must_wait(lineage, incoming.header, contents, cx.now));
+            .is_ok_and(|contents| self.must_wait(session, incoming.header, contents, cx.now));
         // A retransmission of a request that is waiting keeps the first one's time.
-        let earlier = (lineage.work.deferred.as_ref()).filter(|it| it.header == incoming.header);
+        let earlier = (session.pending.deferred.as_ref()).filter(|it| it.header == incoming.header);
         let answer_by = earlier.map_or(incoming.answer_by, |it| it.answer_by);
         if must_wait && cx.now < answer_by {
-            let lineage = self.lineages.live(id)?;
+            let session = self.sessions.edit_unsaved(id)?;
             let incoming = Box::new(Incoming {
                 answer_by,
                 ..incoming
             });
-            if lineage.work.deferred.replace(incoming).is_none() {
-                lineage.hurry();
+            if session.pending.deferred.replace(incoming).is_none() {
+                session.resend_now();
             }
             return None;
         }
@@ -186,19 +175,19 @@ impl Peer {
             ..
         } = incoming;
         // A peer that works on its rival has settled the collision that way.
-        if lineage.rival() == Some(spi)
+        if session.rival() == Some(spi)
             && contents
                 .as_ref()
                 .is_ok_and(|contents| !contents.deletes_ike())
         {
             self.promote(id, spi, cx);
         }
-        let lineage = self.lineages.live(id)?;
-        lineage
-            .work
+        let session = self.sessions.edit_unsaved(id)?;
+        session
+            .pending
             .deferred
             .take_if(|deferred| deferred.header.receiver_spi() == spi);
-        let current = lineage.sa_mut(spi)?.phase == Phase::Current;
+        let current = session.sa_mut(spi)?.phase == Phase::Current;
         let answer = contents.and_then(|contents| match header.exchange {
             Exchange::INFORMATIONAL => Ok(self.answer_informational(id, spi, &contents, cx)),
             Exchange::CREATE_CHILD_SA if !current || must_wait => {
@@ -215,14 +204,14 @@ impl Peer {
             self.on_ike_deleted(id, spi, "the peer sent a malformed request", cx);
         }
         let payloads = answer.unwrap_or_else(|refusal| refusal.payloads());
-        let lineage = self.lineages.live(id)?;
-        if header.exchange == Exchange::CREATE_CHILD_SA && lineage.has(Quirk::CannotCrossExchanges)
+        let session = self.sessions.edit_unsaved(id)?;
+        if header.exchange == Exchange::CREATE_CHILD_SA && session.has(Quirk::CannotCrossExchanges)
         {
-            lineage.work.creates_from = cx.now + timing::COURTESY;
+            session.pending.creates_from = cx.now + timing::PEERS_TURN;
         }
-        lineage.work.answer_again = (crossed && lineage.has(Quirk::StopsResending))
+        session.pending.answer_again = (crossed && session.has(Quirk::StopsResending))
             .then(|| Box::new(Resend::sent_at(cx.now)));
-        self.lineages
+        self.sessions
             .edit(id)?
             .sa_mut(spi)?
             .respond(header, payloads, path, cx);

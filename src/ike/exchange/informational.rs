@@ -1,10 +1,10 @@
 //! INFORMATIONAL: probes and Deletes, in both roles (RFC 7296 section 1.4).
 
-use super::Contents;
 use crate::ike::context::Context;
+use crate::ike::message::Contents;
 use crate::ike::peer::Peer;
 use crate::ike::quirks::Quirk;
-use crate::ike::sa::{ChildState, IkeSa, LineageId, Phase, Purpose};
+use crate::ike::sa::{ChildState, IkeSa, Phase, Purpose, SessionId};
 use crate::ike::{Cause, Path, limits, timing};
 use crate::wire::{Delete, EspSpi, IkeSpi, NotifyKind, Payload, Protocol};
 
@@ -40,28 +40,28 @@ impl IkeSa {
 }
 
 impl Peer {
-    pub fn ask_probe(&mut self, id: LineageId, cx: &mut Context) -> Option<()> {
-        let lineage = self.lineages.edit(id)?;
-        let path = lineage.path;
-        lineage
+    pub fn ask_probe(&mut self, id: SessionId, cx: &mut Context) -> Option<()> {
+        let session = self.sessions.edit(id)?;
+        let path = session.path;
+        session
             .current_mut()?
             .ask(Purpose::Probe, Vec::new(), path, cx);
         Some(())
     }
 
-    pub fn ask_child_deletes(&mut self, id: LineageId, cx: &mut Context) -> Option<()> {
-        let lineage = self.lineages.edit(id)?;
+    pub fn ask_child_deletes(&mut self, id: SessionId, cx: &mut Context) -> Option<()> {
+        let session = self.sessions.edit(id)?;
         let next = || {
-            lineage
+            session
                 .abandoned
                 .pop()
-                .or_else(|| lineage.work.deletes.pop_first())
+                .or_else(|| session.pending.deletes.pop_first())
         };
         let spis: Vec<_> = std::iter::from_fn(next)
             .take(limits::DELETES_PER_MESSAGE)
             .collect();
-        let (path, payloads) = (lineage.path, vec![delete_children(spis.clone())]);
-        lineage
+        let (path, payloads) = (session.path, vec![delete_children(spis.clone())]);
+        session
             .current_mut()?
             .ask(Purpose::DeleteChildren(spis), payloads, path, cx);
         Some(())
@@ -81,7 +81,7 @@ impl Peer {
 
     pub(super) fn answer_informational(
         &mut self,
-        id: LineageId,
+        id: SessionId,
         on: IkeSpi,
         contents: &Contents,
         cx: &mut Context,
@@ -99,7 +99,7 @@ impl Peer {
         }
         let mut ours = Vec::new();
         for spi in contents.deleted_children() {
-            let Some(child) = self.child_named(id, spi) else {
+            let Some(child) = self.children.named(id, spi) else {
                 continue;
             };
             let (spi, state, expected) = (
@@ -108,7 +108,7 @@ impl Peer {
                 child.redundant || !child.is_active(),
             );
             // Section 1.4.1 leaves an SA out of the answer if our own Delete of it is on its way.
-            let is_crossed = self.lineages.get(id).is_some_and(|it| {
+            let is_crossed = self.sessions.get(id).is_some_and(|it| {
                 matches!(it.purpose(), Some(Purpose::DeleteChildren(spis)) if spis.contains(&spi))
                     && !it.has(Quirk::NeedsDeleteInAnswer)
             });
@@ -125,22 +125,22 @@ impl Peer {
     /// children go with it.
     pub(super) fn on_ike_deleted(
         &mut self,
-        id: LineageId,
+        id: SessionId,
         spi: IkeSpi,
         why: &'static str,
         cx: &mut Context,
     ) -> Option<()> {
-        let lineage = self.lineages.get(id)?;
-        if lineage.current().is_some_and(|sa| sa.local_spi() == spi) {
-            match lineage.rival() {
+        let session = self.sessions.get(id)?;
+        if session.current().is_some_and(|sa| sa.local_spi() == spi) {
+            match session.rival() {
                 Some(rival) => _ = self.promote(id, rival, cx),
-                None => self.end_lineage(id, false, why, cx),
+                None => self.end_session(id, false, why, cx),
             }
         }
-        let sa = self.lineages.edit(id)?.sa_mut(spi)?;
+        let sa = self.sessions.edit(id)?.sa_mut(spi)?;
         (sa.phase, sa.request) = (
             Phase::Closed {
-                until: (cx.now + timing::FAREWELL).coarse(),
+                until: (cx.now + timing::IKE_DELETE).coarse(),
             },
             None,
         );

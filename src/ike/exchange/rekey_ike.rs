@@ -1,12 +1,12 @@
 //! Rekeying the IKE SA, in both roles (RFC 7296 sections 1.3.2, 2.8.2 and 2.18).
 
-use super::{Contents, Refusal};
 use crate::crypto::{IkeSuite, Pair, PrivateKey, Secret};
 use crate::ike::context::Context;
+use crate::ike::message::{Contents, Refusal};
 use crate::ike::peer::Peer;
 use crate::ike::proposals::{self, IkeTerms};
 use crate::ike::quirks::Quirk;
-use crate::ike::sa::{IkeRekeyRequest, IkeSa, Lineage, LineageId, Phase, Purpose, Rival};
+use crate::ike::sa::{IkeRekeyRequest, IkeSa, Phase, Purpose, Rival, Session, SessionId};
 use crate::ike::{Cause, EventKind, Time, timing};
 use crate::wire::{IkeSpi, KeyShare, NotifyKind, Payload};
 
@@ -28,7 +28,7 @@ impl IkeSa {
     }
 }
 
-impl Lineage {
+impl Session {
     pub(super) fn rival(&self) -> Option<IkeSpi> {
         self.sas
             .iter()
@@ -38,12 +38,12 @@ impl Lineage {
 }
 
 impl Peer {
-    pub fn ask_ike_rekey(&mut self, id: LineageId, cx: &mut Context) -> Option<()> {
+    pub fn ask_ike_rekey(&mut self, id: SessionId, cx: &mut Context) -> Option<()> {
         let terms = IkeTerms::new(&self.settings.proposals);
-        let lineage = self.lineages.edit(id)?;
-        let path = lineage.path;
-        let sa = lineage.current_mut()?;
-        let group = terms.group(self.group.or(Some(sa.suite.group)))?;
+        let session = self.sessions.edit(id)?;
+        let path = session.path;
+        let sa = session.current_mut()?;
+        let group = terms.group(self.initiator.group.or(Some(sa.suite.group)))?;
         let key = PrivateKey::generate(group, cx.random.as_mut());
         let request = IkeRekeyRequest {
             spi: cx.new_ike_spi(),
@@ -65,7 +65,7 @@ impl Peer {
 
     pub(super) fn answer_ike_rekey(
         &mut self,
-        id: LineageId,
+        id: SessionId,
         contents: &Contents,
         cx: &mut Context,
     ) -> Result<Vec<Payload>, Refusal> {
@@ -87,10 +87,10 @@ impl Peer {
             );
             return Err(Refusal::NO_PROPOSAL);
         };
-        let lineage = self
-            .lineages
+        let session = self
+            .sessions
             .edit(id)
-            .filter(|lineage| lineage.rival().is_none())
+            .filter(|session| session.rival().is_none())
             // Section 2.25.2: not while one of our requests makes or deletes a child.
             .filter(|it| {
                 !matches!(
@@ -99,7 +99,7 @@ impl Peer {
                 )
             })
             .ok_or(Refusal::LATER)?;
-        let old = lineage.current_mut().ok_or(Refusal::LATER)?;
+        let old = session.current_mut().ok_or(Refusal::LATER)?;
         let group = choice.suite.group;
         let agreed = contents.agree(group, cx.random.as_mut())?;
 
@@ -120,7 +120,7 @@ impl Peer {
             }
             _ => false,
         };
-        lineage.sas.push(new);
+        session.sas.push(new);
         cx.ike_spis.insert(spi, self.id);
         if !collided {
             self.promote(id, spi, cx);
@@ -138,17 +138,17 @@ impl Peer {
 
     pub(super) fn on_ike_rekey_response(
         &mut self,
-        id: LineageId,
+        id: SessionId,
         on: IkeSpi,
         request: &IkeRekeyRequest,
         contents: &Contents,
         cx: &mut Context,
     ) -> Option<()> {
         let terms = IkeTerms::new(&self.settings.proposals);
-        let lineage = self.lineages.edit(id)?;
+        let session = self.sessions.edit(id)?;
         let (old, rival) = (
-            lineage.sas.iter().find(|sa| sa.local_spi() == on)?,
-            lineage.rival(),
+            session.sas.iter().find(|sa| sa.local_spi() == on)?,
+            session.rival(),
         );
         let still_current = old.phase == Phase::Current;
         let group = request.key.group();
@@ -184,20 +184,20 @@ impl Peer {
         };
         let wins = still_current && !lost;
         if !wins {
-            let kept = match lineage.is_established() {
-                true => timing::HOLD,
-                false => timing::FAREWELL,
+            let kept = match session.is_established() {
+                true => timing::REKEYED_SA,
+                false => timing::IKE_DELETE,
             };
             new.phase = Phase::Retiring {
                 ours: true,
                 until: cx.now + kept,
             };
         }
-        lineage.sas.push(new);
+        session.sas.push(new);
         // Libreswan grants this while it still waits for our answer about a child, and then forgets
         // that request. So its next request proves nothing, and a rekey has to show what it has.
-        if lineage.has(Quirk::CannotCrossExchanges)
-            && let Some(spi) = lineage.unconfirmed.take()
+        if session.has(Quirk::CannotCrossExchanges)
+            && let Some(spi) = session.unconfirmed.take()
             && let Some(child) = self.children.edit(spi).filter(|child| !child.confirmed)
         {
             child.rekey_now = true;
@@ -209,13 +209,13 @@ impl Peer {
 
     fn on_ike_rekey_refused(
         &mut self,
-        id: LineageId,
+        id: SessionId,
         contents: &Contents,
         cx: &mut Context,
     ) -> Option<()> {
         let terms = IkeTerms::new(&self.settings.proposals);
-        let lineage = self.lineages.edit(id)?;
-        let (age, group) = lineage
+        let session = self.sessions.edit(id)?;
+        let (age, group) = session
             .current()
             .map(|sa| (cx.now.since(sa.created), sa.suite.group))?;
         if let Some(wanted) = contents
@@ -223,12 +223,18 @@ impl Peer {
             .filter(|wanted| terms.group(Some(*wanted)) == Some(*wanted))
         {
             // The first change of group is made at once. A peer that keeps changing its mind waits.
-            if self.group.replace(wanted).unwrap_or(group) != group || wanted == group {
-                lineage.work.rekey_retry.spend(cx.now, cx.random.as_mut());
+            if self.initiator.group.replace(wanted).unwrap_or(group) != group || wanted == group {
+                session
+                    .pending
+                    .rekey_retry
+                    .spend(cx.now, cx.random.as_mut());
             }
             return Some(());
         }
-        lineage.work.rekey_retry.spend(cx.now, cx.random.as_mut());
+        session
+            .pending
+            .rekey_retry
+            .spend(cx.now, cx.random.as_mut());
         let (cause, hopeless) = match contents.error() {
             Some(NotifyKind::TEMPORARY_FAILURE) => (None, false),
             Some(NotifyKind::NO_PROPOSAL_CHOSEN | NotifyKind::INVALID_KE_PAYLOAD) => {
@@ -248,29 +254,29 @@ impl Peer {
             ),
             None => (Some(Cause::nonsense("rekeying the IKE SA")), true),
         };
-        lineage.outdated.failing |=
+        session.outdated.failing |=
             hopeless || age > self.settings.lifetime.saturating_add(timing::OVERDUE);
-        self.review_lineages(cx);
+        self.review_sessions(cx);
         self.fail_rekey(id, cause?, cx)
     }
 
-    fn fail_rekey(&mut self, id: LineageId, cause: Cause, cx: &mut Context) -> Option<()> {
+    fn fail_rekey(&mut self, id: SessionId, cause: Cause, cx: &mut Context) -> Option<()> {
         let name = self.tunnels.iter().next().and_then(|it| it.name());
-        (self.lineages.live(id)?.work.rekey_trouble).note(cause, name, cx);
+        (self.sessions.edit_unsaved(id)?.pending.rekey_failure).note(cause, name, cx);
         Some(())
     }
 
     /// Makes a rival the current SA. Whoever made it deletes the SA that it replaces, and
     /// whoever made a rival that lost deletes that.
-    pub(super) fn promote(&mut self, id: LineageId, spi: IkeSpi, cx: &mut Context) -> Option<()> {
-        let lineage = self.lineages.edit(id)?;
-        let (ours, suite) = lineage
+    pub(super) fn promote(&mut self, id: SessionId, spi: IkeSpi, cx: &mut Context) -> Option<()> {
+        let session = self.sessions.edit(id)?;
+        let (ours, suite) = session
             .sas
             .iter()
             .find(|sa| sa.local_spi() == spi)
             .map(|sa| (sa.initiator, sa.suite))?;
-        let until = cx.now + timing::HOLD;
-        for sa in &mut lineage.sas {
+        let until = cx.now + timing::REKEYED_SA;
+        for sa in &mut session.sas {
             sa.phase = match sa.phase {
                 _ if sa.local_spi() == spi => Phase::Current,
                 Phase::Current => Phase::Retiring { ours, until },
@@ -278,12 +284,12 @@ impl Peer {
                 other => other,
             };
         }
-        lineage.rekey_now = false;
+        session.rekey_now = false;
         // A rekey makes up for refused rekeys, but not for children on which the ends disagree.
-        lineage.outdated.failing &= lineage.work.rekey_trouble.cause().is_none();
-        lineage.work.rekey_trouble.clear();
-        self.group = Some(suite.group);
-        self.review_lineages(cx);
+        session.outdated.failing &= session.pending.rekey_failure.cause().is_none();
+        session.pending.rekey_failure.clear();
+        self.initiator.group = Some(suite.group);
+        self.review_sessions(cx);
         self.report(EventKind::IkeRekeyed { suite }, cx);
         Some(())
     }

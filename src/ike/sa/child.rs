@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use super::LineageId;
+use super::SessionId;
 use crate::crypto::{EspSuite, SaKeys};
-use crate::ike::context::{Context, Stage};
+use crate::ike::context::Context;
+use crate::ike::outbox::Stage;
 use crate::ike::{
     Action, Encapsulation, KernelOp, Path, Reqid, Sa, SaId, Subnets, Time, TunnelId, Usage, limits,
     timers, timing,
@@ -25,7 +26,7 @@ pub enum Side {
 /// One ESP SA. It only ever moves down this list, and loses its keys once the kernel has them, so
 /// it can never be installed a second time with its sequence number back at zero.
 #[derive(Debug)]
-pub enum Half {
+pub enum EspSa {
     /// Outbound, and kept back until the peer can receive it.
     Held(SaKeys),
     Installing(SaKeys),
@@ -73,7 +74,7 @@ impl Scope {
 pub struct ChildSa {
     pub inbound_spi: EspSpi,
     pub outbound_spi: EspSpi,
-    pub lineage: LineageId,
+    pub session: SessionId,
     pub scope: Scope,
     pub reqid: Reqid,
     pub suite: EspSuite,
@@ -83,8 +84,8 @@ pub struct ChildSa {
     pub created: Time,
     pub lifetime: Duration,
     pub rekey_packets: Option<u64>,
-    pub inbound: Half,
-    pub outbound: Half,
+    pub inbound: EspSa,
+    pub outbound: EspSa,
     pub state: ChildState,
     /// The peer is known to have installed its inbound SA.
     pub confirmed: bool,
@@ -163,14 +164,14 @@ impl Side {
     pub const BOTH: [Self; 2] = [Self::Inbound, Self::Outbound];
 }
 
-impl Half {
+impl EspSa {
     pub fn in_kernel(&self) -> bool {
         matches!(self, Self::Installing(_) | Self::Installed)
     }
 }
 
 impl ChildSa {
-    pub fn half_mut(&mut self, side: Side) -> &mut Half {
+    pub fn esp_sa_mut(&mut self, side: Side) -> &mut EspSa {
         if side == Side::Inbound {
             &mut self.inbound
         } else {
@@ -178,7 +179,7 @@ impl ChildSa {
         }
     }
 
-    pub fn half(&self, side: Side) -> &Half {
+    pub fn esp_sa(&self, side: Side) -> &EspSa {
         if side == Side::Inbound {
             &self.inbound
         } else {
@@ -211,7 +212,7 @@ impl ChildSa {
     pub fn kernel_ids(&self) -> impl Iterator<Item = SaId> {
         Side::BOTH
             .into_iter()
-            .filter(|side| self.half(*side).in_kernel())
+            .filter(|side| self.esp_sa(*side).in_kernel())
             .map(|side| self.sa_id(side))
     }
 
@@ -244,7 +245,7 @@ impl ChildSa {
         }
     }
 
-    pub fn is_live(&self) -> bool {
+    pub fn is_in_use(&self) -> bool {
         matches!(
             self.state,
             ChildState::Active | ChildState::Superseded { .. }
@@ -258,7 +259,7 @@ impl ChildSa {
     /// Whether it carries what `old` did before that was rekeyed or deleted.
     pub fn succeeds(&self, old: &Self) -> bool {
         !old.is_active()
-            && self.lineage == old.lineage
+            && self.session == old.session
             && self.created > old.created
             && self.scope.subnets.overlaps(old.scope.subnets)
     }
@@ -268,7 +269,7 @@ impl ChildSa {
     }
 
     pub fn is_held(&self) -> bool {
-        matches!(self.outbound, Half::Held(_))
+        matches!(self.outbound, EspSa::Held(_))
     }
 
     /// The last sequence number in either direction, where they can run out.
@@ -282,8 +283,8 @@ impl ChildSa {
     /// Whether it cannot carry traffic both ways. At the last sequence number the kernel drops
     /// every packet, and says nothing.
     pub fn is_broken(&self) -> bool {
-        matches!(self.inbound, Half::Gone)
-            || matches!(self.outbound, Half::Gone)
+        matches!(self.inbound, EspSa::Gone)
+            || matches!(self.outbound, EspSa::Gone)
             || self.sequence().is_some_and(|it| it >= LAST_SEQUENCE)
     }
 
@@ -310,20 +311,20 @@ impl ChildSa {
         }
     }
 
-    /// Asks the kernel for a half that still has its keys.
+    /// Asks the kernel for an ESP SA that still has its keys.
     pub fn install(&mut self, side: Side, cx: &mut Context) {
-        if let Half::Held(keys) | Half::Installing(keys) = self.half(side) {
+        if let EspSa::Held(keys) | EspSa::Installing(keys) = self.esp_sa(side) {
             let keys = keys.clone();
             cx.out.kernel(
                 Stage::Make,
                 KernelOp::AddSa(Box::new((self.kernel_sa(side), keys.clone()))),
             );
-            *self.half_mut(side) = Half::Installing(keys);
+            *self.esp_sa_mut(side) = EspSa::Installing(keys);
         }
     }
 
     pub fn remove(&mut self, side: Side, cx: &mut Context) {
-        if std::mem::replace(self.half_mut(side), Half::Gone).in_kernel() {
+        if std::mem::replace(self.esp_sa_mut(side), EspSa::Gone).in_kernel() {
             cx.out
                 .kernel(Stage::Break, KernelOp::RemoveSa(self.sa_id(side)));
         }
@@ -340,7 +341,7 @@ impl ChildSa {
 
     /// Tells the kernel the ports of `path`.
     pub fn update_ports(&self, side: Side, cx: &mut Context) {
-        if self.encapsulated && self.half(side).in_kernel() {
+        if self.encapsulated && self.esp_sa(side).in_kernel() {
             cx.out.kernel(
                 Stage::Switch,
                 KernelOp::MoveSa(Box::new(self.kernel_sa(side))),

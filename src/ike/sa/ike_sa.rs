@@ -4,7 +4,7 @@ use super::fragments::{self, Reassembly};
 use super::{Purpose, Request};
 use crate::crypto::{IkeKeys, IkeSuite, Pair, Plaintext, SaKeys, Secret};
 use crate::ike::context::Context;
-use crate::ike::exchange::Contents;
+use crate::ike::message::Contents;
 use crate::ike::timers::Resend;
 use crate::ike::{Dropped, Path, Time, limits};
 use crate::wire::{self, Header, IkeSpi, Message, MessageId, ParseError, Payload};

@@ -2,13 +2,14 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use crate::ike::context::{Context, Stage};
-use crate::ike::exchange::{Attempt, Door};
+use crate::ike::context::Context;
+use crate::ike::handshake::{InitTerms, Progress, Responder};
+use crate::ike::outbox::Stage;
 use crate::ike::peer::Peer;
-use crate::ike::sa::{Health, Lineage};
+use crate::ike::sa::{Health, Session};
 use crate::ike::timers::Wake;
-use crate::ike::{Action, Cause, Host, Listener, Path, Role, Time, TunnelId, timing};
-use crate::wire::{IKE_PORT, NAT_T_PORT};
+use crate::ike::{Action, Cause, Dropped, Host, Listener, Path, Role, Time, TunnelId, timing};
+use crate::wire::{Header, IKE_PORT, NAT_T_PORT};
 
 impl Peer {
     /// Ours, then the peer's.
@@ -33,12 +34,12 @@ impl Peer {
         })
     }
 
-    pub fn door(&self) -> Door {
+    pub fn init_terms(&self) -> InitTerms {
         let (proposals, force_encapsulation) = (
             self.settings.proposals.clone(),
             self.settings.force_encapsulation,
         );
-        Door {
+        InitTerms {
             listeners: self.listeners(),
             proposals,
             force_encapsulation,
@@ -55,10 +56,10 @@ impl Peer {
 
     /// A peer without an address is called only to replace SAs that show where it is.
     fn path_back(&self, cx: &Context) -> Option<Path> {
-        if let Some(lineage) = self.best_lineage() {
-            return Some(lineage.path);
+        if let Some(session) = self.best_session() {
+            return Some(session.path);
         }
-        let tunnel = self.tunnels.get(*self.stranded.first()?)?;
+        let tunnel = self.tunnels.get(*self.without_ike_sa.first()?)?;
         let outbound = self
             .leftovers(tunnel, cx)
             .into_iter()
@@ -68,20 +69,23 @@ impl Peer {
             path.local.set_port(ports.source_port);
             path.remote.set_port(ports.destination_port);
         }
-        self.door().admits(path).then_some(path)
+        self.init_terms().admits(path).then_some(path)
     }
 
     fn needs_ike_sa(&self, cx: &Context) -> bool {
-        let will_do = |it: &Lineage| {
-            (it.is_authenticating() && it.watch.health == Health::Answering)
+        let will_do = |it: &Session| {
+            (it.is_authenticating() && it.liveness.health == Health::Answering)
                 || (it.is_answering() && !it.is_outdated())
         };
-        let in_use =
-            !self.stranded.is_empty() || self.lineages.iter().any(|it| it.work.live_children > 0);
+        let in_use = !self.without_ike_sa.is_empty()
+            || self
+                .sessions
+                .iter()
+                .any(|it| it.pending.children_in_use > 0);
         cx.role == Role::Primary
             && cx.keyring.is_some()
             && in_use
-            && !self.lineages.iter().any(will_do)
+            && !self.sessions.iter().any(will_do)
     }
 
     /// The network has changed, so what did not get out may get out now. What did get out and has no
@@ -89,74 +93,60 @@ impl Peer {
     pub fn retry_unsent(&mut self, now: Time) -> bool {
         let unsent = self.send_failure(now).is_some();
         if unsent {
-            self.lineages.iter_live().for_each(Lineage::hurry);
-            if let Some(Attempt::Calling(call)) = self.attempt.as_deref_mut() {
-                call.resend.hurry();
-            }
+            self.sessions
+                .edit_all_unsaved()
+                .for_each(Session::resend_now);
+            self.initiator.resend_now();
         }
-        let unrouted = matches!(self.trouble.cause(), Some(Cause::Unreachable { .. }));
+        let unrouted = matches!(self.failure.cause(), Some(Cause::Unreachable { .. }));
         if unrouted {
-            self.attempt_retry.until = self.attempt_retry.until.min(now + timing::FIRST_RETRY);
+            self.initiator.retry_by(now + timing::FIRST_RETRY);
         }
         unsent || unrouted
     }
 
     /// The keys were read. Tells whether anything may follow from that.
     pub fn on_keys(&mut self, cx: &mut Context) -> bool {
-        self.review_lineages(cx);
-        if let Some(Cause::NoPsk | Cause::AuthenticationFailed { .. }) = self.trouble.cause() {
-            self.attempt_retry = Default::default();
+        self.review_sessions(cx);
+        if let Some(Cause::NoPsk | Cause::AuthenticationFailed { .. }) = self.failure.cause() {
+            self.initiator.forget_failures();
         }
         !self.is_content() || !self.unsettled.is_empty()
     }
 
     /// It has one good IKE SA, and so no reason to call.
     fn is_content(&self) -> bool {
-        let is_good = |it: &Lineage| it.is_answering() && !it.is_outdated();
-        self.lineages.len() == 1 && self.lineages.iter().all(is_good)
+        let is_good = |it: &Session| it.is_answering() && !it.is_outdated();
+        self.sessions.len() == 1 && self.sessions.iter().all(is_good)
     }
 
     fn first_tunnel(&self) -> Option<TunnelId> {
         let in_use = || {
             self.tunnels
                 .iter()
-                .find(|it| it.is_enabled() && !it.live.children.is_empty())
+                .find(|it| it.is_enabled() && !it.unsaved.children.is_empty())
         };
-        self.stranded
+        self.without_ike_sa
             .first()
             .copied()
             .or_else(|| Some(in_use()?.id))
     }
 
-    pub(super) fn connect(&mut self, wake: &mut Wake, cx: &mut Context) {
-        let began = match self.attempt.as_deref() {
-            Some(Attempt::Locating { since }) => Some(*since),
-            Some(Attempt::Calling(call)) => Some(call.resend.since(cx.now)),
-            _ => None,
-        };
+    pub(super) fn connect(&mut self, responder: &Responder, wake: &mut Wake, cx: &mut Context) {
         let needed = self.needs_ike_sa(cx);
-        if self.best_lineage().is_some_and(|it| !it.is_outdated()) {
-            self.trouble.clear();
+        if self.best_session().is_some_and(|it| !it.is_outdated()) {
+            self.failure.clear();
         }
-        if !needed || began.is_some_and(|at| wake.due(at + timing::HANDSHAKE)) {
-            self.hang_up(cx);
+        if !needed || self.initiator.has_timed_out(wake, cx.now) {
+            self.initiator.finish(cx);
         }
-        if needed && self.attempt.is_none() {
+        if needed && self.initiator.is_idle() {
             self.begin_attempt(wake, cx);
         }
-        match self.attempt.as_deref_mut() {
-            Some(Attempt::Calling(call)) => {
-                if call.resend.due(wake) {
-                    cx.out.send(call.path, &call.message);
-                }
-                let remote = call.path.remote;
-                if !call.refused && wake.due(call.resend.since(cx.now) + timing::PATIENCE) {
-                    self.fail(self.silence(remote, cx.now), cx);
-                }
-            }
-            Some(Attempt::Answered { .. }) => _ = self.proceed(wake, cx),
-            _ => {}
+        if let Some(remote) = self.initiator.transmit(wake, cx) {
+            self.fail(self.silence(remote, cx.now), cx);
         }
+        self.proceed(responder, wake, cx);
     }
 
     fn begin_attempt(&mut self, wake: &mut Wake, cx: &mut Context) {
@@ -168,64 +158,67 @@ impl Peer {
             },
             _ => None,
         };
-        if !wake.due(self.attempt_retry.until) {
+        if !self.initiator.may_start(wake, cx) {
             return;
         }
-        self.attempt_retry.spend(cx.now, cx.random.as_mut());
         if let Some(path) = path {
-            self.call(path, cx);
+            self.send_init(path, cx);
         } else {
-            self.attempt = Some(Box::new(Attempt::Locating { since: cx.now }));
-            cx.out.push(
-                Stage::Send,
-                Action::Locate {
-                    peer: self.id,
-                    host: self.key.remote.clone(),
-                    local: self.key.local,
-                },
-            );
+            self.initiator.start_locating(cx.now);
+            let (peer, host, local) = (self.id, self.key.remote.clone(), self.key.local);
+            (cx.out).push(Stage::Send, Action::Locate { peer, host, local });
         }
-        wake.due(if self.attempt.is_none() {
-            self.attempt_retry.until
-        } else {
-            cx.now + timing::HANDSHAKE
-        });
+        self.initiator.plan_wake_up(wake, cx.now);
+    }
+
+    fn send_init(&mut self, path: Path, cx: &mut Context) {
+        match cx.psk(&self.local_id(path.local.ip()), &self.key) {
+            Some(_) => _ = self.initiator.request(self.id, &self.settings, path, cx),
+            None => self.fail(Cause::NoPsk, cx),
+        }
     }
 
     pub fn on_located(&mut self, found: Result<(IpAddr, IpAddr), String>, cx: &mut Context) {
-        if self
-            .attempt
-            .take_if(|attempt| matches!(**attempt, Attempt::Locating { .. }))
-            .is_some()
-        {
+        if self.initiator.finish_locating() {
             match found {
-                Ok((local, remote)) => _ = self.call(self.path(local, remote), cx),
+                Ok((local, remote)) => self.send_init(self.path(local, remote), cx),
                 Err(detail) => self.fail(Cause::Unreachable { detail }, cx),
             }
         }
     }
 
+    pub fn on_init_response(
+        &mut self,
+        from: Path,
+        header: Header,
+        bytes: &[u8],
+        cx: &mut Context,
+    ) -> Result<(), Dropped> {
+        match (self.initiator).on_response(&self.settings, from, header, bytes, cx)? {
+            Progress::Restarted => {}
+            Progress::Refused(cause) => self.fail(cause, cx),
+            // A peer that has only restarted will now answer on the SA that it had.
+            Progress::Answered => (self.sessions.edit_all_unsaved())
+                .filter(|session| session.liveness.health == Health::Silent)
+                .for_each(|session| session.challenge(cx)),
+        }
+        Ok(())
+    }
+
     /// Goes on to IKE_AUTH, unless waiting a moment may make it needless.
-    fn proceed(&mut self, wake: &mut Wake, cx: &mut Context) -> Option<()> {
-        let Attempt::Answered { handshake, path } = self.attempt.as_deref()? else {
-            return None;
-        };
+    fn proceed(&mut self, responder: &Responder, wake: &mut Wake, cx: &mut Context) -> Option<()> {
+        let (handshake, path) = self.initiator.answered()?;
         let (local, remote) = (path.local.ip(), path.remote.ip());
-        let goes_first = handshake.traits.software.is_ikeep()
-            && self.is_senior(&self.local_id(local), local, remote);
-        let last_call = cx.half_open.last_call(remote).filter(|_| !goes_first);
-        let crossed = last_call.is_some_and(|at| !wake.due(at + timing::PATIENCE));
-        let challenged = self
-            .lineages
-            .iter()
-            .any(|lineage| lineage.watch.challenge.is_some());
+        let goes_first = handshake.detected.software.is_ikeep()
+            && self.goes_first(&self.local_id(local), local, remote);
+        let last_call = responder.last_call(remote).filter(|_| !goes_first);
+        let crossed = last_call.is_some_and(|at| !wake.due(at + timing::CROSSING_IS_RECENT));
+        let challenged = (self.sessions.iter()).any(|it| it.liveness.challenge.is_some());
         if challenged || (crossed && !wake.due(handshake.sa.created + timing::CROSSING)) {
             return None;
         }
-        let Attempt::Answered { handshake, path } = self.hang_up(cx)? else {
-            return None;
-        };
-        wake.due(self.attempt_retry.until);
-        self.authenticate(*handshake, path, self.first_tunnel()?, cx)
+        let handshake = self.initiator.finish(cx)?;
+        self.initiator.plan_wake_up(wake, cx.now);
+        self.authenticate(handshake, path, self.first_tunnel()?, cx)
     }
 }

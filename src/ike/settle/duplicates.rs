@@ -6,7 +6,7 @@
 use crate::ike::context::Context;
 use crate::ike::peer::Peer;
 use crate::ike::quirks::Quirk;
-use crate::ike::sa::{ChildSa, ChildState, Lineage, Purpose};
+use crate::ike::sa::{ChildSa, ChildState, Purpose, Session};
 use crate::ike::timers::Wake;
 use crate::ike::{Time, TunnelId, timing};
 
@@ -23,9 +23,9 @@ impl Peer {
         let inherited = first_sent <= cx.started;
         let child = self.children.get(repeated.child()?.inbound_spi)?;
         let tunnel = self.tunnels.get(child.scope.tunnel)?;
-        let may_be_newer = self.children_of(tunnel).any(|(other, lineage)| {
-            lineage.has(Quirk::NewestChildOwnsPolicy)
-                && other.lineage != child.lineage
+        let may_be_newer = self.children_of(tunnel).any(|(other, session)| {
+            session.has(Quirk::NewestChildOwnsPolicy)
+                && other.session != child.session
                 && other.is_active()
                 && (inherited || other.created + timing::CLEARLY_NEWER > first_sent)
         });
@@ -43,10 +43,10 @@ impl Peer {
         let tunnel = self
             .tunnels
             .get(tunnel_id)
-            .filter(|tunnel| tunnel.live.children.len() > 1)?;
+            .filter(|tunnel| tunnel.unsaved.children.len() > 1)?;
         let active = || {
             self.children_of(tunnel)
-                .filter(|(child, lineage)| child.is_active() && lineage.is_answering())
+                .filter(|(child, session)| child.is_active() && session.is_answering())
         };
         let twins = |of: &ChildSa| {
             active()
@@ -56,9 +56,9 @@ impl Peer {
         let group = active()
             .map(|(child, _)| twins(child))
             .find(|group| group.len() > 1)?;
-        let (newest, lineage) = *group.last()?;
-        let ikeep = lineage.traits.software.is_ikeep();
-        self.tidies(lineage).then_some(())?;
+        let (newest, session) = *group.last()?;
+        let ikeep = session.detected.software.is_ikeep();
+        self.clears_duplicates_on(session).then_some(())?;
 
         // A child that we answered with is as old, to the peer, as the moment when it gets that
         // answer. If a later one is made before then, only a rekey settles which is the newest.
@@ -77,16 +77,16 @@ impl Peer {
                 .any(|(child, _)| !child.is_active());
         let doubted = group
             .iter()
-            .any(|(_, lineage)| lineage.watch.challenge.is_some() || lineage.watch.unproven);
-        wake.due(newest.created.max(cx.started) + timing::OBSERVE)
+            .any(|(_, session)| session.liveness.challenge.is_some() || session.liveness.unproven);
+        wake.due(newest.created.max(cx.started) + timing::DUPLICATES_SETTLE)
             .then_some(())?;
         if unfinished || doubted {
             return None;
         }
-        let merit = |(child, lineage): &&(&ChildSa, &Lineage)| {
-            let gathered = ikeep.then_some(lineage.born);
+        let merit = |(child, session): &&(&ChildSa, &Session)| {
+            let gathered = ikeep.then_some(session.authenticated);
             (
-                !lineage.is_outdated(),
+                !session.is_outdated(),
                 !child.is_broken(),
                 !child.redundant,
                 gathered,
@@ -99,7 +99,7 @@ impl Peer {
             .map(|(child, _)| child)
             .filter(|child| child.inbound_spi != kept.inbound_spi);
         // On one IKE SA such exchanges take turns, so both ends see them in the same order.
-        let is_older = |other: &&ChildSa| match other.lineage == kept.lineage {
+        let is_older = |other: &&ChildSa| match other.session == kept.session {
             true => other.created < kept.created,
             false => other.created + timing::CLEARLY_NEWER <= kept.created,
         };
@@ -113,7 +113,7 @@ impl Peer {
         }
         let safe = kept.confirmed
             && !kept.is_broken()
-            && (!lineage.has(Quirk::NewestChildOwnsPolicy)
+            && (!session.has(Quirk::NewestChildOwnsPolicy)
                 || (!kept.rekey_now && others.clone().all(is_older)));
         if safe {
             for spi in others.map(|other| other.inbound_spi).collect::<Vec<_>>() {

@@ -4,7 +4,7 @@ use crate::ike::context::Context;
 use crate::ike::peer::Peer;
 use crate::ike::proposals::EspTerms;
 use crate::ike::quirks::Quirk;
-use crate::ike::sa::{ChildRequest, ChildSa, Lineage, LineageId};
+use crate::ike::sa::{ChildRequest, ChildSa, Session, SessionId};
 use crate::ike::timers::Wake;
 use crate::ike::tunnel::Tunnel;
 use crate::ike::{Time, timing};
@@ -17,16 +17,16 @@ pub enum Job {
 
 pub enum Plan {
     Nothing,
-    Run(LineageId, Job),
+    Run(SessionId, Job),
     NeedsIkeSa,
 }
 
 impl Peer {
     /// Our unanswered request about this tunnel.
     pub(super) fn asked_for(&self, tunnel: &Tunnel) -> Option<&ChildRequest> {
-        let heeded = self.lineages.iter().filter(|lineage| !lineage.is_ignored());
+        let heeded = self.sessions.iter().filter(|session| !session.is_ignored());
         heeded
-            .filter_map(|lineage| lineage.purpose()?.child())
+            .filter_map(|session| session.purpose()?.child())
             .find(|request| request.scope.tunnel == tunnel.id)
     }
 
@@ -34,27 +34,30 @@ impl Peer {
         if !tunnel.is_enabled() {
             return Plan::Nothing;
         }
-        let best = self.best_lineage_for(tunnel);
+        let best = self.best_session_for(tunnel);
         // Between two ikeeps, children are also gathered on one IKE SA, so that the others can go.
-        let gathers = |lineage: &Lineage| {
-            lineage.traits.software.is_ikeep() && lineage.is_answering() && self.tidies(lineage)
+        let gathers = |session: &Session| {
+            session.detected.software.is_ikeep()
+                && session.is_answering()
+                && self.clears_duplicates_on(session)
         };
-        let bettered = |lineage: &Lineage| {
+        let bettered = |session: &Session| {
             best.is_some_and(|best| {
                 !best.is_outdated()
-                    && (lineage.is_outdated() || (best.id != lineage.id && gathers(lineage)))
+                    && (session.is_outdated() || (best.id != session.id && gathers(session)))
             })
         };
         let usable = self
             .children_of(tunnel)
-            .filter(|(child, lineage)| child.is_active() && !lineage.is_ignored());
-        let covered = usable.clone().any(|(_, lineage)| !bettered(lineage));
-        let had_one = || !tunnel.live.children.is_empty() || !self.leftovers(tunnel, cx).is_empty();
-        let needs_child = !covered && (tunnel.keep_up || tunnel.live.demanded || had_one());
+            .filter(|(child, session)| child.is_active() && !session.is_ignored());
+        let covered = usable.clone().any(|(_, session)| !bettered(session));
+        let had_one =
+            || !tunnel.unsaved.children.is_empty() || !self.leftovers(tunnel, cx).is_empty();
+        let needs_child = !covered && (tunnel.keep_up || tunnel.unsaved.demanded || had_one());
         match best {
             None if needs_child => return Plan::NeedsIkeSa,
             _ if self.asked_for(tunnel).is_some() => return Plan::Nothing,
-            Some(best) if needs_child && wake.due(tunnel.live.create_retry.until) => {
+            Some(best) if needs_child && wake.due(tunnel.unsaved.create_retry.until) => {
                 return Plan::Run(best.id, Job::Create);
             }
             _ => {}
@@ -62,11 +65,11 @@ impl Peer {
         let mut rekeyable = usable.filter(|(child, _)| !child.redundant);
         let delete_due = self
             .children_of(tunnel)
-            .any(|(child, _)| child.is_live() && !child.is_active());
+            .any(|(child, _)| child.is_in_use() && !child.is_active());
         let due = rekeyable
-            .find(|(child, lineage)| wake.due(rekey_time(tunnel, child, lineage, delete_due, cx)));
-        due.map_or(Plan::Nothing, |(child, lineage)| {
-            Plan::Run(lineage.id, Job::Rekey(child.inbound_spi))
+            .find(|(child, session)| wake.due(rekey_time(tunnel, child, session, delete_due, cx)));
+        due.map_or(Plan::Nothing, |(child, session)| {
+            Plan::Run(session.id, Job::Rekey(child.inbound_spi))
         })
     }
 }
@@ -75,11 +78,11 @@ impl Peer {
 fn rekey_time(
     tunnel: &Tunnel,
     child: &ChildSa,
-    lineage: &Lineage,
+    session: &Session,
     delete_due: bool,
     cx: &Context,
 ) -> Time {
-    let moved = child.path.remote.ip() != lineage.path.remote.ip();
+    let moved = child.path.remote.ip() != session.path.remote.ip();
     let unfit = moved || !EspTerms::new(&tunnel.settings).allows(child.suite);
     let wanted = if unfit {
         child.created
@@ -89,26 +92,26 @@ fn rekey_time(
     let answered = child.created.max(cx.started);
     // A peer that has stopped resending may never have got our answer. A rekey finds that out
     // before the old child is deleted.
-    let wanted = match delete_due && !child.confirmed && lineage.has(Quirk::StopsResending) {
+    let wanted = match delete_due && !child.confirmed && session.has(Quirk::StopsResending) {
         true => wanted.min(answered + timing::UNCONFIRMED_CHILD),
         false => wanted,
     };
     // The peer may keep the child on another IKE SA, and its CHILD_SA_NOT_FOUND would then close
     // a child that works. The new IKE SA that is on its way replaces the child anyway.
-    let wanted = match lineage.outdated.since {
-        Some(since) if lineage.outdated.failing && !child.is_broken() => {
+    let wanted = match session.outdated.since {
+        Some(since) if session.outdated.failing && !child.is_broken() => {
             wanted.max(since + timing::HOLD)
         }
         _ => wanted,
     };
-    let known = if delete_due && lineage.has(Quirk::DeletesLate) {
+    let known = if delete_due && session.has(Quirk::DeletesLate) {
         // Libreswan's Delete follows after a second, and must not find it busy with our request.
-        answered + timing::OBSERVE
+        answered + timing::LATE_DELETE
     } else if child.confirmed {
         child.created
     } else {
         // Our response needs time to reach the peer.
-        answered + timing::CLEARLY_NEWER
+        answered + timing::RESPONSE_TRANSIT
     };
-    wanted.max(known).max(tunnel.live.rekey_retry.until)
+    wanted.max(known).max(tunnel.unsaved.rekey_retry.until)
 }

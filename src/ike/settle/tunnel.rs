@@ -1,11 +1,12 @@
 //! Which of a tunnel's children send, and its policies. This is where make before break happens.
 
 use super::plan::{Job, Plan};
-use crate::ike::context::{Context, Stage};
-use crate::ike::kernel::Claim;
+use crate::ike::context::Context;
+use crate::ike::outbox::Stage;
 use crate::ike::peer::Peer;
 use crate::ike::quirks::Quirk;
-use crate::ike::sa::{ChildSa, ChildState, Lineage, Side};
+use crate::ike::sa::{ChildSa, ChildState, Session, Side};
+use crate::ike::spd::Claim;
 use crate::ike::timers::Wake;
 use crate::ike::tunnel::{Standing, Tunnel};
 use crate::ike::{Action, FoundSa, Gateways, TunnelId, timing};
@@ -19,10 +20,10 @@ impl Tunnel {
 }
 
 /// Whether what is sent on the child can be expected to arrive.
-fn delivers(child: &ChildSa, lineage: &Lineage) -> bool {
+fn delivers(child: &ChildSa, session: &Session) -> bool {
     child.is_sending()
-        && !lineage.is_ignored()
-        && child.path.remote.ip() == lineage.path.remote.ip()
+        && !session.is_ignored()
+        && child.path.remote.ip() == session.path.remote.ip()
 }
 
 impl Peer {
@@ -43,11 +44,11 @@ impl Peer {
         let answering = delivering().filter(|(it, on)| !it.is_broken() && on.is_answering());
         Claim {
             place: (self.id, tunnel.id),
-            guarded: tunnel.guarded,
+            routed: tunnel.routed,
             gateways: tunnel.gateways,
             local: self.key.local,
             sending: delivering().next().is_some(),
-            answered: answering.map(|(_, lineage)| lineage.watch.heard).max(),
+            answered: answering.map(|(_, session)| session.liveness.heard).max(),
             demand: tunnel.demand(),
             configured: tunnel.is_configured(),
         }
@@ -65,7 +66,7 @@ impl Peer {
         for spi in self
             .tunnels
             .get(tunnel_id)?
-            .live
+            .unsaved
             .children
             .clone()
             .into_iter()
@@ -73,23 +74,33 @@ impl Peer {
         {
             self.start_sending(tunnel_id, spi, &mut wake, cx);
         }
-        for spi in self.tunnels.get(tunnel_id)?.live.children.clone() {
+        for spi in self.tunnels.get(tunnel_id)?.unsaved.children.clone() {
             self.stop_replaced(tunnel_id, spi, cx);
         }
-        self.guard(tunnel_id, &mut wake, cx);
+        self.update_policies(tunnel_id, &mut wake, cx);
         cx.settled.push((self.id, tunnel_id));
         self.observe(tunnel_id, &mut wake, cx);
 
-        self.stranded.remove(&tunnel_id);
+        self.without_ike_sa.remove(&tunnel_id);
         match self.plan(self.tunnels.get(tunnel_id)?, &mut wake, cx) {
             Plan::Nothing => false,
-            Plan::NeedsIkeSa => self.stranded.insert(tunnel_id),
-            Plan::Run(id, Job::Create) => self.lineages.live(id)?.work.creates.insert(tunnel_id),
-            Plan::Run(id, Job::Rekey(_)) => self.lineages.live(id)?.work.rekeys.insert(tunnel_id),
+            Plan::NeedsIkeSa => self.without_ike_sa.insert(tunnel_id),
+            Plan::Run(id, Job::Create) => self
+                .sessions
+                .edit_unsaved(id)?
+                .pending
+                .creates
+                .insert(tunnel_id),
+            Plan::Run(id, Job::Rekey(_)) => self
+                .sessions
+                .edit_unsaved(id)?
+                .pending
+                .rekeys
+                .insert(tunnel_id),
         };
         cx.timers.set(
             (self.id, Some(tunnel_id)),
-            &mut self.tunnels.live(tunnel_id)?.live.timer,
+            &mut self.tunnels.edit_unsaved(tunnel_id)?.unsaved.timer,
             wake,
         );
         // Closing a child above asked for another look, which the later steps have already had.
@@ -99,14 +110,14 @@ impl Peer {
 
     fn remove_tunnel(&mut self, tunnel_id: TunnelId, cx: &mut Context) -> Option<()> {
         for sa in self.leftovers(self.tunnels.get(tunnel_id)?, cx) {
-            cx.leftovers.remove_sa(sa.id, Stage::Guard, &mut cx.out);
+            cx.leftovers.remove_sa(sa.id, Stage::Policies, &mut cx.out);
         }
         let mut tunnel = self.tunnels.remove(tunnel_id)?;
         cx.policies
             .release(tunnel.subnets, (self.id, tunnel_id), &mut cx.out);
         // Where the policies stay for another tunnel, packets that are on their way still arrive.
         let succeeded = !cx.policies.claims(tunnel.subnets).is_empty();
-        for spi in &tunnel.live.children {
+        for spi in &tunnel.unsaved.children {
             match succeeded {
                 true => _ = self.close_child(*spi, ChildState::Closing, None, cx),
                 false => self.cut_child(*spi, ChildState::Closing, None, cx),
@@ -114,10 +125,10 @@ impl Peer {
         }
         cx.timers.set(
             (self.id, Some(tunnel_id)),
-            &mut tunnel.live.timer,
+            &mut tunnel.unsaved.timer,
             Wake::new(cx.now),
         );
-        self.stranded.remove(&tunnel_id);
+        self.without_ike_sa.remove(&tunnel_id);
         Some(())
     }
 
@@ -131,13 +142,13 @@ impl Peer {
         // Libreswan forgets a Delete that is unanswered when its IKE SA is rekeyed.
         let forgotten_at = |old: &ChildSa| {
             let mut children = self.children_of(tunnel);
-            let (new, _) = children.find(|(new, lineage)| {
+            let (new, _) = children.find(|(new, session)| {
                 new.succeeds(old)
-                    && new.is_live()
+                    && new.is_in_use()
                     && new.confirmed
-                    && lineage.has(Quirk::DeletesLate)
+                    && session.has(Quirk::DeletesLate)
             })?;
-            Some(new.created.max(cx.started) + timing::FAREWELL)
+            Some(new.created.max(cx.started) + timing::LATE_DELETE_FORGOTTEN)
         };
         let unwanted = self
             .children_of(tunnel)
@@ -183,7 +194,7 @@ impl Peer {
         let contested = self
             .asked_for(tunnel)
             .is_some_and(|request| request.rival.is_some());
-        let served = others().any(|(other, lineage)| delivers(other, lineage));
+        let served = others().any(|(other, session)| delivers(other, session));
         let ready = child.is_held()
             && !redundant
             && match served {
@@ -196,14 +207,14 @@ impl Peer {
                     let usable = |it: &ChildSa| {
                         it.is_sending() || (it.is_held() && it.confirmed && !it.redundant)
                     };
-                    let lineage = self.lineages.get(child.lineage)?;
+                    let session = self.sessions.get(child.session)?;
                     let has_older = others().any(|(other, _)| usable(other));
-                    let patience = match has_older || lineage.traits.software.is_ikeep() {
-                        true => timing::OBSERVE,
+                    let patience = match has_older || session.detected.software.is_ikeep() {
+                        true => timing::CHILD_CONFIRMATION,
                         false => timing::LEFTOVER_PATIENCE,
                     };
                     !(has_older || leftovers.iter().any(|sa| tunnel.is_outbound(sa)))
-                        || (lineage.is_answering() && wake.due(child.created + patience))
+                        || (session.is_answering() && wake.due(child.created + patience))
                 }
             };
         if child.redundant != redundant {
@@ -221,11 +232,11 @@ impl Peer {
             self.tunnels.get(tunnel_id)?,
             self.children.get(spi).filter(|child| child.is_sending())?,
         );
-        let ignored = self.lineages.get(child.lineage)?.is_ignored();
-        let replaces = |(other, lineage): (&ChildSa, &Lineage)| {
+        let ignored = self.sessions.get(child.session)?.is_ignored();
+        let replaces = |(other, session): (&ChildSa, &Session)| {
             (other.succeeds(child)
                 || (ignored && other.scope.subnets.overlaps(child.scope.subnets)))
-                && delivers(other, lineage)
+                && delivers(other, session)
         };
         if self.children_of(tunnel).any(replaces) {
             self.children.edit(spi)?.stop_sending(cx);
@@ -234,7 +245,12 @@ impl Peer {
     }
 
     /// Points the policies at the newest child that sends, and clears away what it has replaced.
-    fn guard(&mut self, tunnel_id: TunnelId, wake: &mut Wake, cx: &mut Context) -> Option<()> {
+    fn update_policies(
+        &mut self,
+        tunnel_id: TunnelId,
+        wake: &mut Wake,
+        cx: &mut Context,
+    ) -> Option<()> {
         let tunnel = self.tunnels.get(tunnel_id)?;
         let claim = self.claim(tunnel);
         for sa in self.leftovers(tunnel, cx) {
@@ -252,7 +268,7 @@ impl Peer {
             .children_of(tunnel)
             .filter(|(child, _)| child.is_sending());
         let newest =
-            sending.max_by_key(|(child, lineage)| (delivers(child, lineage), child.created));
+            sending.max_by_key(|(child, session)| (delivers(child, session), child.created));
         let gateways = newest
             .map(|(child, _)| Gateways::from(child.path))
             .or(tunnel.gateways);
@@ -261,12 +277,12 @@ impl Peer {
         let event = cx.policies.apply(tunnel.subnets, wake, cx.now, &mut cx.out);
         // Whether whack's policies stay, or come back, depends on whether the peer still answers.
         let withdrawn = cx.policies.withdrawn_at(tunnel.subnets);
-        let doubted = |it: &&Lineage| {
-            let unheard = withdrawn.is_some_and(|at| it.watch.heard <= at);
+        let doubted = |it: &&Session| {
+            let unheard = withdrawn.is_some_and(|at| it.liveness.heard <= at);
             !claim.configured && (unheard || event.is_some())
         };
-        let lineages = self.children_of(tunnel).map(|(_, lineage)| lineage);
-        let doubted: Vec<_> = lineages.filter(doubted).map(|it| it.id).collect();
+        let sessions = self.children_of(tunnel).map(|(_, session)| session);
+        let doubted: Vec<_> = sessions.filter(doubted).map(|it| it.id).collect();
         if let Some(event) = event {
             cx.out.report(tunnel.name(), event);
         }
@@ -274,9 +290,9 @@ impl Peer {
             self.tunnels.edit(tunnel_id)?.gateways = gateways;
         }
         for id in doubted {
-            let watch = &mut self.lineages.live(id)?.watch;
-            watch.probe_wanted = true;
-            watch.unproven |= withdrawn.is_some();
+            let liveness = &mut self.sessions.edit_unsaved(id)?.liveness;
+            liveness.probe_wanted = true;
+            liveness.unproven |= withdrawn.is_some();
         }
         Some(())
     }
@@ -292,13 +308,13 @@ impl Peer {
             .flat_map(|(child, _)| child.kernel_ids())
             .collect();
         let (next, later) = (
-            &mut self.tunnels.live(tunnel_id)?.live.next_measure,
+            &mut self.tunnels.edit_unsaved(tunnel_id)?.unsaved.next_measure,
             cx.now + timing::MEASURE_CLOSELY,
         );
         if ids.is_empty() {
             *next = None;
         } else if wake.tick(next.get_or_insert(later), later) {
-            cx.out.push(Stage::Tell, Action::Measure(ids));
+            cx.out.push(Stage::Report, Action::Measure(ids));
         }
         Some(())
     }

@@ -15,7 +15,7 @@ mod write;
 use std::collections::BTreeMap;
 
 use self::cbor::UnknownFields;
-use super::sa::{ChildSa, Lineage};
+use super::sa::{ChildSa, Session};
 use super::tunnel::Tunnel;
 use super::{Format, IkeSettings, Journal, PeerKey, RecordKey, Rejected};
 use crate::crypto::Secret;
@@ -31,7 +31,7 @@ const CHILD: u64 = 3;
 pub enum Saved<'a> {
     Peer(&'a PeerKey, &'a IkeSettings),
     Tunnel(&'a Tunnel),
-    Session(&'a Lineage),
+    Session(&'a Session),
     Child(&'a ChildSa),
 }
 
@@ -40,7 +40,7 @@ pub struct Loaded {
     pub key: PeerKey,
     pub settings: IkeSettings,
     pub tunnels: Vec<Tunnel>,
-    pub sessions: Vec<Lineage>,
+    pub sessions: Vec<Session>,
     pub children: Vec<ChildSa>,
     pub unknown: Unknown,
 }

@@ -10,8 +10,8 @@ use super::records as r;
 use crate::crypto::{Group, Pair, PrivateKey, SaKeys, Secret};
 use crate::ike::quirks::Software;
 use crate::ike::sa::{
-    AuthRequest, ChildRequest, ChildSa, ChildState, Fingerprint, Half, IkeRekeyRequest, IkeSa,
-    Lineage, LineageId, Outdated, Phase, Purpose, Request, Rival, Scope, Traits,
+    AuthRequest, ChildRequest, ChildSa, ChildState, Detected, EspSa, Fingerprint, IkeRekeyRequest,
+    IkeSa, Outdated, Phase, Purpose, Request, Rival, Scope, Session, SessionId,
 };
 use crate::ike::timers::Resend;
 use crate::ike::tunnel::{Name, Standing, Tunnel};
@@ -142,7 +142,7 @@ pub fn tunnel(it: r::Tunnel<'_>) -> Read<Tunnel> {
         gateways: it
             .gateways
             .map(|(local, remote)| Gateways { local, remote }),
-        guarded: it.routed,
+        routed: it.routed,
         keep_up: it.keep_up,
         down: it.down,
         standing: match it.standing {
@@ -150,17 +150,17 @@ pub fn tunnel(it: r::Tunnel<'_>) -> Read<Tunnel> {
             r::Standing::Replaced => Standing::Replaced,
             r::Standing::Deleted { until } => Standing::Deleted { until: Time(until) },
         },
-        live: Default::default(),
+        unsaved: Default::default(),
     })
 }
 
-pub fn session(it: r::Session<'_>) -> Read<Lineage> {
+pub fn session(it: r::Session<'_>) -> Read<Session> {
     let transport = it.transport;
-    Ok(Lineage {
-        id: LineageId(it.id),
+    Ok(Session {
+        id: SessionId(it.id),
         sas: all(it.ike_sas, ike_sa)?,
         path: path(it.path),
-        traits: Traits {
+        detected: Detected {
             software: match (it.peer_is_ikeep, it.needs_no_quirks) {
                 (true, _) => Software::Ikeep,
                 (false, Some(true)) => Software::Other,
@@ -172,7 +172,7 @@ pub fn session(it: r::Session<'_>) -> Read<Lineage> {
         },
         local_id: identity(it.local_id),
         initiator: it.initiator,
-        born: Time(it.authenticated),
+        authenticated: Time(it.authenticated),
         generation: it.generation,
         fingerprint: Fingerprint {
             salt: it.psk_salt,
@@ -192,8 +192,8 @@ pub fn session(it: r::Session<'_>) -> Read<Lineage> {
         rekey_now: it.rekey_now,
         abandoned: it.abandoned_children.into_iter().map(EspSpi).collect(),
         unconfirmed: it.unconfirmed_child.map(EspSpi),
-        watch: Default::default(),
-        work: Default::default(),
+        liveness: Default::default(),
+        pending: Default::default(),
     })
 }
 
@@ -272,12 +272,12 @@ fn child_request(it: r::ChildRequest<'_>) -> Read<ChildRequest> {
     })
 }
 
-fn esp_sa(it: r::EspSa<'_>) -> Half {
+fn esp_sa(it: r::EspSa<'_>) -> EspSa {
     match it {
-        r::EspSa::Held(it) => Half::Held(keys(it)),
-        r::EspSa::Installing(it) => Half::Installing(keys(it)),
-        r::EspSa::Installed => Half::Installed,
-        r::EspSa::Gone => Half::Gone,
+        r::EspSa::Held(it) => EspSa::Held(keys(it)),
+        r::EspSa::Installing(it) => EspSa::Installing(keys(it)),
+        r::EspSa::Installed => EspSa::Installed,
+        r::EspSa::Gone => EspSa::Gone,
     }
 }
 
@@ -285,7 +285,7 @@ pub fn child(it: r::Child<'_>) -> Read<ChildSa> {
     Ok(ChildSa {
         inbound_spi: EspSpi(it.inbound_spi),
         outbound_spi: EspSpi(it.outbound_spi),
-        lineage: LineageId(it.session),
+        session: SessionId(it.session),
         scope: scope(it.scope)?,
         reqid: Reqid(it.reqid),
         suite: read_esp_suite(it.suite)?,

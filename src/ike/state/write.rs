@@ -9,7 +9,7 @@ use super::records as r;
 use crate::crypto::{PrivateKey, SaKeys};
 use crate::ike::quirks::Software;
 use crate::ike::sa::{
-    ChildRequest, ChildSa, ChildState, Half, IkeSa, Lineage, Phase, Purpose, Scope,
+    ChildRequest, ChildSa, ChildState, EspSa, IkeSa, Phase, Purpose, Scope, Session,
 };
 use crate::ike::tunnel::{Name, Standing, Tunnel};
 use crate::ike::{Host, Identity, IkeSettings, Origin, PeerKey, Subnets};
@@ -113,7 +113,7 @@ pub fn tunnel(it: &Tunnel) -> r::Tunnel<'_> {
         lifetime: millis(it.settings.lifetime),
         rekey_packets: it.settings.rekey_packets,
         gateways: it.gateways.map(|it| (it.local, it.remote)),
-        routed: it.guarded,
+        routed: it.routed,
         keep_up: it.keep_up,
         down: it.down,
         standing: match it.standing {
@@ -124,18 +124,18 @@ pub fn tunnel(it: &Tunnel) -> r::Tunnel<'_> {
     }
 }
 
-pub fn session(it: &Lineage) -> r::Session<'_> {
+pub fn session(it: &Session) -> r::Session<'_> {
     r::Session {
         id: it.id.0,
         ike_sas: it.sas.iter().map(ike_sa).collect(),
         path: (it.path.local, it.path.remote),
-        peer_is_ikeep: it.traits.software.is_ikeep(),
-        local_nat: it.traits.local_nat,
-        remote_nat: it.traits.remote_nat,
-        feigned_nat: it.traits.forced,
+        peer_is_ikeep: it.detected.software.is_ikeep(),
+        local_nat: it.detected.local_nat,
+        remote_nat: it.detected.remote_nat,
+        feigned_nat: it.detected.forced,
         local_id: identity(&it.local_id),
         initiator: it.initiator,
-        authenticated: it.born.0,
+        authenticated: it.authenticated.0,
         generation: it.generation,
         psk_salt: it.fingerprint.salt,
         psk_digest: bytes(it.fingerprint.digest.expose()),
@@ -149,7 +149,7 @@ pub fn session(it: &Lineage) -> r::Session<'_> {
         rekey_now: it.rekey_now,
         abandoned_children: it.abandoned.iter().map(|spi| spi.0).collect(),
         unconfirmed_child: it.unconfirmed.map(|spi| spi.0),
-        needs_no_quirks: (it.traits.software == Software::Other).then_some(true),
+        needs_no_quirks: (it.detected.software == Software::Other).then_some(true),
     }
 }
 
@@ -229,12 +229,12 @@ fn child_request(it: &ChildRequest) -> r::ChildRequest<'_> {
     }
 }
 
-fn esp_sa(it: &Half) -> r::EspSa<'_> {
+fn esp_sa(it: &EspSa) -> r::EspSa<'_> {
     match it {
-        Half::Held(it) => r::EspSa::Held(keys(it)),
-        Half::Installing(it) => r::EspSa::Installing(keys(it)),
-        Half::Installed => r::EspSa::Installed,
-        Half::Gone => r::EspSa::Gone,
+        EspSa::Held(it) => r::EspSa::Held(keys(it)),
+        EspSa::Installing(it) => r::EspSa::Installing(keys(it)),
+        EspSa::Installed => r::EspSa::Installed,
+        EspSa::Gone => r::EspSa::Gone,
     }
 }
 
@@ -242,7 +242,7 @@ pub fn child(it: &ChildSa) -> r::Child<'_> {
     r::Child {
         inbound_spi: it.inbound_spi.0,
         outbound_spi: it.outbound_spi.0,
-        session: it.lineage.0,
+        session: it.session.0,
         scope: scope(it.scope),
         reqid: it.reqid.0,
         suite: write_esp_suite(it.suite),

@@ -184,7 +184,7 @@ fn tunnel(it: Tunnel<'_>, numbers: &Numbers) -> Option<tunnel::Tunnel> {
         gateways: it
             .gateways
             .map(|(local, remote)| ike::Gateways { local, remote }),
-        guarded: it.routed,
+        routed: it.routed,
         keep_up: it.keep_up,
         down: it.down,
         standing: match it.deleted_at {
@@ -192,18 +192,18 @@ fn tunnel(it: Tunnel<'_>, numbers: &Numbers) -> Option<tunnel::Tunnel> {
             Some(NEVER) => Standing::Replaced,
             Some(until) => Standing::Deleted { until: Time(until) },
         },
-        live: Default::default(),
+        unsaved: Default::default(),
     })
 }
 
-fn session(it: Session<'_>, numbers: &Numbers) -> Option<sa::Lineage> {
+fn session(it: Session<'_>, numbers: &Numbers) -> Option<sa::Session> {
     let [local_nat, remote_nat, forced] = it.nat;
     let (psk, settings, failing, since) = it.outdated;
-    Some(sa::Lineage {
-        id: sa::LineageId(it.id),
+    Some(sa::Session {
+        id: sa::SessionId(it.id),
         sas: all(it.sas, |it| ike_sa(it, numbers))?,
         path: path(it.path),
-        traits: sa::Traits {
+        detected: sa::Detected {
             software: if it.peer_is_ikeep {
                 Software::Ikeep
             } else {
@@ -215,7 +215,7 @@ fn session(it: Session<'_>, numbers: &Numbers) -> Option<sa::Lineage> {
         },
         local_id: identity(it.local_id),
         initiator: it.initiator,
-        born: Time(it.authenticated),
+        authenticated: Time(it.authenticated),
         generation: it.generation,
         fingerprint: sa::Fingerprint {
             salt: it.fingerprint.0,
@@ -231,8 +231,8 @@ fn session(it: Session<'_>, numbers: &Numbers) -> Option<sa::Lineage> {
         rekey_now: it.rekey_now,
         abandoned: it.abandoned.into_iter().map(EspSpi).collect(),
         unconfirmed: it.unconfirmed.map(EspSpi),
-        watch: Default::default(),
-        work: Default::default(),
+        liveness: Default::default(),
+        pending: Default::default(),
     })
 }
 
@@ -321,12 +321,12 @@ fn child_request(it: ChildRequest<'_>, numbers: &Numbers) -> Option<sa::ChildReq
     })
 }
 
-fn esp_sa(it: EspSa<'_>) -> sa::Half {
+fn esp_sa(it: EspSa<'_>) -> sa::EspSa {
     match it {
-        EspSa::Held(it) => sa::Half::Held(keys(it)),
-        EspSa::Installing(it) => sa::Half::Installing(keys(it)),
-        EspSa::Installed => sa::Half::Installed,
-        EspSa::Gone => sa::Half::Gone,
+        EspSa::Held(it) => sa::EspSa::Held(keys(it)),
+        EspSa::Installing(it) => sa::EspSa::Installing(keys(it)),
+        EspSa::Installed => sa::EspSa::Installed,
+        EspSa::Gone => sa::EspSa::Gone,
     }
 }
 
@@ -334,7 +334,7 @@ fn child(it: Child<'_>, numbers: &Numbers) -> Option<sa::ChildSa> {
     Some(sa::ChildSa {
         inbound_spi: EspSpi(it.spis.0),
         outbound_spi: EspSpi(it.spis.1),
-        lineage: sa::LineageId(it.session),
+        session: sa::SessionId(it.session),
         scope: scope(it.scope, numbers),
         reqid: Reqid(it.reqid),
         suite: crypto::EspSuite {

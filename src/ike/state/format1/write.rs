@@ -115,7 +115,7 @@ fn tunnel(it: &tunnel::Tunnel) -> Tunnel<'_> {
         lifetime: it.settings.lifetime,
         rekey_packets: it.settings.rekey_packets,
         gateways: it.gateways.map(|it| (it.local, it.remote)),
-        routed: it.guarded,
+        routed: it.routed,
         keep_up: it.keep_up,
         down: it.down,
         deleted_at: match it.standing {
@@ -126,17 +126,17 @@ fn tunnel(it: &tunnel::Tunnel) -> Tunnel<'_> {
     }
 }
 
-fn session(it: &sa::Lineage) -> Session<'_> {
-    let (traits, outdated) = (it.traits, it.outdated);
+fn session(it: &sa::Session) -> Session<'_> {
+    let (detected, outdated) = (it.detected, it.outdated);
     Session {
         id: it.id.0,
         sas: it.sas.iter().map(ike_sa).collect(),
         path: (it.path.local, it.path.remote),
-        peer_is_ikeep: traits.software.is_ikeep(),
-        nat: [traits.local_nat, traits.remote_nat, traits.forced],
+        peer_is_ikeep: detected.software.is_ikeep(),
+        nat: [detected.local_nat, detected.remote_nat, detected.forced],
         local_id: identity(&it.local_id),
         initiator: it.initiator,
-        authenticated: it.born.0,
+        authenticated: it.authenticated.0,
         generation: it.generation,
         fingerprint: (it.fingerprint.salt, it.fingerprint.digest.expose()),
         transport: it.transport,
@@ -217,12 +217,12 @@ fn child_request(it: &sa::ChildRequest) -> ChildRequest<'_> {
     }
 }
 
-fn esp_sa(it: &sa::Half) -> EspSa<'_> {
+fn esp_sa(it: &sa::EspSa) -> EspSa<'_> {
     match it {
-        sa::Half::Held(it) => EspSa::Held(keys(it)),
-        sa::Half::Installing(it) => EspSa::Installing(keys(it)),
-        sa::Half::Installed => EspSa::Installed,
-        sa::Half::Gone => EspSa::Gone,
+        sa::EspSa::Held(it) => EspSa::Held(keys(it)),
+        sa::EspSa::Installing(it) => EspSa::Installing(keys(it)),
+        sa::EspSa::Installed => EspSa::Installed,
+        sa::EspSa::Gone => EspSa::Gone,
     }
 }
 
@@ -230,7 +230,7 @@ fn child(it: &sa::ChildSa) -> Child<'_> {
     let suite = it.suite;
     Child {
         spis: (it.inbound_spi.0, it.outbound_spi.0),
-        session: it.lineage.0,
+        session: it.session.0,
         scope: scope(it.scope),
         reqid: it.reqid.0,
         suite: (

@@ -1,4 +1,4 @@
-//! An IKE SA together with those that its rekeys make. Children belong to the lineage, so an IKE
+//! An IKE SA together with those that its rekeys make. Children belong to the session, so an IKE
 //! rekey moves none of them, and a request about a child means the same on any SA of it.
 
 use std::collections::BTreeSet;
@@ -7,19 +7,19 @@ use std::net::SocketAddr;
 use super::{IkeSa, Phase, Purpose, Request};
 use crate::crypto::{Prf, Random, Secret};
 use crate::ike::context::Context;
-use crate::ike::exchange::Incoming;
+use crate::ike::failure::LastFailure;
+use crate::ike::message::Incoming;
 use crate::ike::quirks::{Quirk, Software};
 use crate::ike::timers::{self, Backoff, Resend};
-use crate::ike::trouble::Trouble;
 use crate::ike::{Identity, IkeSettings, Path, Time, TunnelId, timing};
 use crate::wire::{EspSpi, IKE_PORT, IkeSpi};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct LineageId(pub u32);
+pub struct SessionId(pub u32);
 
 /// What IKE_SA_INIT showed about the peer and the path.
 #[derive(Debug, Clone, Copy)]
-pub struct Traits {
+pub struct Detected {
     pub software: Software,
     pub local_nat: bool,
     pub remote_nat: bool,
@@ -34,7 +34,7 @@ pub struct Fingerprint {
     pub digest: Secret,
 }
 
-/// Reasons to replace the lineage by a new IKE_AUTH.
+/// Reasons to replace the session by a new IKE_AUTH.
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
 pub struct Outdated {
     pub psk: bool,
@@ -46,15 +46,15 @@ pub struct Outdated {
 }
 
 #[derive(Debug)]
-pub struct Lineage {
-    pub id: LineageId,
+pub struct Session {
+    pub id: SessionId,
     pub sas: Vec<IkeSa>,
     pub path: Path,
-    pub traits: Traits,
+    pub detected: Detected,
     pub local_id: Identity,
     /// We sent the IKE_AUTH request.
     pub initiator: bool,
-    pub born: Time,
+    pub authenticated: Time,
     pub generation: u32,
     pub fingerprint: Fingerprint,
     /// The ports and the forcing of encapsulation that were configured at its birth.
@@ -65,8 +65,8 @@ pub struct Lineage {
     pub abandoned: Vec<EspSpi>,
     /// The child that our last response made. The next request proves that it arrived.
     pub unconfirmed: Option<EspSpi>,
-    pub watch: Watch,
-    pub work: Work,
+    pub liveness: Liveness,
+    pub pending: Pending,
 }
 
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
@@ -81,7 +81,7 @@ pub enum Health {
 
 /// Liveness. It starts afresh in each process.
 #[derive(Debug, Default)]
-pub struct Watch {
+pub struct Liveness {
     pub health: Health,
     /// The time by which it has to answer, now that the peer is known to be up.
     pub challenge: Option<Time>,
@@ -102,15 +102,15 @@ pub struct Watch {
 
 /// What waits for the window. Settling rebuilds it after a resume.
 #[derive(Debug, Default)]
-pub struct Work {
-    pub live_children: usize,
+pub struct Pending {
+    pub children_in_use: usize,
     pub deletes: BTreeSet<EspSpi>,
     pub rekeys: BTreeSet<TunnelId>,
     pub creates: BTreeSet<TunnelId>,
     pub creates_from: Time,
     pub rekey_retry: Backoff,
     /// Why the last rekey of the IKE SA failed.
-    pub rekey_trouble: Trouble,
+    pub rekey_failure: LastFailure,
     /// A request of the peer's that is answered once ours has been.
     pub deferred: Option<Box<Incoming>>,
     /// For our answer to a request that crossed our CREATE_CHILD_SA. Pluto 4.10 stops resending
@@ -138,13 +138,13 @@ impl Fingerprint {
     }
 }
 
-impl Traits {
+impl Detected {
     pub fn nat(self) -> bool {
         self.local_nat || self.remote_nat || self.forced
     }
 }
 
-impl Watch {
+impl Liveness {
     pub fn new(now: Time) -> Self {
         Self {
             heard: now,
@@ -163,23 +163,23 @@ impl IkeSettings {
     }
 }
 
-impl Lineage {
+impl Session {
     pub fn new(
         sa: IkeSa,
         path: Path,
-        traits: Traits,
+        detected: Detected,
         (local_id, psk): (Identity, &Secret),
         settings: &IkeSettings,
         cx: &mut Context,
     ) -> Self {
         Self {
-            id: LineageId(cx.random.u64() as u32),
+            id: SessionId(cx.random.u64() as u32),
             path,
-            traits,
+            detected,
             local_id,
             initiator: sa.initiator,
             sas: vec![sa],
-            born: cx.now,
+            authenticated: cx.now,
             generation: cx.generation,
             fingerprint: Fingerprint::new(psk, cx.random.as_mut()),
             transport: settings.transport(),
@@ -187,8 +187,8 @@ impl Lineage {
             rekey_now: false,
             abandoned: Vec::new(),
             unconfirmed: None,
-            watch: Watch::new(cx.now),
-            work: Work::default(),
+            liveness: Liveness::new(cx.now),
+            pending: Pending::default(),
         }
     }
 
@@ -205,7 +205,7 @@ impl Lineage {
     }
 
     pub fn has(&self, quirk: Quirk) -> bool {
-        self.traits.software.has(quirk)
+        self.detected.software.has(quirk)
     }
 
     pub fn is_established(&self) -> bool {
@@ -217,11 +217,11 @@ impl Lineage {
     }
 
     pub fn is_answering(&self) -> bool {
-        self.is_established() && self.watch.health == Health::Answering
+        self.is_established() && self.liveness.health == Health::Answering
     }
 
     pub fn is_ignored(&self) -> bool {
-        matches!(self.watch.health, Health::Ignored { .. })
+        matches!(self.liveness.health, Health::Ignored { .. })
     }
 
     pub fn is_outdated(&self) -> bool {
@@ -229,12 +229,12 @@ impl Lineage {
     }
 
     pub fn is_encapsulated(&self) -> bool {
-        self.traits.nat() && self.path.local.port() != IKE_PORT
+        self.detected.nat() && self.path.local.port() != IKE_PORT
     }
 
     /// A host behind a NAT does not follow a peer that is not (section 2.23).
     pub fn follows_peer(&self) -> bool {
-        self.is_encapsulated() && (self.traits.remote_nat || !self.traits.local_nat)
+        self.is_encapsulated() && (self.detected.remote_nat || !self.detected.local_nat)
     }
 
     /// Our unanswered request on the SA that is or will be in use.
@@ -257,11 +257,11 @@ impl Lineage {
         })
     }
 
-    pub fn hurry(&mut self) {
+    pub fn resend_now(&mut self) {
         self.sas
             .iter_mut()
             .filter_map(|sa| sa.request.as_mut())
-            .for_each(|request| request.resend.hurry());
+            .for_each(|request| request.resend.resend_now());
     }
 
     /// Sends the last responses again, unasked. The peer cannot answer on a new SA before it has
@@ -272,14 +272,14 @@ impl Lineage {
             .for_each(|sa| cx.out.send_all(self.path, &sa.response));
     }
 
-    /// The peer is up: finds out whether it still knows this lineage.
+    /// The peer is up: finds out whether it still knows this session.
     pub fn challenge(&mut self, cx: &mut Context) {
-        let silent = self.watch.health == Health::Silent;
+        let silent = self.liveness.health == Health::Silent;
         let doubtful =
             (self.is_established() && !self.is_ignored()) || (self.is_authenticating() && silent);
-        if doubtful && self.watch.challenge.is_none() {
-            self.watch.challenge = Some(cx.now + timing::CHALLENGE);
-            self.hurry();
+        if doubtful && self.liveness.challenge.is_none() {
+            self.liveness.challenge = Some(cx.now + timing::CHALLENGE);
+            self.resend_now();
             if self.sas.len() > 1 {
                 self.repeat_responses(cx);
             }

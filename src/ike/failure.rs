@@ -5,9 +5,9 @@ use super::{Cause, EventKind};
 
 /// The last failure, remembered so that retries do not fill the log.
 #[derive(Debug, Default)]
-pub struct Trouble(Option<Box<Cause>>);
+pub struct LastFailure(Option<Box<Cause>>);
 
-impl Trouble {
+impl LastFailure {
     pub fn note(&mut self, cause: Cause, name: Option<&str>, cx: &mut Context) {
         if self.cause().is_none_or(|old| old.label() != cause.label()) {
             cx.out.report(name, EventKind::Failed(cause.clone()));

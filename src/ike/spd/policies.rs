@@ -7,19 +7,20 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use ipnet::IpNet;
 
 use super::REQIDS;
-use super::route::{Claim, Route};
+use super::pair::{Claim, PairPolicies};
 use super::rules::priority;
 use crate::crypto::Random;
-use crate::ike::context::Outbox;
 use crate::ike::gateway::Gateway;
+use crate::ike::outbox::Outbox;
 use crate::ike::timers::Wake;
 use crate::ike::{
-    Cause, Direction, EventKind, JournalId, Place, Policy, PolicyId, Reqid, Subnets, Time, TunnelId,
+    Cause, Direction, EventKind, JournalId, Policy, PolicyId, Reqid, Subnets, Time, TunnelId,
+    TunnelRef,
 };
 
 #[derive(Default)]
 pub struct Policies {
-    routes: BTreeMap<Subnets, Box<Route>>,
+    pairs: BTreeMap<Subnets, Box<PairPolicies>>,
     reqids: BTreeMap<Reqid, Subnets>,
     gateway: Gateway,
     /// The subnets whose policies depend on the gateway's calls.
@@ -28,7 +29,7 @@ pub struct Policies {
 
 impl Policies {
     pub fn reqid(&self, subnets: Subnets) -> Option<Reqid> {
-        self.routes.get(&subnets).map(|route| route.reqid)
+        self.pairs.get(&subnets).map(|pair| pair.reqid)
     }
 
     pub fn subnets(&self, reqid: Reqid) -> Option<Subnets> {
@@ -37,11 +38,11 @@ impl Policies {
 
     /// What the tunnels for these subnets want, the one that gets the traffic first.
     pub fn claims(&self, subnets: Subnets) -> &[Claim] {
-        self.routes.get(&subnets).map_or(&[], |it| it.claims())
+        self.pairs.get(&subnets).map_or(&[], |it| it.claims())
     }
 
     /// The tunnels of [`Self::claims`].
-    pub fn claimants(&self, subnets: Subnets) -> impl Iterator<Item = Place> {
+    pub fn claimants(&self, subnets: Subnets) -> impl Iterator<Item = TunnelRef> {
         self.claims(subnets).iter().map(|claim| claim.place)
     }
 
@@ -54,12 +55,12 @@ impl Policies {
 
     /// Why no traffic can pass, if the policies are the reason.
     pub fn fault(&self, subnets: Subnets) -> Option<Cause> {
-        self.routes.get(&subnets)?.fault()
+        self.pairs.get(&subnets)?.fault()
     }
 
     /// Since when the policies wait for a word from the peer.
     pub fn withdrawn_at(&self, subnets: Subnets) -> Option<Time> {
-        self.routes.get(&subnets)?.withdrawn_at()
+        self.pairs.get(&subnets)?.withdrawn_at()
     }
 
     pub fn unused_reqid(&self, random: &mut dyn Random, taken: impl Fn(Reqid) -> bool) -> Reqid {
@@ -75,16 +76,17 @@ impl Policies {
     /// Makes room for claims. `installed`: saved state says that the policies were there.
     pub fn open(&mut self, subnets: Subnets, reqid: Reqid, installed: bool) {
         self.reqids.insert(reqid, subnets);
-        let route = (self.routes.entry(subnets)).or_insert_with(|| Box::new(Route::new(reqid)));
+        let pair =
+            (self.pairs.entry(subnets)).or_insert_with(|| Box::new(PairPolicies::new(reqid)));
         if installed {
-            route.expect_policies();
+            pair.expect_policies();
         }
     }
 
     /// Records a claim without acting on it.
     pub fn claim(&mut self, subnets: Subnets, claim: Claim) {
-        if let Some(route) = self.routes.get_mut(&subnets) {
-            route.claim(claim);
+        if let Some(pair) = self.pairs.get_mut(&subnets) {
+            pair.claim(claim);
         }
     }
 
@@ -96,10 +98,10 @@ impl Policies {
         now: Time,
         out: &mut Outbox,
     ) -> Option<EventKind> {
-        let route = self.routes.get_mut(&subnets)?;
-        let event = route.review(self.gateway, wake, now);
-        route.apply(subnets, out);
-        match route.is_in_doubt() {
+        let pair = self.pairs.get_mut(&subnets)?;
+        let event = pair.review(self.gateway, wake, now);
+        pair.apply(subnets, out);
+        match pair.is_in_doubt() {
             true => self.in_doubt.insert(subnets),
             false => self.in_doubt.remove(&subnets),
         };
@@ -107,15 +109,15 @@ impl Policies {
     }
 
     /// Drops a claim, and with the last one the policies.
-    pub fn release(&mut self, subnets: Subnets, place: Place, out: &mut Outbox) {
-        let Some(route) = self.routes.get_mut(&subnets) else {
+    pub fn release(&mut self, subnets: Subnets, place: TunnelRef, out: &mut Outbox) {
+        let Some(pair) = self.pairs.get_mut(&subnets) else {
             return;
         };
-        route.release(place);
-        route.apply(subnets, out);
-        if route.claims().is_empty() {
-            self.reqids.remove(&route.reqid);
-            self.routes.remove(&subnets);
+        pair.release(place);
+        pair.apply(subnets, out);
+        if pair.claims().is_empty() {
+            self.reqids.remove(&pair.reqid);
+            self.pairs.remove(&subnets);
             self.in_doubt.remove(&subnets);
         }
     }
@@ -132,22 +134,22 @@ impl Policies {
     }
 
     pub fn note_removed(&mut self, id: PolicyId) {
-        if let Some(route) = self.routes.get_mut(&id.subnets()) {
-            route.note_removed(id);
+        if let Some(pair) = self.pairs.get_mut(&id.subnets()) {
+            pair.note_removed(id);
         }
     }
 
     /// Returns all pairs of subnets.
     pub fn note_flush(&mut self) -> Vec<Subnets> {
-        for (subnets, route) in &mut self.routes {
-            (PolicyId::all(*subnets).into_iter()).for_each(|id| route.note_removed(id));
+        for (subnets, pair) in &mut self.pairs {
+            (PolicyId::all(*subnets).into_iter()).for_each(|id| pair.note_removed(id));
         }
-        self.routes.keys().copied().collect()
+        self.pairs.keys().copied().collect()
     }
 
     pub fn note_refused(&mut self, id: PolicyId) {
-        if let Some(route) = self.routes.get_mut(&id.subnets()) {
-            route.note_refused(id);
+        if let Some(pair) = self.pairs.get_mut(&id.subnets()) {
+            pair.note_refused(id);
         }
     }
 
@@ -155,12 +157,12 @@ impl Policies {
     /// what was believed.
     pub fn reconcile(&mut self, found: &mut HashMap<PolicyId, Policy>, now: Time) -> Vec<Subnets> {
         let mut changed = Vec::new();
-        for (subnets, route) in &mut self.routes {
+        for (subnets, pair) in &mut self.pairs {
             let take = |id| match found.entry(id) {
                 Entry::Occupied(policy) if policy.get().is_ours() => Some(policy.remove()),
                 _ => None,
             };
-            if route.reconcile(PolicyId::all(*subnets).map(take), now) {
+            if pair.reconcile(PolicyId::all(*subnets).map(take), now) {
                 changed.push(*subnets);
             }
         }
@@ -178,7 +180,7 @@ impl Policies {
             let wider = IpNet::new(net.addr(), length).ok()?;
             (length <= net.prefix_len()).then(|| wider.trunc())
         };
-        for (subnets, route) in &mut self.routes {
+        for (subnets, pair) in &mut self.pairs {
             // One for the very same subnets is replaced by ours.
             let own = (subnets.local.prefix_len(), subnets.remote.prefix_len());
             let mut covering =
@@ -190,7 +192,7 @@ impl Policies {
                             widen(subnets.local, local).zip(widen(subnets.remote, remote))?;
                         others.get(&PolicyId::new(Subnets { local, remote }, Direction::Out))
                     });
-            route.overridden = covering.any(|other| other.priority < priority(*subnets));
+            pair.overridden = covering.any(|other| other.priority < priority(*subnets));
         }
     }
 }

@@ -6,7 +6,7 @@ use std::net::IpAddr;
 
 use subtle::ConstantTimeEq;
 
-use super::handshake::{Announced, Handshake};
+use super::keys::{Announced, Handshake};
 use crate::crypto::{IkeSuite, Prf, Random, Secret};
 use crate::ike::{Path, Time, limits, timing};
 use crate::wire::{self, IkeSpi, Proposal};
@@ -139,14 +139,14 @@ impl HalfOpens {
     pub fn next_expiry(&self) -> Option<Time> {
         self.by_age
             .first()
-            .map(|(since, _)| (*since + timing::HANDSHAKE).coarse())
+            .map(|(since, _)| (*since + timing::HALF_OPEN).coarse())
     }
 
     pub fn expire(&mut self, now: Time) {
         while let Some((_, spi)) = self
             .by_age
             .first()
-            .filter(|(since, _)| *since + timing::HANDSHAKE <= now)
+            .filter(|(since, _)| *since + timing::HALF_OPEN <= now)
         {
             self.remove(*spi);
         }

@@ -5,27 +5,31 @@ use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
-use super::half_open::{Agreeing, HalfOpen, Progress};
-use super::handshake::{self, Announced, Exchanged, Handshake};
-use super::{Contents, Refusal};
-use crate::crypto::{Agreed, Agreement, Pair, PrivateKey};
-use crate::ike::context::{Context, Stage};
+use super::half_open::{Agreeing, HalfOpen, HalfOpens, Progress};
+use super::keys::{self, Announced, Exchanged, Handshake};
+use crate::crypto::{Agreed, Agreement, Pair, PrivateKey, Random};
+use crate::ike::context::Context;
+use crate::ike::message::{Contents, Refusal};
+use crate::ike::outbox::Stage;
 use crate::ike::proposals::{self, IkeTerms};
 use crate::ike::quirks::VENDOR_ID;
-use crate::ike::{Action, Cause, Dropped, IkeProposal, JournalId, Listener, Path, limits};
+use crate::ike::{Action, Cause, Dropped, IkeProposal, JournalId, Listener, Path, Time, limits};
 use crate::wire::{Exchange, Header, IkeSpi, KeyShare, Message, MessageId, NotifyKind, Payload};
 
 /// What of a peer's settings matters to IKE_SA_INIT. Many peers share one.
 #[derive(Debug, Default, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Door {
+pub struct InitTerms {
     pub listeners: [Option<Listener>; 2],
     pub proposals: Vec<IkeProposal>,
     pub force_encapsulation: bool,
 }
 
-/// By the peers' address, with `None` for those that may call from anywhere.
-#[derive(Default)]
-pub struct Doors(BTreeMap<(Option<IpAddr>, Door), BTreeSet<JournalId>>);
+/// Answers callers on behalf of all peers, until they have said who they are.
+pub struct Responder {
+    /// The peers by their address, with `None` for those that may call from anywhere.
+    peers: BTreeMap<(Option<IpAddr>, InitTerms), BTreeSet<JournalId>>,
+    pub(super) half_open: HalfOpens,
+}
 
 impl Refusal {
     fn send_in_clear(&self, path: Path, request: Header, cx: &mut Context) {
@@ -34,7 +38,7 @@ impl Refusal {
     }
 }
 
-impl Door {
+impl InitTerms {
     pub fn admits(&self, path: Path) -> bool {
         let fits = |it: &Listener| {
             it.port == path.local.port() && it.address.is_none_or(|ip| ip == path.local.ip())
@@ -43,13 +47,33 @@ impl Door {
     }
 }
 
-impl Doors {
-    pub fn open(&mut self, remote: Option<IpAddr>, door: Door, peer: JournalId) {
-        self.0.entry((remote, door)).or_default().insert(peer);
+impl Responder {
+    pub fn new(random: &mut dyn Random) -> Self {
+        Self {
+            peers: BTreeMap::new(),
+            half_open: HalfOpens::new(random),
+        }
     }
 
-    pub fn close(&mut self, remote: Option<IpAddr>, door: Door, peer: JournalId) {
-        if let Entry::Occupied(mut peers) = self.0.entry((remote, door))
+    pub fn next_expiry(&self) -> Option<Time> {
+        self.half_open.next_expiry()
+    }
+
+    pub fn expire(&mut self, now: Time) {
+        self.half_open.expire(now);
+    }
+
+    /// When the latest unfinished handshake from there began.
+    pub fn last_call(&self, source: IpAddr) -> Option<Time> {
+        self.half_open.last_call(source)
+    }
+
+    pub fn add_peer(&mut self, remote: Option<IpAddr>, terms: InitTerms, peer: JournalId) {
+        self.peers.entry((remote, terms)).or_default().insert(peer);
+    }
+
+    pub fn remove_peer(&mut self, remote: Option<IpAddr>, terms: InitTerms, peer: JournalId) {
+        if let Entry::Occupied(mut peers) = self.peers.entry((remote, terms))
             && peers.get_mut().remove(&peer)
             && peers.get().is_empty()
         {
@@ -57,15 +81,18 @@ impl Doors {
         }
     }
 
-    fn at(&self, remote: Option<IpAddr>) -> impl Iterator<Item = (&Door, &BTreeSet<JournalId>)> {
-        (self.0.range((remote, Door::default())..))
-            .map_while(move |((at, door), peers)| (*at == remote).then_some((door, peers)))
+    fn at(
+        &self,
+        remote: Option<IpAddr>,
+    ) -> impl Iterator<Item = (&InitTerms, &BTreeSet<JournalId>)> {
+        (self.peers.range((remote, InitTerms::default())..))
+            .map_while(move |((at, terms), peers)| (*at == remote).then_some((terms, peers)))
     }
 
     /// Those for the caller's very address if there are any, and then those for any address.
-    fn on(&self, path: Path) -> impl Iterator<Item = (&Door, &BTreeSet<JournalId>)> {
-        let doors = self.at(Some(path.remote.ip())).chain(self.at(None));
-        doors.filter(move |(door, _)| door.admits(path))
+    fn on(&self, path: Path) -> impl Iterator<Item = (&InitTerms, &BTreeSet<JournalId>)> {
+        let all = self.at(Some(path.remote.ip())).chain(self.at(None));
+        all.filter(move |(terms, _)| terms.admits(path))
     }
 
     /// The peers that a failure on this path may concern, or none if they are too many to tell.
@@ -84,16 +111,16 @@ impl Doors {
     }
 
     /// Takes one reply on this path from the budget. Tells whether a peer has that very address.
-    fn spend_reply(&self, path: Path, cx: &mut Context) -> Result<bool, Dropped> {
+    fn spend_reply(&mut self, path: Path, cx: &mut Context) -> Result<bool, Dropped> {
         self.on(path).next().ok_or(Dropped::UnknownPeer)?;
         let configured = self.at(Some(path.remote.ip())).next().is_some();
-        let allowed = cx.half_open.may_reply(configured, cx.now);
+        let allowed = self.half_open.may_reply(configured, cx.now);
         allowed.then_some(configured).ok_or(Dropped::OverLimit)
     }
 
     /// Tells a caller of a later version of IKE to use this one (section 2.5).
     pub fn refuse_version(
-        &self,
+        &mut self,
         path: Path,
         header: Header,
         cx: &mut Context,
@@ -104,8 +131,8 @@ impl Doors {
     }
 
     /// Handles a request. Returns the cause if it was refused for want of a common proposal.
-    pub fn knock(
-        &self,
+    pub fn answer_init(
+        &mut self,
         path: Path,
         header: Header,
         bytes: &[u8],
@@ -123,7 +150,7 @@ impl Doors {
             header.initiator_spi,
             crc32fast::hash(bytes),
         );
-        if let Some(earlier) = cx.half_open.find(origin) {
+        if let Some(earlier) = self.half_open.find(origin) {
             if let Progress::Answered(handshake) = &earlier.progress {
                 cx.out.send(path, &handshake.messages.responder);
             }
@@ -141,13 +168,13 @@ impl Doors {
             return Err(Dropped::Malformed);
         };
         let cookie = contents.notification(NotifyKind::COOKIE);
-        if cx.half_open.needs_cookie()
-            && !cookie.is_some_and(|it| cx.half_open.is_cookie(&it.data, origin, nonce, cx.now))
+        if self.half_open.needs_cookie()
+            && !cookie.is_some_and(|it| self.half_open.is_cookie(&it.data, origin, nonce, cx.now))
         {
             refuse(
                 Refusal(
                     NotifyKind::COOKIE,
-                    cx.half_open.cookie(origin, nonce, cx.now, 0),
+                    self.half_open.cookie(origin, nonce, cx.now, 0),
                 ),
                 cx,
             );
@@ -155,8 +182,8 @@ impl Doors {
         }
         contents.trace("received", header);
 
-        let choices = self.on(path).filter_map(|(door, _)| {
-            IkeTerms::new(&door.proposals).choose::<0>(offers, share.group)
+        let choices = self.on(path).filter_map(|(terms, _)| {
+            IkeTerms::new(&terms.proposals).choose::<0>(offers, share.group)
         });
         let Some(choice) = choices.min_by_key(|choice| choice.suite.group.id() != share.group)
         else {
@@ -176,14 +203,14 @@ impl Doors {
             key: PrivateKey::generate(suite.group, cx.random.as_mut()),
             peer: share.public.clone(),
         };
-        if !cx
+        if !self
             .half_open
             .has_room(origin.0, configured, agreement.is_slow())
         {
             return Err(Dropped::OverLimit);
         }
 
-        let force = self.on(path).any(|(door, _)| door.force_encapsulation);
+        let force = self.on(path).any(|(terms, _)| terms.force_encapsulation);
         let announced = Announced::read(
             &contents,
             &Pair {
@@ -203,7 +230,7 @@ impl Doors {
             request,
         }));
         let ticket = cx.new_ike_spi();
-        cx.half_open.insert(
+        self.half_open.insert(
             ticket,
             HalfOpen {
                 origin,
@@ -211,18 +238,21 @@ impl Doors {
                 progress,
             },
         );
-        cx.half_open
+        self.half_open
             .slow
             .extend(agreement.is_slow().then_some(ticket));
         cx.out
             .push(Stage::Send, Action::Agree { ticket, agreement });
         Ok(None)
     }
-}
 
-impl Context {
     /// Answers a request whose key exchange is done, or forgets it if the peer's value was bad.
-    pub fn finish_init(&mut self, spi: IkeSpi, agreed: Option<Agreed>) -> Option<()> {
+    pub fn finish_init(
+        &mut self,
+        spi: IkeSpi,
+        agreed: Option<Agreed>,
+        cx: &mut Context,
+    ) -> Option<()> {
         self.half_open.slow.remove(&spi);
         let HalfOpen {
             origin,
@@ -246,7 +276,7 @@ impl Context {
                 initiator: origin.1.0,
                 responder: spi.0,
             },
-            self.nonce(),
+            cx.nonce(),
         );
 
         let share = KeyShare {
@@ -259,11 +289,11 @@ impl Context {
             Payload::Nonce(nonce.clone()),
         ];
         if announced.nat_detection {
-            payloads.extend(handshake::nat_detection(
+            payloads.extend(keys::nat_detection(
                 &spis,
                 path,
-                announced.traits.forced,
-                self.random.as_mut(),
+                announced.detected.forced,
+                cx.random.as_mut(),
             ));
         }
         payloads.extend(
@@ -273,7 +303,7 @@ impl Context {
         );
         payloads.extend(
             announced
-                .traits
+                .detected
                 .software
                 .is_ikeep()
                 .then(|| Payload::Vendor(VENDOR_ID.to_vec())),
@@ -287,7 +317,7 @@ impl Context {
             id: MessageId(0),
         };
         let response = Message { header, payloads }.encode();
-        self.out.send(path, &response);
+        cx.out.send(path, &response);
 
         let nonces = Pair {
             initiator: peer_nonce,
@@ -307,7 +337,7 @@ impl Context {
                 announced,
             },
             false,
-            self.now,
+            cx.now,
         );
         self.half_open.insert(
             spi,

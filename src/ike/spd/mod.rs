@@ -1,15 +1,15 @@
 //! The engine's picture of the kernel: the policies that it wants, and what else it found there.
 
 mod leftovers;
+mod pair;
 mod policies;
-mod route;
 mod rules;
 
 use std::ops::RangeInclusive;
 
-pub use leftovers::{Leftovers, Site};
+pub use leftovers::{Existing, Leftovers};
+pub use pair::{Claim, Demand};
 pub use policies::Policies;
-pub use route::{Claim, Demand};
 pub use rules::block_policies;
 
 /// A policy is ikeep's if its priority lies here: one step for each bit of its two prefixes.

@@ -11,11 +11,11 @@ use std::time::Duration;
 
 use super::rules::rule;
 use crate::ike::Gateways;
-use crate::ike::context::{Outbox, Stage};
 use crate::ike::gateway::Gateway;
+use crate::ike::outbox::{Outbox, Stage};
 use crate::ike::timers::Wake;
 use crate::ike::{
-    Cause, Direction, EventKind, KernelOp, Place, Policy, PolicyId, Reqid, Rule, Subnets, Time,
+    Cause, Direction, EventKind, KernelOp, Policy, PolicyId, Reqid, Rule, Subnets, Time, TunnelRef,
     UplinkBlock,
 };
 
@@ -25,8 +25,8 @@ const CLEANUP_TIME: Duration = Duration::from_secs(1);
 /// What one tunnel wants of the policies.
 #[derive(Debug, Clone, Copy)]
 pub struct Claim {
-    pub place: Place,
-    pub guarded: bool,
+    pub place: TunnelRef,
+    pub routed: bool,
     pub gateways: Option<Gateways>,
     /// The address from which the tunnel is made, if that is known.
     pub local: Option<IpAddr>,
@@ -73,7 +73,7 @@ enum Presence {
     },
 }
 
-pub(super) struct Route {
+pub(super) struct PairPolicies {
     pub reqid: Reqid,
     /// The first decides where traffic goes.
     claims: Vec<Claim>,
@@ -86,7 +86,7 @@ pub(super) struct Route {
     pub overridden: bool,
 }
 
-impl Route {
+impl PairPolicies {
     pub fn new(reqid: Reqid) -> Self {
         Self {
             reqid,
@@ -115,7 +115,7 @@ impl Route {
         self.shared |= self.claims.len() > 1;
     }
 
-    pub fn release(&mut self, place: Place) {
+    pub fn release(&mut self, place: TunnelRef) {
         self.claims.retain(|claim| claim.place != place);
     }
 
@@ -224,7 +224,7 @@ impl Route {
                 it.answered.is_some(),
                 it.sending,
                 it.demand,
-                it.guarded,
+                it.routed,
                 has_it,
             ))
         });
@@ -236,7 +236,7 @@ impl Route {
             self.set_uplink_block(subnets, owner.local, out);
             return self.remove_policies(subnets, out);
         }
-        if self.slots == [Slot::Empty; 3] && !self.claims.iter().any(|claim| claim.guarded) {
+        if self.slots == [Slot::Empty; 3] && !self.claims.iter().any(|claim| claim.routed) {
             return;
         }
         for (slot, id) in self.slots.iter_mut().zip(PolicyId::all(subnets)) {
@@ -246,7 +246,7 @@ impl Route {
                 Slot::Ours(old) if old == rule => continue,
                 Slot::Ours(_) => Stage::Switch,
                 Slot::Removed if id.direction == Direction::Out => Stage::StopLeaks,
-                Slot::Removed | Slot::Empty | Slot::Saved => Stage::Guard,
+                Slot::Removed | Slot::Empty | Slot::Saved => Stage::Policies,
             };
             *slot = Slot::Ours(rule);
             out.kernel(stage, KernelOp::SetPolicy(id.with_rule(rule)));
@@ -262,7 +262,7 @@ impl Route {
                 std::mem::replace(slot, Slot::Empty),
                 Slot::Ours(_) | Slot::Refused
             ) {
-                out.kernel(Stage::Guard, KernelOp::RemovePolicy(id));
+                out.kernel(Stage::Policies, KernelOp::RemovePolicy(id));
                 // Another claim's end in this same input may have switched it, at a later stage.
                 if self.shared {
                     out.kernel(Stage::Break, KernelOp::RemovePolicy(id));

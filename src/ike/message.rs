@@ -1,6 +1,6 @@
-//! The payloads of a message, by what they are for.
+//! The payloads of a message by what they are for, and the ways of turning a request down.
 
-use super::Refusal;
+use super::{Cause, Identity, Path, Time};
 use crate::crypto::{Agreed, Agreement, Group, PrivateKey, Random};
 use crate::ike::selectors::Selectors;
 use crate::wire::{Auth, Delete, Header, Id, KeyShare, Notify, NotifyKind, Payload, Proposal};
@@ -37,7 +37,7 @@ impl Contents {
     }
 
     /// Our side of a request's key exchange, which has to be in this group.
-    pub(super) fn agree(&self, group: Group, random: &mut dyn Random) -> Result<Agreed, Refusal> {
+    pub fn agree(&self, group: Group, random: &mut dyn Random) -> Result<Agreed, Refusal> {
         let peer = self
             .public(group)
             .ok_or_else(|| Refusal::use_group(group))?
@@ -107,7 +107,7 @@ impl Contents {
     }
 
     /// Refuses a message with a critical payload that we do not know (section 2.5).
-    pub(super) fn understood(self) -> Result<Self, Refusal> {
+    pub fn understood(self) -> Result<Self, Refusal> {
         match self
             .0
             .iter()
@@ -148,5 +148,66 @@ impl Contents {
             header.initiator_spi,
             self.0.iter().map(name).collect::<Vec<String>>().join(" "),
         );
+    }
+}
+
+/// An authentic request that is next in the window.
+#[derive(Debug)]
+pub struct Incoming {
+    pub header: Header,
+    pub path: Path,
+    pub contents: Result<Contents, Refusal>,
+    /// It came while a CREATE_CHILD_SA of ours was unanswered.
+    pub crossed: bool,
+    /// When it has to be answered, even if our own request is still open.
+    pub answer_by: Time,
+}
+
+/// The error notification with which a request is turned down.
+#[derive(Debug)]
+pub struct Refusal(pub NotifyKind, pub Vec<u8>);
+
+impl Refusal {
+    pub const LATER: Self = Self::of(NotifyKind::TEMPORARY_FAILURE);
+    pub const NO_PROPOSAL: Self = Self::of(NotifyKind::NO_PROPOSAL_CHOSEN);
+    pub const SYNTAX: Self = Self::of(NotifyKind::INVALID_SYNTAX);
+
+    pub const fn of(kind: NotifyKind) -> Self {
+        Self(kind, Vec::new())
+    }
+
+    pub fn use_group(group: Group) -> Self {
+        Self(
+            NotifyKind::INVALID_KE_PAYLOAD,
+            group.id().to_be_bytes().to_vec(),
+        )
+    }
+
+    pub fn payloads(&self) -> Vec<Payload> {
+        vec![Payload::notify(self.0, &self.1)]
+    }
+}
+
+impl Cause {
+    pub(super) fn refused(what: &str, kind: NotifyKind) -> Self {
+        Self::Protocol {
+            detail: format!("the peer refused {what} with {kind}"),
+        }
+    }
+
+    pub(super) fn wrong_id(id: Option<&Id>, path: Path) -> Self {
+        match id {
+            Some(id) => Self::WrongId {
+                sent: Identity::describe(id),
+                remote: path.remote,
+            },
+            None => Self::AuthenticationFailed { by_peer: false },
+        }
+    }
+
+    pub(super) fn nonsense(what: &str) -> Self {
+        Self::Protocol {
+            detail: format!("the peer's answer about {what} does not fit the request"),
+        }
     }
 }

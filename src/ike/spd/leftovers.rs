@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::{IpAddr, Ipv4Addr};
 
 use crate::ike::Gateways;
-use crate::ike::context::{Outbox, Stage};
+use crate::ike::outbox::{Outbox, Stage};
 use crate::ike::{
     Direction, FoundSa, Host, KernelOp, PeerKey, Policy, PolicyId, Reqid, Role, Rule, SaId,
     Subnets, Time, timing,
@@ -32,7 +32,7 @@ pub struct Leftovers {
 }
 
 /// What a new tunnel finds in the place of its policies.
-pub enum Site {
+pub enum Existing {
     Free,
     /// With the reqid and gateways of the outbound policy, unless it only holds or drops traffic.
     Inherited(Option<(Reqid, Gateways)>),
@@ -151,12 +151,12 @@ impl Leftovers {
         self.with_reqid(reqid).filter(ours).copied().collect()
     }
 
-    pub fn site(&self, subnets: Subnets, peer: &PeerKey) -> Site {
+    pub fn existing(&self, subnets: Subnets, peer: &PeerKey) -> Existing {
         let fits = |local: IpAddr, remote: IpAddr| {
             peer.local.is_none_or(|ours| ours == local)
                 && !matches!(peer.remote, Host::Address(theirs) if theirs != remote)
         };
-        let mut site = Site::Free;
+        let mut existing = Existing::Free;
         for (policy, _) in PolicyId::all(subnets)
             .iter()
             .filter_map(|id| self.policies.get(id))
@@ -173,11 +173,11 @@ impl Leftovers {
                 _ => true,
             };
             if !fits && !policy.is_ours() && self.other_daemon {
-                return Site::Taken;
+                return Existing::Taken;
             }
-            site = Site::Inherited(policy.outbound_tunnel());
+            existing = Existing::Inherited(policy.outbound_tunnel());
         }
-        site
+        existing
     }
 
     /// A tunnel has taken these subnets, so our old policies for them no longer expire.

@@ -2,17 +2,17 @@
 
 use std::net::SocketAddr;
 
-use super::Contents;
 use crate::crypto::{self, IkeSuite, Pair, Random, Secret};
+use crate::ike::message::Contents;
 use crate::ike::quirks::Software;
-use crate::ike::sa::{IkeSa, Phase, Traits};
+use crate::ike::sa::{Detected, IkeSa, Phase};
 use crate::ike::{Path, Time};
 use crate::wire::{Auth, Id, NotifyKind, Payload};
 
 /// A finished IKE_SA_INIT, with what IKE_AUTH signs.
 pub struct Handshake {
     pub sa: IkeSa,
-    pub traits: Traits,
+    pub detected: Detected,
     pub sk_p: Pair<Secret>,
     pub nonces: Pair<Vec<u8>>,
     pub messages: Pair<Vec<u8>>,
@@ -21,7 +21,7 @@ pub struct Handshake {
 /// What the peer's IKE_SA_INIT message announces.
 #[derive(Clone, Copy)]
 pub struct Announced {
-    pub traits: Traits,
+    pub detected: Detected,
     pub nat_detection: bool,
     pub fragmentation: bool,
 }
@@ -39,7 +39,7 @@ impl Announced {
                     .notifications(kind)
                     .any(|notify| notify.data == hash)
         };
-        let traits = Traits {
+        let detected = Detected {
             software: Software::recognise(&contents.0),
             local_nat: translated(NotifyKind::NAT_DETECTION_DESTINATION_IP, path.local),
             remote_nat: translated(NotifyKind::NAT_DETECTION_SOURCE_IP, path.remote),
@@ -49,7 +49,7 @@ impl Announced {
             .notification(NotifyKind::FRAGMENTATION_SUPPORTED)
             .is_some();
         Self {
-            traits,
+            detected,
             nat_detection,
             fragmentation,
         }
@@ -113,7 +113,7 @@ impl Handshake {
         sa.fragmentation = announced.fragmentation;
         Self {
             sa,
-            traits: announced.traits,
+            detected: announced.detected,
             sk_p,
             nonces,
             messages,

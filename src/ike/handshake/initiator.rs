@@ -1,16 +1,18 @@
 //! IKE_SA_INIT as initiator (RFC 7296 sections 1.2 and 2.6). An attempt is not saved: until
 //! IKE_AUTH, starting again costs nothing.
 
-use super::Contents;
-use super::handshake::{self, Announced, Exchanged, Handshake};
-use crate::crypto::{Pair, PrivateKey};
+use super::keys::{self, Announced, Exchanged, Handshake};
+use crate::ike::message::Contents;
+use std::net::SocketAddr;
+
+use crate::crypto::{Group, Pair, PrivateKey};
 use crate::ike::context::Context;
-use crate::ike::peer::Peer;
+
 use crate::ike::proposals::{self, IkeTerms};
 use crate::ike::quirks::VENDOR_ID;
-use crate::ike::sa::Health;
-use crate::ike::timers::Resend;
-use crate::ike::{Cause, Dropped, IkeSettings, Path, Time, limits};
+
+use crate::ike::timers::{Backoff, Resend, Wake};
+use crate::ike::{Cause, Dropped, IkeSettings, JournalId, Path, Time, limits, timing};
 use crate::wire::{
     Exchange, Header, IKE_PORT, IkeSpi, KeyShare, Message, MessageId, NAT_T_PORT, NotifyKind,
     Payload,
@@ -19,11 +21,28 @@ use crate::wire::{
 /// RFC 7296 section 2.6.
 const COOKIE_LEN: std::ops::RangeInclusive<usize> = 1..=64;
 
-pub enum Attempt {
+/// One peer's attempts to make an IKE SA, of which one runs at a time.
+#[derive(Default)]
+pub struct Initiator {
+    attempt: Option<Box<Attempt>>,
+    retry: Backoff,
+    /// The group of the last IKE SA, which spares the next a round of INVALID_KE_PAYLOAD.
+    pub group: Option<Group>,
+}
+
+/// What a response to IKE_SA_INIT has led to.
+pub enum Progress {
+    /// The request goes out again, with a cookie or another group.
+    Restarted,
+    Refused(Cause),
+    Answered,
+}
+
+enum Attempt {
     Locating {
         since: Time,
     },
-    Calling(Box<Call>),
+    Requesting(Box<InitRequest>),
     /// IKE_AUTH follows, unless an older or a crossing IKE SA turns out to work.
     Answered {
         handshake: Box<Handshake>,
@@ -31,13 +50,13 @@ pub enum Attempt {
     },
 }
 
-pub struct Call {
-    pub spi: IkeSpi,
-    pub path: Path,
-    pub message: Vec<u8>,
-    pub resend: Resend,
+struct InitRequest {
+    spi: IkeSpi,
+    path: Path,
+    message: Vec<u8>,
+    resend: Resend,
     /// An error has come back. Anyone could have sent it, so the request is still repeated.
-    pub refused: bool,
+    refused: bool,
     nonce: Vec<u8>,
     key: PrivateKey,
     cookie: Option<Vec<u8>>,
@@ -47,16 +66,16 @@ pub struct Call {
 }
 
 impl Attempt {
-    pub fn spi(&self) -> Option<IkeSpi> {
+    fn spi(&self) -> Option<IkeSpi> {
         match self {
             Self::Locating { .. } => None,
-            Self::Calling(call) => Some(call.spi),
+            Self::Requesting(request) => Some(request.spi),
             Self::Answered { handshake, .. } => Some(handshake.sa.local_spi()),
         }
     }
 }
 
-impl Call {
+impl InitRequest {
     fn write(&mut self, settings: &IkeSettings) -> Option<()> {
         let mut payloads = Vec::from_iter(
             self.cookie
@@ -85,7 +104,7 @@ impl Call {
         let message = Message { header, payloads };
         self.message = message.encode();
         Contents(message.payloads).trace("sending", header);
-        self.resend.hurry();
+        self.resend.resend_now();
         Some(())
     }
 
@@ -148,23 +167,112 @@ impl Call {
     }
 }
 
-impl Peer {
-    pub fn call(&mut self, path: Path, cx: &mut Context) -> Option<()> {
-        self.hang_up(cx);
-        if cx.psk(&self.local_id(path.local.ip()), &self.key).is_none() {
-            self.fail(Cause::NoPsk, cx);
-            return None;
+impl Initiator {
+    pub fn is_idle(&self) -> bool {
+        self.attempt.is_none()
+    }
+
+    /// Takes the right to start an attempt, if the pause after the last one is over.
+    pub fn may_start(&mut self, wake: &mut Wake, cx: &mut Context) -> bool {
+        let due = wake.due(self.retry.until);
+        if due {
+            self.retry.spend(cx.now, cx.random.as_mut());
         }
-        let group = IkeTerms::new(&self.settings.proposals).group(self.group)?;
+        due
+    }
+
+    /// Asks for a wake-up when the attempt times out, or without one when the next may start.
+    pub fn plan_wake_up(&self, wake: &mut Wake, now: Time) {
+        match self.is_idle() {
+            true => wake.due(self.retry.until),
+            false => self.has_timed_out(wake, now),
+        };
+    }
+
+    /// Something has changed, so the next attempt need not wait.
+    pub fn forget_failures(&mut self) {
+        self.retry = Backoff::default();
+    }
+
+    pub fn retry_by(&mut self, deadline: Time) {
+        self.retry.until = self.retry.until.min(deadline);
+    }
+
+    pub fn has_timed_out(&self, wake: &mut Wake, now: Time) -> bool {
+        let began = match self.attempt.as_deref() {
+            Some(Attempt::Locating { since }) => *since,
+            Some(Attempt::Requesting(request)) => request.resend.since(now),
+            Some(Attempt::Answered { .. }) | None => return false,
+        };
+        wake.due(began + timing::INIT_ATTEMPT)
+    }
+
+    /// The attempt waits for the addresses.
+    pub fn start_locating(&mut self, now: Time) {
+        self.attempt = Some(Box::new(Attempt::Locating { since: now }));
+    }
+
+    /// Tells whether the attempt was still waiting for them.
+    pub fn finish_locating(&mut self) -> bool {
+        let is_locating = |it: &mut Box<Attempt>| matches!(**it, Attempt::Locating { .. });
+        self.attempt.take_if(is_locating).is_some()
+    }
+
+    pub fn resend_now(&mut self) {
+        if let Some(Attempt::Requesting(request)) = self.attempt.as_deref_mut() {
+            request.resend.resend_now();
+        }
+    }
+
+    /// Sends the request if that is due. Returns where it goes if nothing has come from there in time.
+    pub fn transmit(&mut self, wake: &mut Wake, cx: &mut Context) -> Option<SocketAddr> {
+        let Some(Attempt::Requesting(request)) = self.attempt.as_deref_mut() else {
+            return None;
+        };
+        if request.resend.due(wake) {
+            cx.out.send(request.path, &request.message);
+        }
+        let silent = !request.refused && wake.due(request.resend.since(cx.now) + timing::SILENCE);
+        silent.then_some(request.path.remote)
+    }
+
+    /// The handshake that is ready for IKE_AUTH, and its path.
+    pub fn answered(&self) -> Option<(&Handshake, Path)> {
+        match self.attempt.as_deref()? {
+            Attempt::Answered { handshake, path } => Some((handshake, *path)),
+            Attempt::Locating { .. } | Attempt::Requesting(_) => None,
+        }
+    }
+
+    /// Ends the attempt, and returns its handshake if it had got that far.
+    pub fn finish(&mut self, cx: &mut Context) -> Option<Handshake> {
+        let attempt = *self.attempt.take()?;
+        attempt.spi().map(|spi| cx.ike_spis.remove(&spi));
+        match attempt {
+            Attempt::Answered { handshake, .. } => Some(*handshake),
+            Attempt::Locating { .. } | Attempt::Requesting(_) => None,
+        }
+    }
+
+    /// Starts an attempt for `peer`. `transmit` sends its request.
+    pub fn request(
+        &mut self,
+        peer: JournalId,
+        settings: &IkeSettings,
+        path: Path,
+        cx: &mut Context,
+    ) -> Option<()> {
+        self.finish(cx);
+        let group = IkeTerms::new(&settings.proposals).group(self.group)?;
         let spi = cx.new_ike_spi();
         let (spis, force) = (
             Pair {
                 initiator: spi.0,
                 responder: 0,
             },
-            self.settings.force_encapsulation,
+            settings.force_encapsulation,
         );
-        let mut call = Call {
+        let mut request = InitRequest {
             spi,
             path,
             message: Vec::new(),
@@ -173,34 +281,30 @@ impl Peer {
             nonce: cx.nonce(),
             key: PrivateKey::generate(group, cx.random.as_mut()),
             cookie: None,
-            nat_detection: handshake::nat_detection(&spis, path, force, cx.random.as_mut()),
+            nat_detection: keys::nat_detection(&spis, path, force, cx.random.as_mut()),
             restarts: 0,
         };
-        call.write(&self.settings)?;
-        cx.ike_spis.insert(spi, self.id);
-        self.attempt = Some(Box::new(Attempt::Calling(Box::new(call))));
+        request.write(settings)?;
+        cx.ike_spis.insert(spi, peer);
+        self.attempt = Some(Box::new(Attempt::Requesting(Box::new(request))));
         Some(())
     }
 
-    pub fn hang_up(&mut self, cx: &mut Context) -> Option<Attempt> {
-        let attempt = *self.attempt.take()?;
-        attempt.spi().map(|spi| cx.ike_spis.remove(&spi));
-        Some(attempt)
-    }
-
-    pub fn on_init_response(
+    pub fn on_response(
         &mut self,
+        settings: &IkeSettings,
         from: Path,
         header: Header,
         bytes: &[u8],
         cx: &mut Context,
-    ) -> Result<(), Dropped> {
-        let Some(Attempt::Calling(call)) = self.attempt.as_deref_mut() else {
+    ) -> Result<Progress, Dropped> {
+        let Some(Attempt::Requesting(request)) = self.attempt.as_deref_mut() else {
             return Err(Dropped::OutOfWindow);
         };
-        let ours =
-            header.initiator_spi == call.spi && !header.from_initiator && header.id == MessageId(0);
-        if !ours || from.remote.ip() != call.path.remote.ip() {
+        let ours = header.initiator_spi == request.spi
+            && !header.from_initiator
+            && header.id == MessageId(0);
+        if !ours || from.remote.ip() != request.path.remote.ip() {
             return Err(Dropped::UnknownSa);
         }
         if bytes.len() > limits::INIT_MESSAGE_BYTES {
@@ -213,7 +317,7 @@ impl Peer {
             .understood()
             .map_err(|_| Dropped::Malformed)?;
         contents.trace("received", header);
-        let terms = IkeTerms::new(&self.settings.proposals);
+        let terms = IkeTerms::new(&settings.proposals);
         let allowed = contents
             .wanted_group()
             .is_some_and(|wanted| terms.groups().any(|group| group == wanted));
@@ -222,8 +326,9 @@ impl Peer {
                 if allowed
                     || (error.is_none() && contents.notification(NotifyKind::COOKIE).is_some()) =>
             {
-                return call
-                    .restart(&contents, &self.settings, cx)
+                return request
+                    .restart(&contents, settings, cx)
+                    .map(|()| Progress::Restarted)
                     .ok_or(Dropped::OutOfWindow);
             }
             Some(NotifyKind::NO_PROPOSAL_CHOSEN | NotifyKind::INVALID_KE_PAYLOAD) => {
@@ -234,31 +339,24 @@ impl Peer {
                 }
             }
             Some(other) => Cause::refused("IKE_SA_INIT", other),
-            None => match call.conclude(header, bytes, &contents, &self.settings) {
+            None => match request.conclude(header, bytes, &contents, settings) {
                 Some(exchanged) => {
-                    let path = call.path;
-                    self.on_answered(Handshake::new(exchanged, true, cx.now), path, cx);
-                    return Ok(());
+                    let path = request.path;
+                    self.on_answered(Handshake::new(exchanged, true, cx.now), path);
+                    return Ok(Progress::Answered);
                 }
                 None => Cause::nonsense("IKE_SA_INIT"),
             },
         };
-        call.refused = true;
-        self.fail(cause, cx);
-        Ok(())
+        request.refused = true;
+        Ok(Progress::Refused(cause))
     }
 
-    fn on_answered(&mut self, handshake: Handshake, mut path: Path, cx: &mut Context) {
-        if handshake.traits.nat() && path.local.port() == IKE_PORT {
+    fn on_answered(&mut self, handshake: Handshake, mut path: Path) {
+        if handshake.detected.nat() && path.local.port() == IKE_PORT {
             path.local.set_port(NAT_T_PORT);
             path.remote.set_port(NAT_T_PORT);
         }
-        // A peer that has only restarted will now answer on the SA that it had.
-        let silent = self
-            .lineages
-            .iter_live()
-            .filter(|lineage| lineage.watch.health == Health::Silent);
-        silent.for_each(|lineage| lineage.challenge(cx));
         self.attempt = Some(Box::new(Attempt::Answered {
             handshake: Box::new(handshake),
             path,

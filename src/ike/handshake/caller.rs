@@ -1,0 +1,101 @@
+//! An IKE_AUTH request from someone who has not been believed yet.
+
+use super::half_open::{HalfOpen, Origin, Progress};
+use super::{Handshake, Responder};
+use crate::ike::context::Context;
+use crate::ike::message::{Contents, Refusal};
+use crate::ike::sa::Received;
+use crate::ike::{Dropped, Identity, Path, Time};
+use crate::wire::{Exchange, Header, IkeSpi, MessageId, NotifyKind};
+
+/// An IKE_AUTH request on a half-open SA, decrypted but not yet believed.
+pub struct Caller {
+    entry: (IkeSpi, Origin, Time),
+    pub handshake: Box<Handshake>,
+    pub header: Header,
+    pub path: Path,
+    pub contents: Contents,
+}
+
+impl Responder {
+    /// `None` if there is nothing more to do about the message.
+    pub fn open_auth(
+        &mut self,
+        path: Path,
+        header: Header,
+        bytes: &[u8],
+        cx: &mut Context,
+    ) -> Result<Option<Caller>, Dropped> {
+        let spi = header.receiver_spi();
+        let handshake = self.half_open.answered(spi).ok_or(Dropped::UnknownSa)?;
+        if header.exchange != Exchange::IKE_AUTH || header.id != MessageId(1) {
+            return Err(Dropped::OutOfWindow);
+        }
+        let contents = match handshake.sa.receive(header, bytes)? {
+            Received::New(contents) => contents
+                .map_err(|_| Refusal::SYNTAX)
+                .and_then(Contents::understood),
+            Received::Partial => {
+                self.half_open.note_fragment(spi);
+                return Ok(None);
+            }
+            Received::Repeat => {
+                cx.out.send_all(path, &handshake.sa.response);
+                return Ok(None);
+            }
+        };
+        let Some(HalfOpen {
+            origin,
+            since,
+            progress: Progress::Answered(handshake),
+        }) = self.half_open.remove(spi)
+        else {
+            return Ok(None);
+        };
+        let caller = Caller {
+            entry: (spi, origin, since),
+            handshake,
+            header,
+            path,
+            contents: Contents::default(),
+        };
+        match contents {
+            Ok(contents) => Ok(Some(Caller { contents, ..caller })),
+            Err(refusal) => {
+                self.turn_away(caller, refusal, cx);
+                Err(Dropped::Malformed)
+            }
+        }
+    }
+
+    /// Every failure gets the same answer, so that a stranger cannot probe for IDs.
+    pub fn refuse(&mut self, caller: Caller, cx: &mut Context) {
+        self.turn_away(caller, Refusal::of(NotifyKind::AUTHENTICATION_FAILED), cx);
+    }
+
+    /// The half-open SA stays, to repeat the refusal.
+    fn turn_away(&mut self, mut caller: Caller, refusal: Refusal, cx: &mut Context) {
+        let (spi, origin, since) = caller.entry;
+        (caller.handshake.sa).respond(caller.header, refusal.payloads(), caller.path, cx);
+        let progress = Progress::Answered(caller.handshake);
+        (self.half_open).insert(
+            spi,
+            HalfOpen {
+                origin,
+                since,
+                progress,
+            },
+        );
+    }
+}
+
+impl Caller {
+    /// Who it says it is, and whom it says it wants.
+    pub fn identities(&self) -> Option<(Identity, Option<Identity>)> {
+        let claimed = Identity::from_wire(self.contents.initiator_id()?)?;
+        Some((
+            claimed,
+            self.contents.responder_id().and_then(Identity::from_wire),
+        ))
+    }
+}

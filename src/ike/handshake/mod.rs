@@ -1,0 +1,13 @@
+//! IKE_SA_INIT in both roles, up to the IKE_AUTH message. None of it is saved or touches the kernel,
+//! because nobody has proved who they are yet.
+
+mod caller;
+mod half_open;
+mod initiator;
+mod keys;
+mod responder;
+
+pub use caller::Caller;
+pub use initiator::{Initiator, Progress};
+pub use keys::Handshake;
+pub use responder::{InitTerms, Responder};
