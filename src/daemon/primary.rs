@@ -151,7 +151,11 @@ impl Behaviour for Primary {
         let first = owner.node().generation == 1;
         frontend.start(owner);
         if first {
+            // The first SA since the boot makes the kernel load modules, which takes long on a busy
+            // node. Ending the process would not help that, and it has no tunnel to hand over yet.
+            let _ = super::watchdog::pause();
             check_esp(&mut process.kernel);
+            let _ = super::watchdog::feed();
         }
         Ok(Next::Wait(None))
     }

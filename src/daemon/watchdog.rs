@@ -59,6 +59,16 @@ pub fn start() -> io::Result<()> {
 
 /// Says that the event loop has come round.
 pub fn feed() -> io::Result<()> {
+    set_timers(SUSPICION, KILL)
+}
+
+/// Lets the process block for any length of time, until the next feeding.
+pub fn pause() -> io::Result<()> {
+    set_timers(Duration::ZERO, Duration::ZERO)
+}
+
+/// A time of zero stops a timer.
+fn set_timers(suspicion: Duration, kill: Duration) -> io::Result<()> {
     let Some(watchdog) = WATCHDOG.get() else {
         return Ok(());
     };
@@ -66,10 +76,10 @@ pub fn feed() -> io::Result<()> {
     PIECES.store(0, Relaxed);
     let setting = Itimerspec {
         it_interval: Default::default(),
-        it_value: SUSPICION.try_into().map_err(io::Error::other)?,
+        it_value: suspicion.try_into().map_err(io::Error::other)?,
     };
     time::timerfd_settime(&watchdog.suspicion, TimerfdTimerFlags::empty(), &setting)?;
-    watchdog.kill.set(KILL)
+    watchdog.kill.set(kill)
 }
 
 /// Allows for work that grows with the number of tunnels. A piece is about one system call.
@@ -171,6 +181,15 @@ mod tests {
             while start.elapsed() < KILL + 2 * OBSERVATION {}
         };
         assert_eq!(status_of(work), Some(0));
+    }
+
+    #[test]
+    fn a_pause_outlasts_every_timer() {
+        let wait = || {
+            pause().unwrap();
+            thread::sleep(KILL + 2 * OBSERVATION);
+        };
+        assert_eq!(status_of(wait), Some(0));
     }
 
     #[test]
