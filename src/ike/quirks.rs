@@ -83,6 +83,15 @@ impl Software {
         }
     }
 
+    /// How long it may take to get an answer of ours whose first copies were lost.
+    pub fn time_to_get_answer(self) -> Duration {
+        match self {
+            Self::Ikeep => timing::CHILD_KNOWN_TO_IKEEP,
+            Self::MaybeLibreswan => timing::UNCONFIRMED_CHILD,
+            Self::Other => timing::CHILD_KNOWN_TO_OTHERS,
+        }
+    }
+
     /// How long its request may wait for the response to one of ours.
     pub fn longest_deferral(self) -> Duration {
         match self {

@@ -77,8 +77,10 @@ pub const DUPLICATES_SETTLE: Duration = seconds(3);
 pub const CHILD_CONFIRMATION: Duration = seconds(3);
 /// How long a response of ours gets to reach the peer before we ask about the child that it made.
 pub const RESPONSE_TRANSIT: Duration = seconds(1);
-/// By this age the peer must know a child that we granted, however often our response was lost.
-pub const CHILD_KNOWN_TO_PEER: Duration = seconds(30);
+/// By this age an ikeep must know a child that we granted, however often our response was lost.
+pub const CHILD_KNOWN_TO_IKEEP: Duration = seconds(30);
+/// The same for an unknown peer. This is how long strongSwan waits for an answer.
+pub const CHILD_KNOWN_TO_OTHERS: Duration = seconds(165);
 /// How long our own rekey waits for Libreswan's Delete of a child that it has rekeyed.
 pub const LATE_DELETE: Duration = seconds(3);
 /// After this long Libreswan has forgotten that Delete, and we send our own.

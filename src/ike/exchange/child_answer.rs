@@ -215,12 +215,15 @@ impl Peer {
         };
         self.add_child(made, cx).ok_or(Refusal::NO_PROPOSAL)?;
         if let Some(old) = replaced.and_then(|spi| self.children.edit(spi)) {
+            // The peer could not name a child that it lacks.
+            old.confirmed = true;
             old.state = ChildState::Superseded {
                 until: cx.now + timing::REKEYED_SA,
             };
         }
         let session = self.sessions.edit(id).ok_or(Refusal::LATER)?;
         session.unconfirmed = Some(inbound_spi);
+        session.pending.answered = cx.now;
         if courteous && replaced.is_none() {
             session.pending.creates_from = cx.now + timing::PEERS_TURN;
         }

@@ -7,9 +7,10 @@ use crate::ike::message::Contents;
 use crate::ike::outbox::Stage;
 use crate::ike::peer::Peer;
 use crate::ike::proposals::{self, EspTerms, Pfs};
-use crate::ike::sa::{ChildRequest, ChildState, Purpose, SessionId};
+use crate::ike::quirks::Software;
+use crate::ike::sa::{ChildRequest, ChildSa, ChildState, Purpose, SessionId};
 use crate::ike::tunnel::Tunnel;
-use crate::ike::{Action, Cause, Path, TunnelId, selectors, timing};
+use crate::ike::{Action, Cause, Path, Time, TunnelId, selectors};
 use crate::wire::{EspSpi, KeyShare, Notify, NotifyKind, Payload, Protocol};
 
 /// Names the child to be replaced, by our inbound SPI.
@@ -33,6 +34,13 @@ impl ChildRequest {
 }
 
 impl Peer {
+    /// By this time the peer has our answer that made the child, or has stopped asking for it.
+    fn known_by(&self, child: &ChildSa, cx: &Context) -> Time {
+        let session = self.sessions.get(child.session);
+        let software = session.map_or(Software::Other, |it| it.detected.software);
+        child.created.max(cx.started) + software.time_to_get_answer()
+    }
+
     /// `ike_group` is `None` in IKE_AUTH, where a child has no nonce or key exchange of its own.
     pub(super) fn child_request(
         &mut self,
@@ -71,6 +79,7 @@ impl Peer {
                 .and_then(|wish| terms.group(wish))
                 .map(|group| PrivateKey::generate(group, cx.random.as_mut())),
             replaces,
+            conclusive: old.is_some_and(|old| old.confirmed || cx.now >= self.known_by(old, cx)),
             rival: None,
         };
         let mut payloads = Vec::from_iter(replaces.map(rekey_notice));
@@ -239,6 +248,8 @@ impl Peer {
         cx: &mut Context,
     ) -> Option<()> {
         let cause = self.child_refusal(request, kind, pfs);
+        let old = request.replaces.and_then(|spi| self.children.get(spi));
+        let known_by = old.map(|old| self.known_by(old, cx));
         let tunnel = self.tunnels.edit_unsaved(request.scope.tunnel)?;
         // The first change of group is made at once. A peer that keeps changing its mind waits.
         if let Some(group) =
@@ -248,7 +259,6 @@ impl Peer {
             tunnel.unsaved.create_retry.until = cx.now;
             return Some(());
         }
-        let old = request.replaces.and_then(|spi| self.children.get(spi));
         if old.is_some() {
             tunnel.unsaved.rekey_retry.spend(cx.now, cx.random.as_mut());
         }
@@ -258,14 +268,13 @@ impl Peer {
             _ => tunnel.fail(cause, cx),
         }
         let old = old.filter(|old| old.is_in_use())?;
-        // Our request may have overtaken the response from which the peer learns of the child.
-        let known_by = old.created.max(cx.started) + timing::CHILD_KNOWN_TO_PEER;
-        let unknown_yet = !old.confirmed && cx.now < known_by;
-        if unknown_yet {
+        // Our request may have overtaken the response from which the peer learns of the child. The
+        // peer repeats its first refusal however late we get it, so the time of asking counts.
+        if let Some(known_by) = known_by.filter(|_| !request.conclusive) {
             let retry = &mut tunnel.unsaved.rekey_retry;
             retry.until = retry.until.min(known_by);
         }
-        if old.is_broken() || (kind == NotifyKind::CHILD_SA_NOT_FOUND && !unknown_yet) {
+        if old.is_broken() || (kind == NotifyKind::CHILD_SA_NOT_FOUND && request.conclusive) {
             self.close_child(
                 old.inbound_spi,
                 ChildState::Closing,

@@ -50,6 +50,7 @@ impl Peer {
             Received::Partial => {}
             Received::Repeat => {
                 cx.out.send_all(path, &sa.response);
+                self.on_answer_repeated(id, cx.now);
                 self.repeat_delete(id);
             }
             Received::New(contents) => {

@@ -60,6 +60,9 @@ impl Peer {
         let spis: Vec<_> = std::iter::from_fn(next)
             .take(limits::DELETES_PER_MESSAGE)
             .collect();
+        // A Delete that may come too early to mean anything is sent once more.
+        let early = (spis.iter()).find(|spi| cx.now < session.overtakes_until(**spi, cx));
+        session.abandoned.extend(early);
         let (path, payloads) = (session.path, vec![delete_children(spis.clone())]);
         session
             .current_mut()?

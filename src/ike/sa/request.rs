@@ -44,6 +44,9 @@ pub struct ChildRequest {
     pub nonce: Vec<u8>,
     pub key: Option<PrivateKey>,
     pub replaces: Option<EspSpi>,
+    /// When we asked, the peer had that child or could no longer learn of it. This is not saved, so
+    /// a resumed request that gets CHILD_SA_NOT_FOUND is followed by a fresh one.
+    pub conclusive: bool,
     pub rival: Option<Rival<EspSpi>>,
 }
 

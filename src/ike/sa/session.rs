@@ -108,6 +108,8 @@ pub struct Pending {
     pub rekeys: BTreeSet<TunnelId>,
     pub creates: BTreeSet<TunnelId>,
     pub creates_from: Time,
+    /// When the answer that made the unconfirmed child last went out.
+    pub answered: Time,
     pub rekey_retry: Backoff,
     /// Why the last rekey of the IKE SA failed.
     pub rekey_failure: LastFailure,
@@ -255,6 +257,15 @@ impl Session {
         } else {
             planned
         })
+    }
+
+    /// Until when a Delete of this child could overtake the answer that made it. Another daemon would
+    /// ignore that Delete and then take the child up, whereas an ikeep lets it wait.
+    pub fn overtakes_until(&self, child: EspSpi, cx: &Context) -> Time {
+        match self.unconfirmed == Some(child) && !self.detected.software.is_ikeep() {
+            true => self.pending.answered.max(cx.started) + timing::RESPONSE_TRANSIT,
+            false => Time::default(),
+        }
     }
 
     pub fn resend_now(&mut self) {

@@ -104,8 +104,14 @@ impl Peer {
             false => other.created + timing::CLEARLY_NEWER <= kept.created,
         };
         // Our Delete could overtake the answer that made a child, and another daemon would then take
-        // the child up and send on it. A rekey shows whether it has the child.
-        if let Some(unknown) = others.clone().find(|other| !other.confirmed && !ikeep) {
+        // the child up and send on it. A rekey shows whether it has the child, except on an IKE
+        // SA that the peer has mixed up.
+        let can_ask =
+            |it: &ChildSa| (self.sessions.get(it.session)).is_some_and(|on| !on.outdated.failing);
+        if let Some(unknown) = others
+            .clone()
+            .find(|it| !it.confirmed && !ikeep && can_ask(it))
+        {
             if !unknown.rekey_now {
                 self.children.edit(unknown.inbound_spi)?.rekey_now = true;
             }

@@ -87,6 +87,18 @@ impl Peer {
         Some(())
     }
 
+    /// The peer may get our last answer only now, and that answer may have made the IKE SA that it
+    /// seemed to ignore. A repeat can be a replay, so it does not count as life.
+    pub fn on_answer_repeated(&mut self, id: SessionId, now: Time) {
+        let Some(session) = self.sessions.edit_unsaved(id) else {
+            return;
+        };
+        session.pending.answered = now;
+        if session.is_ignored() {
+            session.liveness.health = Health::Ignored { since: now };
+        }
+    }
+
     /// A new port is set in place. For a new address the children are rekeyed, because the kernel
     /// could only move an SA that is in use by cloning it, which might repeat an IV.
     fn follow(&mut self, id: SessionId, to: SocketAddr, cx: &mut Context) -> Option<()> {

@@ -139,7 +139,10 @@ impl Peer {
         if session.current()?.request.is_some() {
             return None;
         }
-        if !session.pending.deletes.is_empty() || !session.abandoned.is_empty() {
+        let mut abandoned = session.abandoned.iter();
+        if !session.pending.deletes.is_empty()
+            || abandoned.any(|spi| wake.due(session.overtakes_until(*spi, cx)))
+        {
             return self.ask_child_deletes(id, cx);
         }
         // The peer may be about to ask again.

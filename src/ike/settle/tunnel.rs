@@ -150,16 +150,27 @@ impl Peer {
             })?;
             Some(new.created.max(cx.started) + timing::LATE_DELETE_FORGOTTEN)
         };
+        // On an IKE SA that the peer has mixed up, its Delete may never reach us.
+        let has_moved_on = |old: &ChildSa, on: &Session| {
+            on.outdated.failing
+                && self.children_of(tunnel).any(|(new, session)| {
+                    new.scope.subnets == old.scope.subnets
+                        && new.confirmed
+                        && delivers(new, session)
+                        && !session.is_outdated()
+                })
+        };
         let unwanted = self
             .children_of(tunnel)
-            .filter_map(|(child, _)| match child.state {
+            .filter_map(|(child, on)| match child.state {
                 _ if tunnel.down => Some((child.inbound_spi, "the connection was taken down")),
                 _ if wake.due(child.expiry()) => Some((
                     child.inbound_spi,
                     "its lifetime is over, and no rekey has replaced it",
                 )),
                 ChildState::Superseded { until }
-                    if wake.due(forgotten_at(child).map_or(until, |at| at.min(until))) =>
+                    if has_moved_on(child, on)
+                        || wake.due(forgotten_at(child).map_or(until, |at| at.min(until))) =>
                 {
                     Some((
                         child.inbound_spi,

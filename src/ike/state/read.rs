@@ -268,6 +268,7 @@ fn child_request(it: r::ChildRequest<'_>) -> Read<ChildRequest> {
         nonce: it.nonce.to_vec(),
         key: it.key.map(private_key).transpose()?,
         replaces: it.replaces.map(EspSpi),
+        conclusive: false,
         rival: rival(it.rival, EspSpi),
     })
 }

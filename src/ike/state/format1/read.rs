@@ -317,6 +317,7 @@ fn child_request(it: ChildRequest<'_>, numbers: &Numbers) -> Option<sa::ChildReq
         nonce: it.nonce.to_vec(),
         key: optional(it.key, private_key)?,
         replaces: it.replaces.map(EspSpi),
+        conclusive: false,
         rival: rival(it.rival, EspSpi),
     })
 }
