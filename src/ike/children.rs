@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::context::Context;
+use super::context::{Context, OrReport};
 use super::sa::{ChildSa, ChildState, SessionId, Side};
 use super::state::Unknown;
 use super::table::{Changes, Table};
 use super::timers::Wake;
-use super::{Format, JournalId, Time};
+use super::{Checked, Format, JournalId, Time};
 use crate::wire::EspSpi;
 
 /// A child is named by its inbound SPI.
@@ -35,13 +35,21 @@ impl Children {
         self.table.get(spi)
     }
 
+    /// For a child that has to exist.
+    #[track_caller]
+    pub fn row(&self, spi: EspSpi) -> Checked<&ChildSa> {
+        self.table.row(spi)
+    }
+
     /// To change what is saved. A child is closed by [`Self::close`], and not by this.
-    pub fn edit(&mut self, spi: EspSpi) -> Option<&mut ChildSa> {
+    #[track_caller]
+    pub fn edit(&mut self, spi: EspSpi) -> Checked<&mut ChildSa> {
         self.table.edit(spi)
     }
 
     /// To change only what is not saved.
-    pub fn edit_unsaved(&mut self, spi: EspSpi) -> Option<&mut ChildSa> {
+    #[track_caller]
+    pub fn edit_unsaved(&mut self, spi: EspSpi) -> Checked<&mut ChildSa> {
         self.table.edit_unsaved(spi)
     }
 
@@ -83,14 +91,14 @@ impl Children {
     }
 
     /// Makes a new or resumed child of `peer` findable, also by the kernel's names for its SAs.
-    pub fn index(&mut self, spi: EspSpi, peer: JournalId, cx: &mut Context) -> Option<&ChildSa> {
-        let child = self.table.get(spi)?;
+    pub fn index(&mut self, spi: EspSpi, peer: JournalId, cx: &mut Context) -> Checked<&ChildSa> {
+        let child = self.table.row(spi)?;
         (self.by_outbound_spi).insert((child.session, child.outbound_spi), spi);
         (cx.sa_owners).extend(Side::BOTH.map(|side| (child.sa_id(side), (peer, spi))));
         if let ChildState::Closed { until } = child.state {
             self.lingering.insert((until, spi));
         }
-        Some(child)
+        Ok(child)
     }
 
     /// Gives it the state `Closing` or `Closed`, and stops sending on it. Returns it, and whether it
@@ -100,7 +108,7 @@ impl Children {
         spi: EspSpi,
         state: ChildState,
         cx: &mut Context,
-    ) -> Option<(&ChildSa, bool)> {
+    ) -> Checked<(&ChildSa, bool)> {
         let child = self.table.edit(spi)?;
         let was_in_use = child.is_in_use();
         if let ChildState::Closed { until } = std::mem::replace(&mut child.state, state) {
@@ -110,7 +118,7 @@ impl Children {
             self.lingering.insert((until, spi));
         }
         child.stop_sending(cx);
-        Some((child, was_in_use))
+        Ok((child, was_in_use))
     }
 
     /// Removes the SAs of the closed children whose time is up, and of the oldest beyond `limit`, and
@@ -126,7 +134,7 @@ impl Children {
             .take_while(|(index, (until, _))| *index < excess || wake.due(*until));
         let spent: Vec<_> = over.map(|(_, (_, spi))| *spi).collect();
         for spi in &spent {
-            if let Some(child) = self.table.edit_unsaved(*spi) {
+            if let Some(child) = self.table.edit_unsaved(*spi).or_report(cx) {
                 (Side::BOTH.into_iter()).for_each(|side| child.remove(side, cx));
             }
         }

@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use super::outbox::Outbox;
 use super::spd::{Leftovers, Policies};
 use super::timers::Timers;
-use super::{Format, Identity, JournalId, Keyring, PeerKey, Role, SaId, Time, TunnelRef};
+use super::{
+    Checked, EventKind, Format, Identity, JournalId, Keyring, PeerKey, Role, SaId, Time, TunnelRef,
+};
 use crate::crypto::{Ivs, Random, Secret};
 use crate::wire::{EspSpi, IkeSpi};
 
@@ -77,5 +79,17 @@ impl Context {
 
     pub fn sa_exists(&self, id: SaId) -> bool {
         self.sa_owners.contains_key(&id) || self.leftovers.has_sa(id)
+    }
+}
+
+pub trait OrReport<T> {
+    /// Ends an error's way up, where the rest of the input can still be handled.
+    fn or_report(self, cx: &mut Context) -> Option<T>;
+}
+
+impl<T> OrReport<T> for Checked<T> {
+    fn or_report(self, cx: &mut Context) -> Option<T> {
+        self.map_err(|error| cx.out.report(None, EventKind::Inconsistency(error)))
+            .ok()
     }
 }

@@ -1,12 +1,12 @@
 //! Bounds on what peers and strangers can make the engine hold. SECURITY.md lists them.
 
-/// EspSa-open SAs from which on a new initiator must first return a cookie.
+/// Half-open SAs from which on a new initiator must first return a cookie.
 pub const COOKIE_THRESHOLD: usize = 128;
 /// Above the cookie threshold, so that forged packets cannot use up a real source's share.
 pub const HALF_OPEN_PER_SOURCE: usize = 256;
 /// Beyond it the oldest gives way.
 pub const HALF_OPEN: usize = 1024;
-/// EspSa-open SAs that hold some fragments of IKE_AUTH. Beyond it the oldest has to be sent anew.
+/// Half-open SAs that hold some fragments of IKE_AUTH. Beyond it the oldest has to be sent anew.
 pub const HALF_OPEN_REASSEMBLIES: usize = 64;
 /// Slow key exchanges in the queue from which on a cookie is needed too.
 pub const SLOW_AGREEMENTS_COOKIE: usize = 8;

@@ -2,6 +2,8 @@
 
 use super::{Cause, Identity, Path, Time};
 use crate::crypto::{Agreed, Agreement, Group, PrivateKey, Random};
+use crate::ike::Inconsistency;
+use crate::ike::context::{Context, OrReport};
 use crate::ike::selectors::Selectors;
 use crate::wire::{Auth, Delete, Header, Id, KeyShare, Notify, NotifyKind, Payload, Proposal};
 
@@ -148,6 +150,34 @@ impl Contents {
             header.initiator_spi,
             self.0.iter().map(name).collect::<Vec<String>>().join(" "),
         );
+    }
+}
+
+/// Why a handler has no answer that grants the request.
+pub enum NotGranted {
+    Refused(Refusal),
+    Inconsistent(Inconsistency),
+}
+
+impl From<Refusal> for NotGranted {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(refusal)
+    }
+}
+
+impl From<Inconsistency> for NotGranted {
+    fn from(error: Inconsistency) -> Self {
+        Self::Inconsistent(error)
+    }
+}
+
+impl NotGranted {
+    /// What the peer is told. After an error of ours it is asked to try again later.
+    pub fn refusal(self, cx: &mut Context) -> Refusal {
+        match self {
+            Self::Refused(refusal) => refusal,
+            Self::Inconsistent(error) => Err(error).or_report(cx).unwrap_or(Refusal::LATER),
+        }
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
 
 use super::children::Children;
-use super::context::Context;
+use super::context::{Context, OrReport};
 use super::handshake::Initiator;
 use super::sa::{ChildSa, ChildState, Phase, Session, SessionId, Side};
 use super::state::Unknown;
@@ -14,7 +14,7 @@ use super::table::Table;
 use super::failure::LastFailure;
 use super::tunnel::Tunnel;
 use super::{
-    Cause, EventKind, Format, Host, Identity, IkeSettings, JournalId, Path, PeerKey, Time,
+    Cause, Checked, EventKind, Format, Host, Identity, IkeSettings, JournalId, Path, PeerKey, Time,
     TunnelId, timing,
 };
 
@@ -183,7 +183,7 @@ impl Peer {
     }
 
     /// Enters a new or resumed child in the indexes. Children come oldest first.
-    pub fn index_child(&mut self, spi: EspSpi, cx: &mut Context) -> Option<()> {
+    pub fn index_child(&mut self, spi: EspSpi, cx: &mut Context) -> Checked {
         let child = self.children.index(spi, self.id, cx)?;
         match child.state {
             ChildState::Closed { .. } => {}
@@ -207,7 +207,7 @@ impl Peer {
                 self.unsettled.insert(child.scope.tunnel);
             }
         }
-        Some(())
+        Ok(())
     }
 
     /// Takes a child out of use. `state` is `Closing` or `Closed`; the inbound SA stays for now.
@@ -217,29 +217,26 @@ impl Peer {
         state: ChildState,
         why: Option<&'static str>,
         cx: &mut Context,
-    ) -> Option<()> {
-        let (child, was_in_use) = self.children.close(spi, state, cx)?;
-        if let Some(session) = self.sessions.edit_unsaved(child.session) {
+    ) {
+        let Some((child, was_in_use)) = self.children.close(spi, state, cx).or_report(cx) else {
+            return;
+        };
+        // A child can outlast both its session and its tunnel.
+        if let Ok(session) = self.sessions.edit_unsaved(child.session) {
             session.pending.children_in_use -= usize::from(was_in_use);
             match state {
                 ChildState::Closing => session.pending.deletes.insert(spi),
                 _ => session.pending.deletes.remove(&spi),
             };
         }
-        let tunnel = self
-            .tunnels
-            .edit_unsaved(child.scope.tunnel)
-            .filter(|_| was_in_use)?;
-        tunnel.unsaved.children.retain(|other| *other != spi);
-        self.unsettled.insert(child.scope.tunnel);
-        cx.out.report(
-            tunnel.name(),
-            EventKind::ChildClosed {
-                inbound: spi,
-                why: why?,
-            },
-        );
-        Some(())
+        if was_in_use && let Ok(tunnel) = self.tunnels.edit_unsaved(child.scope.tunnel) {
+            tunnel.unsaved.children.retain(|other| *other != spi);
+            self.unsettled.insert(child.scope.tunnel);
+            if let Some(why) = why {
+                cx.out
+                    .report(tunnel.name(), EventKind::ChildClosed { inbound: spi, why });
+            }
+        }
     }
 
     /// As [`Self::close_child`], with both SAs removed at once.
@@ -250,7 +247,7 @@ impl Peer {
         why: Option<&'static str>,
         cx: &mut Context,
     ) {
-        if let Some(child) = self.children.edit(spi) {
+        if let Some(child) = self.children.edit(spi).or_report(cx) {
             Side::BOTH
                 .into_iter()
                 .for_each(|side| child.remove(side, cx));
@@ -279,7 +276,7 @@ impl Peer {
                 Some(_) => self.cut_child(spi, ChildState::Closed { until: cx.now }, None, cx),
             }
         }
-        let Some(session) = self.sessions.edit(id) else {
+        let Some(session) = self.sessions.edit(id).or_report(cx) else {
             return;
         };
         let established = session.is_established();

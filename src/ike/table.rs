@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use super::sa::{ChildSa, Session, SessionId};
 use super::state::{Saved, Unknown};
 use super::tunnel::Tunnel;
-use super::{Format, RecordKey, TunnelId};
+use super::{Checked, Format, RecordKey, Required, TunnelId};
 use crate::crypto::Secret;
 use crate::wire::EspSpi;
 
@@ -78,16 +78,24 @@ impl<R: Record> Table<R> {
         self.rows.get(&id).map(|row| &**row)
     }
 
+    /// For a row that has to exist.
+    #[track_caller]
+    pub fn row(&self, id: R::Id) -> Checked<&R> {
+        self.get(id).required()
+    }
+
     /// To change what is saved.
-    pub fn edit(&mut self, id: R::Id) -> Option<&mut R> {
-        let row = self.rows.get_mut(&id)?;
+    #[track_caller]
+    pub fn edit(&mut self, id: R::Id) -> Checked<&mut R> {
+        let row = self.rows.get_mut(&id).required()?;
         self.dirty.push(id);
-        Some(row)
+        Ok(row)
     }
 
     /// To change only what is not saved.
-    pub fn edit_unsaved(&mut self, id: R::Id) -> Option<&mut R> {
-        self.rows.get_mut(&id).map(|row| &mut **row)
+    #[track_caller]
+    pub fn edit_unsaved(&mut self, id: R::Id) -> Checked<&mut R> {
+        Ok(self.rows.get_mut(&id).required()?)
     }
 
     /// As [`Self::edit_unsaved`], for all.

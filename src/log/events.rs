@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use tracing::{debug, info, warn};
+use tracing::{debug, error, info, warn};
 
 use super::STRANGER;
 use crate::ike::{Cause, Dropped, Event, EventKind};
@@ -32,6 +32,7 @@ impl Events {
             EventKind::Failed(_) | EventKind::PolicyRepaired | EventKind::PoliciesWithdrawn => {
                 warn!(connection, event, "{kind}")
             }
+            EventKind::Inconsistency(_) => error!(connection, event, "{kind}"),
             _ => info!(connection, event, "{kind}"),
         }
     }
@@ -86,6 +87,7 @@ fn label(kind: &EventKind) -> &'static str {
         EventKind::PolicyRepaired => "policy_repaired",
         EventKind::PoliciesWithdrawn => "policies_withdrawn",
         EventKind::ConnectionRemoved { .. } => "connection_removed",
+        EventKind::Inconsistency(_) => "inconsistency",
         EventKind::Dropped { .. } => "dropped",
     }
 }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::net::SocketAddr;
 
-use super::Cause;
+use super::{Cause, Inconsistency};
 
 use crate::crypto::{EspSuite, IkeSuite};
 use crate::wire::EspSpi;
@@ -53,6 +53,7 @@ pub enum EventKind {
     ConnectionRemoved {
         why: &'static str,
     },
+    Inconsistency(Inconsistency),
     /// A datagram was not acted on. Anyone can cause this, at any rate.
     Dropped {
         from: SocketAddr,
@@ -127,6 +128,7 @@ impl fmt::Display for EventKind {
             Self::PolicyRepaired => f.write_str("put back a policy that was removed or changed"),
             Self::PoliciesWithdrawn => Cause::Withdrawn.fmt(f),
             Self::ConnectionRemoved { why } => write!(f, "connection removed: {why}"),
+            Self::Inconsistency(error) => error.fmt(f),
             Self::Dropped { from, why } => {
                 write!(f, "dropped a datagram from {from}: {}", why.label())
             }

@@ -1,6 +1,7 @@
 //! Carrying out commands on connections that exist.
 
 use super::Engine;
+use crate::ike::context::OrReport;
 use crate::ike::peer::Peer;
 use crate::ike::tunnel::Tunnel;
 use crate::ike::{Command, CommandError, Host, Origin, Time, TunnelId};
@@ -26,7 +27,7 @@ impl Engine {
             Command::Initiate(name) => self.initiate(&name),
             Command::Down(name) => self.take_down(&name),
             Command::Delete(name) => {
-                (self.delete(&name, "deleted")).ok_or(CommandError::Unknown(name))
+                (self.delete(&name, "deleted").then_some(())).ok_or(CommandError::Unknown(name))
             }
             Command::Rekey { name, ike } => self.rekey(&name, ike),
             Command::Polled => Ok(()),
@@ -53,8 +54,9 @@ impl Engine {
 
     pub(super) fn find(&mut self, name: &str) -> Result<(&mut Peer, TunnelId), CommandError> {
         let found = self.directory.names.get(name).copied();
-        let found = found
-            .and_then(|(id, tunnel_id)| Some((self.peers.touch_tunnel(id, tunnel_id)?, tunnel_id)));
+        let found = found.and_then(|(id, tunnel_id)| {
+            Some((self.peers.touch_tunnel(id, tunnel_id).ok()?, tunnel_id))
+        });
         found.ok_or_else(|| CommandError::Unknown(name.into()))
     }
 
@@ -65,8 +67,8 @@ impl Engine {
         change: impl FnOnce(&mut Tunnel) -> bool,
     ) -> Result<(), CommandError> {
         let (peer, tunnel_id) = self.find(name)?;
-        if peer.tunnels.edit_unsaved(tunnel_id).is_some_and(change) {
-            peer.tunnels.edit(tunnel_id);
+        if peer.tunnels.edit_unsaved(tunnel_id).is_ok_and(change) {
+            _ = peer.tunnels.edit(tunnel_id);
         }
         Ok(())
     }
@@ -91,7 +93,8 @@ impl Engine {
 
     fn take_down(&mut self, name: &str) -> Result<(), CommandError> {
         if let Some(former) = self.former(name) {
-            self.end_now(former, "the connection was taken down");
+            self.end_now(former, "the connection was taken down")
+                .or_report(&mut self.cx);
         }
         self.change(name, |tunnel| !std::mem::replace(&mut tunnel.down, true))?;
         let id = self.find(name)?.0.id;
@@ -114,7 +117,7 @@ impl Engine {
 
     fn rekey(&mut self, name: &str, ike: bool) -> Result<(), CommandError> {
         let carrier = self.carrier(name);
-        let found = carrier.and_then(|(id, it)| Some((self.peers.touch_tunnel(id, it)?, it)));
+        let found = carrier.and_then(|(id, it)| Some((self.peers.touch_tunnel(id, it).ok()?, it)));
         let (peer, tunnel_id) = found.ok_or_else(|| CommandError::Unknown(name.into()))?;
         let children = peer
             .tunnels

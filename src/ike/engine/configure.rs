@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::Engine;
 use super::definition::Definition;
+use crate::ike::context::OrReport;
 use crate::ike::{
     Cause, CommandError, Configuration, Connection, EventKind, Faulty, Host, Identity, Origin,
     PeerKey, Subnets,
@@ -77,7 +78,8 @@ impl Engine {
         for name in old.iter().filter(|name| !names.contains(&***name)) {
             self.delete(name, "it is no longer configured");
         }
-        (definitions.into_iter()).for_each(|definition| _ = self.define(definition));
+        (definitions.into_iter())
+            .for_each(|definition| _ = self.define(definition).or_report(&mut self.cx));
         for (name, reason) in &reasons {
             if self.mistakes.get(name) != Some(reason) {
                 let reason = reason.clone();

@@ -2,9 +2,11 @@
 
 use super::Engine;
 use super::definition::Definition;
+use crate::ike::context::OrReport;
 use crate::ike::peer::Peer;
 use crate::ike::spd::Existing;
 use crate::ike::tunnel::{Name, Standing, Tunnel, Unsaved};
+use crate::ike::{Checked, Required};
 use crate::ike::{
     CommandError, Connection, EventKind, Gateways, JournalId, Subnets, TunnelId, limits,
 };
@@ -12,7 +14,7 @@ use crate::ike::{
 impl Engine {
     pub(super) fn add(&mut self, connection: Connection) -> Result<(), CommandError> {
         let definition = self.check(connection, None, self.directory.names.len())?;
-        self.define(definition);
+        self.define(definition).or_report(&mut self.cx);
         Ok(())
     }
 
@@ -70,7 +72,7 @@ impl Engine {
             start,
             digest,
         }: Definition,
-    ) -> Option<()> {
+    ) -> Checked {
         if let Ok((peer, tunnel)) = self.find(&connection.name)
             && let Some(name) = peer
                 .tunnels
@@ -80,10 +82,10 @@ impl Engine {
                 .find(|name| name.digest == digest)
         {
             name.added = true;
-            return Some(());
+            return Ok(());
         }
         // What the name was routed or initiated as carries over, so nothing leaves in the clear.
-        let (routed, keep_up) = self.unname(&connection.name).unwrap_or_default();
+        let (routed, keep_up) = self.unname(&connection.name)?.unwrap_or_default();
         let id = self.peer_for(&connection);
         let Connection {
             name,
@@ -93,7 +95,7 @@ impl Engine {
             ..
         } = connection;
         let existing = self.cx.policies.tunnel_of(id, subnets);
-        let number = existing.or_else(|| self.new_tunnel(id, subnets, &name))?;
+        let number = existing.map_or_else(|| self.new_tunnel(id, subnets, &name), Ok)?;
         let peer = self.peers.touch_tunnel(id, number)?;
         peer.refusal.clear();
         let tunnel = peer.tunnels.edit(number)?;
@@ -112,8 +114,7 @@ impl Engine {
         tunnel.keep_up = start.unwrap_or(tunnel.keep_up || keep_up);
         (tunnel.unsaved.create_retry, tunnel.unsaved.rekey_retry) = Default::default();
         (self.directory.names).insert(name.as_str().into(), (id, number));
-        self.keep_former(&name);
-        Some(())
+        self.keep_former(&name)
     }
 
     /// Finds or makes the connection's peer, and gives it the connection's settings.
@@ -147,8 +148,8 @@ impl Engine {
 
     /// If policies for its subnets are in the kernel already, the tunnel takes them over with
     /// their reqid, so that their SAs forward on until it has its own.
-    fn new_tunnel(&mut self, id: JournalId, subnets: Subnets, name: &str) -> Option<TunnelId> {
-        let (cx, peer) = (&mut self.cx, self.peers.touch(id)?);
+    fn new_tunnel(&mut self, id: JournalId, subnets: Subnets, name: &str) -> Checked<TunnelId> {
+        let (cx, peer) = (&mut self.cx, self.peers.touch(id).required()?);
         let existing = match peer.key.is_nobody() {
             true => Existing::Free,
             false => cx.leftovers.existing(subnets, &peer.key),
@@ -178,7 +179,7 @@ impl Engine {
             .local
             .zip(peer.key.remote.address())
             .map(|(local, remote)| Gateways { local, remote });
-        peer.last_tunnel.0 = peer.last_tunnel.0.checked_add(1)?;
+        peer.last_tunnel.0 = peer.last_tunnel.0.checked_add(1).required()?;
         let tunnel = Tunnel {
             id: peer.last_tunnel,
             subnets,
@@ -194,6 +195,6 @@ impl Engine {
         };
         cx.policies.claim(subnets, peer.claim(&tunnel));
         peer.tunnels.insert(Box::new(tunnel));
-        Some(peer.last_tunnel)
+        Ok(peer.last_tunnel)
     }
 }

@@ -2,9 +2,11 @@
 
 use super::Engine;
 use crate::ike::Role;
+use crate::ike::context::OrReport;
 use crate::ike::handshake::Caller;
 use crate::ike::peer::Peer;
 use crate::ike::{Cause, Dropped, EventKind, JournalId, Path};
+use crate::ike::{Checked, Required};
 use crate::wire::{Datagram, Exchange, Header, ParseError};
 
 impl Engine {
@@ -44,16 +46,18 @@ impl Engine {
             Some(peer) if init => peer.on_init_response(path, header, bytes, &mut self.cx),
             Some(peer) => peer.receive(path, header, bytes, &mut self.cx),
             None => {
-                (self.directory.responder)
-                    .open_auth(path, header, bytes, &mut self.cx)?
-                    .map(|caller| self.identify(caller));
+                if let Some(caller) =
+                    (self.directory.responder).open_auth(path, header, bytes, &mut self.cx)?
+                {
+                    self.identify(caller).or_report(&mut self.cx);
+                }
                 Ok(())
             }
         }
     }
 
     /// Hands a caller to the peer that it proves to be.
-    fn identify(&mut self, caller: Caller) -> Option<()> {
+    fn identify(&mut self, caller: Caller) -> Checked {
         let named = caller
             .identities()
             .map(|(remote, local)| self.directory.with_identity(remote, local));
@@ -78,7 +82,8 @@ impl Engine {
             Some((id, Ok(psk))) => {
                 return self
                     .peers
-                    .touch(id)?
+                    .touch(id)
+                    .required()?
                     .accept_caller(caller, &psk, &mut self.cx);
             }
             Some((id, Err(cause))) => self.blame(vec![id], cause),
@@ -88,7 +93,7 @@ impl Engine {
             }
         }
         self.directory.responder.refuse(caller, &mut self.cx);
-        None
+        Ok(())
     }
 
     /// Notes a failure that anyone could have caused, with those peers that are not up anyway. It

@@ -15,12 +15,12 @@ mod succession;
 use std::collections::{BTreeMap, BTreeSet};
 
 use self::directory::Directory;
-use super::context::Context;
+use super::context::{Context, OrReport};
 
 use super::peer::Peer;
 use super::{
-    Action, Commit, Dump, EventKind, Format, Input, Journal, JournalId, Role, Time, TunnelId,
-    timing,
+    Action, Checked, Commit, Dump, EventKind, Format, Input, Journal, JournalId, Required, Role,
+    Time, TunnelId, timing,
 };
 use crate::crypto::Random;
 
@@ -69,10 +69,11 @@ impl Peers {
         Some(peer)
     }
 
-    fn touch_tunnel(&mut self, id: JournalId, tunnel: TunnelId) -> Option<&mut Peer> {
-        let peer = self.touch(id)?;
+    #[track_caller]
+    fn touch_tunnel(&mut self, id: JournalId, tunnel: TunnelId) -> Checked<&mut Peer> {
+        let peer = self.touch(id).required()?;
         peer.unsettled.insert(tunnel);
-        Some(peer)
+        Ok(peer)
     }
 
     /// `visit` tells whether the peer has to be settled.
@@ -109,7 +110,7 @@ impl Engine {
                 cx.keyring = Some(keyring);
                 self.peers.visit(|peer| peer.on_keys(cx));
             }
-            Input::Kernel(event) => _ = self.on_kernel_event(event),
+            Input::Kernel(event) => _ = self.on_kernel_event(event).or_report(&mut self.cx),
             Input::Refused {
                 op,
                 unsupported,
@@ -118,7 +119,7 @@ impl Engine {
             Input::SendFailed { path, bytes, error } => self.on_send_failed(path, &bytes, error),
             Input::Usage(readings) => readings
                 .into_iter()
-                .for_each(|(sa, usage)| _ = self.on_usage(sa, usage)),
+                .for_each(|(sa, usage)| _ = self.on_usage(sa, usage).or_report(&mut self.cx)),
             Input::Dump(dump) => self.reconcile(dump),
             Input::Located { peer, found } => {
                 _ = self
@@ -127,7 +128,7 @@ impl Engine {
                     .map(|peer| peer.on_located(found, cx))
             }
             Input::Agreed { ticket, agreed } => {
-                _ = self.directory.responder.finish_init(ticket, agreed, cx)
+                self.directory.responder.finish_init(ticket, agreed, cx)
             }
             Input::Format(format) => {
                 cx.format = format;
@@ -211,7 +212,7 @@ impl Engine {
                 self.peers.all.remove(&id);
             }
             for place in std::mem::take(&mut self.cx.settled) {
-                self.end_predecessors(place);
+                self.end_predecessors(place).or_report(&mut self.cx);
             }
         }
         self.peers.working_on = None;

@@ -1,20 +1,22 @@
 //! What the kernel says: events, which are hints, and counters and dumps, which are the truth.
 
-use std::collections::hash_map::{Entry, HashMap};
+use std::collections::btree_map::{BTreeMap, Entry};
 
 use super::Engine;
 use crate::ike::context::Context;
+use crate::ike::context::OrReport;
 use crate::ike::outbox::Stage;
 use crate::ike::peer::Peer;
-use crate::ike::sa::{EspSa, Side};
+use crate::ike::sa::{EspSa, Session, Side};
 use crate::ike::{
     Action, Dump, EventKind, FoundSa, KernelEvent, KernelOp, Reqid, SaId, Subnets, Time, Usage,
     timing,
 };
+use crate::ike::{Checked, Required};
 use crate::wire::EspSpi;
 
 impl Engine {
-    pub(super) fn on_kernel_event(&mut self, event: KernelEvent) -> Option<()> {
+    pub(super) fn on_kernel_event(&mut self, event: KernelEvent) -> Checked {
         match event {
             KernelEvent::Acquire(policy) => {
                 let subnets = policy.subnets();
@@ -37,25 +39,29 @@ impl Engine {
                 }
             }
             KernelEvent::Worn(sa) => {
-                self.cx.sa_owners.get(&sa)?;
-                self.cx.out.push(Stage::Report, Action::Measure(vec![sa]));
+                if self.cx.sa_owners.contains_key(&sa) {
+                    self.cx.out.push(Stage::Report, Action::Measure(vec![sa]));
+                }
             }
             KernelEvent::Moved { sa, from } => {
-                let (id, spi) = *self.cx.sa_owners.get(&sa)?;
-                let peer = self.peers.touch(id)?;
-                peer.on_esp_moved(peer.children.get(spi)?.session, from);
+                if let Some(&(id, spi)) = self.cx.sa_owners.get(&sa) {
+                    let peer = self.peers.touch(id).required()?;
+                    peer.on_esp_moved(peer.children.row(spi)?.session, from);
+                }
             }
             KernelEvent::Lost => self.dump_wanted = true,
             KernelEvent::Changed => self.audit_by(self.cx.now + timing::AUDIT_AFTER_CHANGE),
         }
-        Some(())
+        Ok(())
     }
 
     /// A status reads all counters at once, so a peer is settled only if something follows.
-    pub(super) fn on_usage(&mut self, sa: SaId, usage: Option<Usage>) -> Option<()> {
-        let (id, spi) = *self.cx.sa_owners.get(&sa)?;
-        let peer = self.peers.all.get_mut(&id)?;
-        let child = peer.children.get(spi)?;
+    pub(super) fn on_usage(&mut self, sa: SaId, usage: Option<Usage>) -> Checked {
+        let Some(&(id, spi)) = self.cx.sa_owners.get(&sa) else {
+            return Ok(());
+        };
+        let peer = self.peers.all.get_mut(&id).required()?;
+        let child = peer.children.row(spi)?;
         let side = child.side_of(sa);
         let missing = usage.is_none() && child.esp_sa(side).in_kernel();
         if peer.read_usage(spi, side, usage.unwrap_or_default(), &self.cx)? {
@@ -64,18 +70,22 @@ impl Engine {
         if missing {
             self.audit_by(self.cx.now + timing::AUDIT_AFTER_CHANGE);
         }
-        Some(())
+        Ok(())
     }
 
     pub(super) fn reconcile(&mut self, dump: Dump) {
         self.refusals.try_again();
         self.forget_vanished_formers();
-        let mut sas: HashMap<_, _> = dump.sas.into_iter().map(|sa| (sa.id, sa)).collect();
+        let mut sas: BTreeMap<_, _> = dump.sas.into_iter().map(|sa| (sa.id, sa)).collect();
         for (id, peer) in &mut self.peers.all {
             self.peers.working_on = Some(*id);
             for spi in peer.children.ids() {
                 for side in Side::BOTH {
-                    if peer.reconcile_esp_sa(spi, side, &mut sas, &mut self.cx) == Some(true) {
+                    if peer
+                        .reconcile_esp_sa(spi, side, &mut sas, &mut self.cx)
+                        .or_report(&mut self.cx)
+                        == Some(true)
+                    {
                         self.peers.touched.insert(*id);
                     }
                 }
@@ -104,8 +114,8 @@ impl Engine {
     }
 
     pub(super) fn touch_claimants(&mut self, subnets: Subnets) {
-        for (id, tunnel) in self.cx.policies.claimants(subnets) {
-            self.peers.touch_tunnel(id, tunnel);
+        for (id, tunnel) in self.cx.policies.claimants(subnets).collect::<Vec<_>>() {
+            self.peers.touch_tunnel(id, tunnel).or_report(&mut self.cx);
         }
     }
 
@@ -120,10 +130,10 @@ impl Engine {
 
 impl Peer {
     /// Returns whether the peer has to be settled.
-    fn read_usage(&mut self, spi: EspSpi, side: Side, usage: Usage, cx: &Context) -> Option<bool> {
+    fn read_usage(&mut self, spi: EspSpi, side: Side, usage: Usage, cx: &Context) -> Checked<bool> {
         let child = self.children.edit_unsaved(spi)?;
         let (new, heard_after) = child.meter.read(side, usage, cx.now);
-        if let Some(unsaved) = self
+        if let Ok(unsaved) = self
             .tunnels
             .edit_unsaved(child.scope.tunnel)
             .map(|tunnel| &mut tunnel.unsaved)
@@ -139,7 +149,10 @@ impl Peer {
                 sequence: 0,
             };
         }
-        let liveness = &mut self.sessions.edit_unsaved(child.session)?.liveness;
+        let Ok(Session { liveness, .. }) = self.sessions.edit_unsaved(child.session) else {
+            // A closed child can outlast its session.
+            return Ok(false);
+        };
         liveness.life = liveness.life.max(heard_after.unwrap_or_default());
         let awaited = std::mem::take(&mut liveness.measuring);
         if awaited {
@@ -153,7 +166,7 @@ impl Peer {
             self.unsettled.insert(child.scope.tunnel);
             self.children.edit(spi)?.confirmed |= confirms;
         }
-        Some(calls_for_probe || matters)
+        Ok(calls_for_probe || matters)
     }
 
     /// Takes the SA out of `found`, and returns whether the peer has to be settled.
@@ -161,17 +174,17 @@ impl Peer {
         &mut self,
         spi: EspSpi,
         side: Side,
-        found: &mut HashMap<SaId, FoundSa>,
+        found: &mut BTreeMap<SaId, FoundSa>,
         cx: &mut Context,
-    ) -> Option<bool> {
-        let child = self.children.get(spi)?;
+    ) -> Checked<bool> {
+        let child = self.children.row(spi)?;
         let id = child.sa_id(side);
         let sa = match found.entry(id) {
             Entry::Occupied(sa) if sa.get().reqid == child.reqid => Some(sa.remove()),
             _ => None,
         };
         match (child.esp_sa(side), sa) {
-            (EspSa::Held(_), _) | (EspSa::Gone, None) => return Some(false),
+            (EspSa::Held(_), _) | (EspSa::Gone, None) => return Ok(false),
             // The last process died between saving and removing it.
             (EspSa::Gone, Some(_)) => cx.out.kernel(Stage::Break, KernelOp::RemoveSa(id)),
             (EspSa::Installed | EspSa::Installing(_), Some(sa)) => {
@@ -180,9 +193,9 @@ impl Peer {
                     child.update_ports(side, cx);
                 }
                 if !unconfirmed {
-                    return Some(self.read_usage(spi, side, sa.usage, cx).unwrap_or(false));
+                    return self.read_usage(spi, side, sa.usage, cx);
                 }
-                self.children.edit(spi);
+                self.children.edit(spi)?;
             }
             // It was probably never installed. In case it was, its keys are replaced at once.
             (EspSa::Installing(_), None) => {
@@ -198,12 +211,12 @@ impl Peer {
                 if first {
                     let why = "the kernel no longer has it, so it is negotiated again";
                     cx.out.report(
-                        self.tunnels.get(child.scope.tunnel)?.name(),
+                        self.tunnels.row(child.scope.tunnel)?.name(),
                         EventKind::ChildClosed { inbound: spi, why },
                     );
                 }
             }
         }
-        Some(true)
+        Ok(true)
     }
 }

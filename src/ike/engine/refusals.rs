@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 
 use super::Engine;
+use crate::ike::context::OrReport;
 use crate::ike::sa::{ChildState, EspSa};
 use crate::ike::{Cause, EventKind, KernelOp, Path, SaId, Subnets, timing};
+use crate::ike::{Checked, Required};
 use crate::wire::{Datagram, Header};
 
 /// What a refusal concerns.
@@ -45,7 +47,8 @@ impl Engine {
         let of_sa = |id, subnets: Option<_>| subnets.map_or(Subject::Sa(id), Subject::Subnets);
         let (what, subject) = match op {
             KernelOp::AddSa(new) => {
-                self.on_sa_refused(new.0.id, unsupported, detail);
+                self.on_sa_refused(new.0.id, unsupported, detail)
+                    .or_report(&mut self.cx);
                 return;
             }
             KernelOp::MoveSa(sa) => (
@@ -91,9 +94,11 @@ impl Engine {
         (gateways.remote == sa.destination).then_some(subnets)
     }
 
-    fn on_sa_refused(&mut self, sa: SaId, unsupported: bool, detail: String) -> Option<()> {
-        let (id, spi) = *self.cx.sa_owners.get(&sa)?;
-        let (cx, peer) = (&mut self.cx, self.peers.touch(id)?);
+    fn on_sa_refused(&mut self, sa: SaId, unsupported: bool, detail: String) -> Checked {
+        let Some(&(id, spi)) = self.cx.sa_owners.get(&sa) else {
+            return Ok(());
+        };
+        let (cx, peer) = (&mut self.cx, self.peers.touch(id).required()?);
         let child = peer.children.edit(spi)?;
         // If it failed because that SA exists, the SA is not ours to remove.
         *child.esp_sa_mut(child.side_of(sa)) = EspSa::Gone;
@@ -101,7 +106,9 @@ impl Engine {
         if in_use {
             peer.close_child(spi, ChildState::Closing, None, cx);
         }
-        let tunnel = peer.tunnels.edit_unsaved(tunnel)?;
+        let Ok(tunnel) = peer.tunnels.edit_unsaved(tunnel) else {
+            return Ok(());
+        };
         tunnel.unsaved.rekey_retry.spend(cx.now, cx.random.as_mut());
         tunnel.fail(
             Cause::KernelRefused {
@@ -111,7 +118,7 @@ impl Engine {
             },
             cx,
         );
-        Some(())
+        Ok(())
     }
 
     pub(super) fn on_send_failed(&mut self, path: Path, bytes: &[u8], detail: String) {

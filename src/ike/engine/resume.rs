@@ -6,6 +6,7 @@ use super::directory::Directory;
 use super::{Engine, Peers, Start};
 use crate::ike::Role;
 use crate::ike::context::Context;
+use crate::ike::context::OrReport;
 use crate::ike::peer::Peer;
 use crate::ike::sa::{EspSa, Liveness, Meter, Purpose, Side};
 use crate::ike::{JournalId, Rejected, Time, gateway};
@@ -41,7 +42,7 @@ impl Engine {
                 Err(why) => rejected.push((journal.id, why)),
             }
         }
-        engine.resume_names();
+        engine.resume_names().or_report(&mut engine.cx);
         engine.reconcile(kernel);
         for peer in engine.peers.all.values() {
             for session in peer.sessions.iter() {
@@ -101,8 +102,8 @@ impl Peer {
             .collect();
         children.sort_unstable();
         for (_, spi) in children {
-            self.index_child(spi, cx);
-            if let Some(child) = self.children.edit_unsaved(spi) {
+            self.index_child(spi, cx).or_report(cx);
+            if let Ok(child) = self.children.edit_unsaved(spi) {
                 child.meter = Meter::new(cx.now);
             }
         }

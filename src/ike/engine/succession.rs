@@ -5,9 +5,11 @@
 //! its owner has had the time to ask for it again.
 
 use super::Engine;
+use crate::ike::context::OrReport;
 use crate::ike::peer::Peer;
 use crate::ike::spd::{Claim, Demand};
 use crate::ike::tunnel::{Name, Standing, Tunnel};
+use crate::ike::{Checked, Required};
 use crate::ike::{EventKind, Origin, Time, TunnelRef, gateway, timing};
 
 impl Engine {
@@ -16,7 +18,8 @@ impl Engine {
         Some((peer, peer.tunnels.get(tunnel)?))
     }
 
-    fn edit_tunnel(&mut self, (id, tunnel): TunnelRef) -> Option<&mut Tunnel> {
+    #[track_caller]
+    fn edit_tunnel(&mut self, (id, tunnel): TunnelRef) -> Checked<&mut Tunnel> {
         self.peers.touch_tunnel(id, tunnel)?.tunnels.edit(tunnel)
     }
 
@@ -39,22 +42,24 @@ impl Engine {
     }
 
     /// Takes a name off its tunnel, which without one is deleted after a while. Returns whether the
-    /// tunnel was routed and whether it was initiated.
-    pub(super) fn unname(&mut self, name: &str) -> Option<(bool, bool)> {
-        let place = self.directory.names.remove(name)?;
-        let (peer, tunnel) = self.tunnel(place)?;
+    /// tunnel was routed and whether it was initiated, if one had the name.
+    pub(super) fn unname(&mut self, name: &str) -> Checked<Option<(bool, bool)>> {
+        let Some(place) = self.directory.names.remove(name) else {
+            return Ok(None);
+        };
+        let (peer, tunnel) = self.tunnel(place).required()?;
         let until = match tunnel.is_configured() {
             true => self.cx.now + timing::UNCONFIGURED,
             false => self.cx.now + gateway::add_after_delete(&peer.key),
         };
-        if let Some(former) = self.former(name).and_then(|it| self.edit_tunnel(it)) {
-            former.delete_by(until);
+        if let Some(former) = self.former(name) {
+            self.edit_tunnel(former)?.delete_by(until);
         }
         let tunnel = self.edit_tunnel(place)?;
         tunnel.drop_name(name, until);
         let before = (tunnel.routed, tunnel.keep_up);
         self.remember_former(name, place);
-        Some(before)
+        Ok(Some(before))
     }
 
     /// Of the tunnels that have lost a name, the last one with a child is remembered.
@@ -65,18 +70,28 @@ impl Engine {
         }
     }
 
-    pub(super) fn delete(&mut self, name: &str, why: &'static str) -> Option<()> {
-        self.unname(name)?;
-        (self.cx.out).report(Some(name), EventKind::ConnectionRemoved { why });
-        Some(())
+    /// Tells whether there was such a connection.
+    pub(super) fn delete(&mut self, name: &str, why: &'static str) -> bool {
+        let found = self
+            .unname(name)
+            .or_report(&mut self.cx)
+            .flatten()
+            .is_some();
+        if found {
+            (self.cx.out).report(Some(name), EventKind::ConnectionRemoved { why });
+        }
+        found
     }
 
     /// Keeps the tunnel that had this name, if it works and the new definition allows its traffic.
     /// One to another party is kept no longer than one with an outdated key.
-    pub(super) fn keep_former(&mut self, name: &str) -> Option<()> {
-        let place = self.former(name)?;
-        let (old_peer, old) = self.tunnel(place)?;
-        let (new_peer, new) = self.tunnel(*self.directory.names.get(name)?)?;
+    pub(super) fn keep_former(&mut self, name: &str) -> Checked {
+        let Some(place) = self.former(name) else {
+            return Ok(());
+        };
+        let (old_peer, old) = self.tunnel(place).required()?;
+        let own = self.directory.names.get(name);
+        let (new_peer, new) = own.and_then(|it| self.tunnel(*it)).required()?;
         let works = !old.unsaved.children.is_empty();
         let standing = match old_peer.key.remote_id == new_peer.key.remote_id {
             true => Standing::Replaced,
@@ -87,12 +102,14 @@ impl Engine {
         if works && new.subnets.contains(old.subnets) {
             self.edit_tunnel(place)?.standing = standing;
         }
-        Some(())
+        Ok(())
     }
 
     /// If this tunnel is wanted and works, ends those that were only standing in for it.
-    pub(super) fn end_predecessors(&mut self, place: TunnelRef) -> Option<()> {
-        let (_, tunnel) = self.tunnel(place)?;
+    pub(super) fn end_predecessors(&mut self, place: TunnelRef) -> Checked {
+        let Some((_, tunnel)) = self.tunnel(place) else {
+            return Ok(());
+        };
         let claims = self.cx.policies.claims(tunnel.subnets);
         let works = |it: &&Claim| it.demand == Demand::Wanted && it.answered.is_some();
         let successor = claims.iter().find(works);
@@ -108,20 +125,20 @@ impl Engine {
             ended.extend(tunnel.names.iter().filter_map(|it| self.former(&it.text)));
         }
         for place in ended {
-            self.end_now(place, "another connection has taken its place");
+            self.end_now(place, "another connection has taken its place")?;
         }
-        Some(())
+        Ok(())
     }
 
-    pub(super) fn end_now(&mut self, place: TunnelRef, why: &'static str) -> Option<()> {
-        let (_, tunnel) = self.tunnel(place)?;
+    pub(super) fn end_now(&mut self, place: TunnelRef, why: &'static str) -> Checked {
+        let (_, tunnel) = self.tunnel(place).required()?;
         let names = tunnel.names.iter().filter(|_| tunnel.is_named());
         for name in names.map(|it| it.text.clone()).collect::<Vec<_>>() {
             self.delete(&name, why);
         }
         let now = self.cx.now;
         self.edit_tunnel(place)?.delete_by(now);
-        Some(())
+        Ok(())
     }
 
     pub(super) fn tunnels_where(&self, wanted: impl Fn(&Tunnel) -> bool) -> Vec<TunnelRef> {
@@ -161,7 +178,10 @@ impl Engine {
             !it.is_named() && !redefined
         };
         for place in self.tunnels_where(is_deleted) {
-            if let Some(tunnel) = self.edit_tunnel(place) {
+            if let Some(tunnel) = (self.peers.touch_tunnel(place.0, place.1))
+                .and_then(|peer| peer.tunnels.edit(place.1))
+                .or_report(&mut self.cx)
+            {
                 tunnel.delete_by(now);
             }
         }
@@ -180,7 +200,7 @@ impl Engine {
 
     /// Sorts out the resumed names. The last process may have died while it moved one from peer to
     /// peer, so that two tunnels have it, or none.
-    pub(super) fn resume_names(&mut self) {
+    pub(super) fn resume_names(&mut self) -> Checked {
         let mut named = self.tunnels_where(Tunnel::is_named);
         named.sort_by_key(|it| {
             self.tunnel(*it)
@@ -190,11 +210,9 @@ impl Engine {
             for name in self.names_at(place) {
                 if *self.directory.names.entry(name.clone()).or_insert(place) != place {
                     let until = self.cx.now + timing::UNCONFIGURED;
-                    if let Some(tunnel) = self.edit_tunnel(place) {
-                        tunnel.drop_name(&name, until);
-                    }
+                    self.edit_tunnel(place)?.drop_name(&name, until);
                     self.remember_former(&name, place);
-                    self.keep_former(&name);
+                    self.keep_former(&name)?;
                 }
             }
         }
@@ -203,15 +221,13 @@ impl Engine {
                 self.remember_former(&name, place);
                 let replaced =
                     (self.tunnel(place)).is_some_and(|(_, it)| it.standing == Standing::Replaced);
-                if replaced
-                    && !self.directory.names.contains_key(&name)
-                    && let Some(tunnel) = self.edit_tunnel(place)
-                {
-                    tunnel.standing = Standing::Named;
+                if replaced && !self.directory.names.contains_key(&name) {
+                    self.edit_tunnel(place)?.standing = Standing::Named;
                     self.directory.names.insert(name, place);
                 }
             }
         }
+        Ok(())
     }
 
     fn names_at(&self, place: TunnelRef) -> Vec<Box<str>> {

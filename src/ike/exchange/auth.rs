@@ -8,6 +8,7 @@ use crate::ike::peer::Peer;
 use crate::ike::proposals::{IkeTerms, Pfs};
 use crate::ike::sa::{AuthRequest, Phase, Purpose, Session, SessionId};
 use crate::ike::{Cause, EventKind, Host, Identity, Path, TunnelId, limits};
+use crate::ike::{Checked, Required};
 use crate::wire::{NotifyKind, Payload};
 
 impl Caller {
@@ -42,7 +43,7 @@ impl Caller {
 
 impl Peer {
     /// Answers a caller that has been verified.
-    pub fn accept_caller(&mut self, caller: Caller, psk: &Secret, cx: &mut Context) -> Option<()> {
+    pub fn accept_caller(&mut self, caller: Caller, psk: &Secret, cx: &mut Context) -> Checked {
         let Caller {
             handshake,
             header,
@@ -63,7 +64,7 @@ impl Peer {
             Session::new(sa, path, detected, (local_id, psk), &self.settings, cx),
             cx,
         );
-        self.establish(session, cx);
+        self.establish(session, cx)?;
         // The IKE SA stands even if its first child is refused, or if none is asked for.
         if contents.proposals().is_some() {
             let nonces = Pair {
@@ -71,13 +72,13 @@ impl Peer {
                 responder: nonces.responder.as_slice(),
             };
             let child = self.answer_child(session, &contents, Some(nonces), cx);
-            payloads.extend(child.unwrap_or_else(|refusal| refusal.payloads()));
+            payloads.extend(child.unwrap_or_else(|it| it.refusal(cx).payloads()));
         }
         self.sessions
             .edit(session)?
             .current_mut()?
             .respond(header, payloads, path, cx);
-        Some(())
+        Ok(())
     }
 
     /// Sends IKE_AUTH, with a first child for `tunnel`.
@@ -87,9 +88,12 @@ impl Peer {
         path: Path,
         tunnel: TunnelId,
         cx: &mut Context,
-    ) -> Option<()> {
+    ) -> Checked {
         let local_id = self.local_id(path.local.ip());
-        let psk = cx.psk(&local_id, &self.key)?.clone();
+        let Some(psk) = cx.psk(&local_id, &self.key).cloned() else {
+            self.fail(Cause::NoPsk, cx);
+            return Ok(());
+        };
         let id = local_id.to_wire();
         let auth = handshake.our_auth(&psk, &id);
         let mut payloads = vec![
@@ -118,7 +122,7 @@ impl Peer {
             Session::new(sa, path, detected, (local_id, &psk), &self.settings, cx),
             cx,
         );
-        Some(())
+        Ok(())
     }
 
     pub(super) fn on_auth_response(
@@ -127,10 +131,10 @@ impl Peer {
         request: &AuthRequest,
         contents: &Contents,
         cx: &mut Context,
-    ) -> Option<()> {
-        let session = self.sessions.get(id)?;
-        let prf = session.sas.first()?.suite.prf;
-        let psk = cx.psk(&session.local_id, &self.key)?;
+    ) -> Checked {
+        let session = self.sessions.row(id)?;
+        let prf = session.sas.first().required()?.suite.prf;
+        let psk = cx.psk(&session.local_id, &self.key).required()?;
         let given = contents.responder_id().zip(contents.psk_auth());
         let proved = given.is_some_and(|(id, auth)| {
             let proof = prf.psk_auth(
@@ -160,9 +164,9 @@ impl Peer {
             };
             self.fail(cause, cx);
             self.end_session(id, tell, "authentication failed", cx);
-            return None;
+            return Ok(());
         }
-        self.establish(id, cx);
+        self.establish(id, cx)?;
         let nonces = Pair {
             initiator: request.nonces.initiator.as_slice(),
             responder: request.nonces.responder.as_slice(),
@@ -194,11 +198,11 @@ impl Peer {
         id
     }
 
-    fn establish(&mut self, id: SessionId, cx: &mut Context) -> Option<()> {
+    fn establish(&mut self, id: SessionId, cx: &mut Context) -> Checked {
         // A peer that makes a new IKE SA may have lost the others. Asking them tells as much as
         // INITIAL_CONTACT would, and cannot be wrong about SAs that crossed.
         let others = self.sessions.iter().any(Session::is_established);
-        if self.sessions.get(id)?.initiator {
+        if self.sessions.row(id)?.initiator {
             self.sessions
                 .edit_all_unsaved()
                 .for_each(|other| other.challenge(cx));
@@ -208,7 +212,7 @@ impl Peer {
         session.liveness.unproven = others && !session.initiator;
         session.liveness.probe_wanted |= session.liveness.unproven;
         let (remote, encapsulated) = (session.path.remote, session.is_encapsulated());
-        let sa = session.sas.first_mut()?;
+        let sa = session.sas.first_mut().required()?;
         sa.phase = Phase::Current;
         let suite = sa.suite;
         self.initiator.group = Some(suite.group);
@@ -224,6 +228,6 @@ impl Peer {
             },
             cx,
         );
-        Some(())
+        Ok(())
     }
 }

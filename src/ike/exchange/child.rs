@@ -6,6 +6,7 @@ use crate::crypto::{EspSuite, Pair, Secret};
 use crate::ike::context::Context;
 use crate::ike::peer::Peer;
 use crate::ike::sa::{ChildSa, ChildState, EspSa, Meter, Scope, SessionId, Side};
+use crate::ike::{Checked, Required};
 use crate::ike::{EventKind, Path, SaId, limits};
 use crate::wire::EspSpi;
 
@@ -43,8 +44,8 @@ impl Peer {
     }
 
     /// Installs the inbound SA, and leaves it to settling when to send on the outbound one.
-    /// `None`, with nothing changed, if an SPI is that of an SA that exists.
-    pub(super) fn add_child(&mut self, made: Negotiated<'_>, cx: &mut Context) -> Option<()> {
+    /// Returns `false`, with nothing changed, if an SPI is that of an SA that exists.
+    pub(super) fn add_child(&mut self, made: Negotiated<'_>, cx: &mut Context) -> Checked<bool> {
         let Negotiated {
             inbound_spi,
             outbound_spi,
@@ -53,19 +54,21 @@ impl Peer {
             ..
         } = made;
         let (session, tunnel) = (
-            self.sessions.get(made.session)?,
-            self.tunnels.get(made.scope.tunnel)?,
+            self.sessions.row(made.session)?,
+            self.tunnels.row(made.scope.tunnel)?,
         );
-        let (sa, path) = (session.current()?, session.path);
+        let (sa, path) = (session.current().required()?, session.path);
         // Or a peer could name another's SA behind the same NAT, and have it removed with its own.
         let taken = cx.sa_exists(SaId {
             spi: outbound_spi,
             destination: path.remote.ip(),
         });
-        (!taken
-            && self.children.named(session.id, outbound_spi).is_none()
-            && self.is_free(inbound_spi, path, cx))
-        .then_some(())?;
+        if taken
+            || self.children.named(session.id, outbound_spi).is_some()
+            || !self.is_free(inbound_spi, path, cx)
+        {
+            return Ok(false);
+        }
 
         let keys = sa.suite.prf.child_keys(
             suite.protection,
@@ -121,11 +124,12 @@ impl Peer {
         (unsaved.demanded, unsaved.group) = (false, None);
         unsaved.failure.clear();
         // Its first child can make a session the best one, which concerns every tunnel.
-        if self.sessions.len() > 1 && self.sessions.get(made.session)?.pending.children_in_use == 0
+        if self.sessions.len() > 1 && self.sessions.row(made.session)?.pending.children_in_use == 0
         {
             self.unsettle_all();
         }
         self.children.insert(child);
-        self.index_child(inbound_spi, cx)
+        self.index_child(inbound_spi, cx)?;
+        Ok(true)
     }
 }

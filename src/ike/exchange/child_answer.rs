@@ -2,8 +2,9 @@
 
 use super::child::Negotiated;
 use crate::crypto::Pair;
+use crate::ike::Checked;
 use crate::ike::context::Context;
-use crate::ike::message::{Contents, Refusal};
+use crate::ike::message::{Contents, NotGranted, Refusal};
 use crate::ike::peer::Peer;
 use crate::ike::proposals::{self, EspTerms, Pfs};
 use crate::ike::quirks::Quirk;
@@ -73,39 +74,45 @@ impl Peer {
     }
 
     /// Libreswan does not ask again for a rekey that was put off, so we do it instead.
-    pub(super) fn take_on_rekey(&mut self, id: SessionId, contents: &Contents) -> Option<()> {
-        let spi = self.rekeyed_child(id, contents).ok()??;
-        self.sessions
-            .get(id)?
-            .has(Quirk::DropsPostponedRekey)
-            .then_some(())?;
-        let child = self.children.edit(spi)?;
-        child.rekey_now = true;
-        self.unsettled.insert(child.scope.tunnel);
-        Some(())
+    pub(super) fn take_on_rekey(&mut self, id: SessionId, contents: &Contents) -> Checked {
+        if let Ok(Some(spi)) = self.rekeyed_child(id, contents)
+            && self.sessions.row(id)?.has(Quirk::DropsPostponedRekey)
+        {
+            let child = self.children.edit(spi)?;
+            child.rekey_now = true;
+            self.unsettled.insert(child.scope.tunnel);
+        }
+        Ok(())
     }
 
     /// The peer has asked again, so it learns of the child that we answered with only now. If we
     /// have deleted that child meanwhile, our Delete meant nothing to it.
-    pub(super) fn repeat_delete(&mut self, id: SessionId) -> Option<()> {
-        let session = self.sessions.get(id)?;
-        let spi = session.unconfirmed?;
+    pub(super) fn repeat_delete(&mut self, id: SessionId) -> Checked {
+        let session = self.sessions.row(id)?;
+        let Some(spi) = session.unconfirmed else {
+            return Ok(());
+        };
         let deleted = (self.children.get(spi)).is_none_or(|it| !it.is_in_use() && !it.confirmed);
         if deleted && !session.abandoned.contains(&spi) && !session.detected.software.is_ikeep() {
             self.sessions.edit(id)?.abandoned.push(spi);
         }
-        Some(())
+        Ok(())
     }
 
     /// If we have closed this child because the peer never got the answer that made it, the peer
     /// still uses the child that it had asked to rekey.
-    pub(super) fn undo_rekey(&mut self, unknown: EspSpi) -> Option<()> {
-        let new = (self.children.get(unknown)).filter(|it| !it.confirmed && !it.is_in_use())?;
-        let (old, _) = (self.children_of(self.tunnels.get(new.scope.tunnel)?))
-            .filter(|(old, _)| old.is_in_use() && old.is_sending() && new.succeeds(old))
-            .last()?;
-        self.children.edit(old.inbound_spi)?.state = ChildState::Active;
-        Some(())
+    pub(super) fn undo_rekey(&mut self, unknown: EspSpi) -> Checked {
+        if let Some(new) =
+            (self.children.get(unknown)).filter(|it| !it.confirmed && !it.is_in_use())
+            && let Some(tunnel) = self.tunnels.get(new.scope.tunnel)
+            && let Some((old, _)) = self
+                .children_of(tunnel)
+                .filter(|(old, _)| old.is_in_use() && old.is_sending() && new.succeeds(old))
+                .last()
+        {
+            self.children.edit(old.inbound_spi)?.state = ChildState::Active;
+        }
+        Ok(())
     }
 
     /// `auth_nonces` are those of IKE_SA_INIT, for the first child.
@@ -115,7 +122,7 @@ impl Peer {
         contents: &Contents,
         auth_nonces: Option<Pair<&[u8]>>,
         cx: &mut Context,
-    ) -> Result<Vec<Payload>, Refusal> {
+    ) -> Result<Vec<Payload>, NotGranted> {
         let (offers, asked) = contents
             .proposals()
             .zip(contents.selectors(false))
@@ -128,14 +135,14 @@ impl Peer {
         let old = replaced
             .and_then(|spi| self.children.get(spi))
             .map(|old| old.scope);
-        let session = self.sessions.get(id).ok_or(Refusal::LATER)?;
+        let session = self.sessions.row(id)?;
         let (path, courteous) = (
             session.path,
             !(session.initiator && session.detected.software.is_ikeep()),
         );
         if matches!(session.purpose(), Some(Purpose::RekeyIke(_))) {
             // Section 2.25.2 leaves no choice.
-            return Err(Refusal::LATER);
+            return Err(Refusal::LATER.into());
         }
 
         let matched = match old {
@@ -145,7 +152,7 @@ impl Peer {
             None => self.match_tunnel(asked, cx),
         };
         let Some((tunnel, scope)) =
-            matched.and_then(|it| Some((self.tunnels.edit_unsaved(it.tunnel)?, it)))
+            matched.and_then(|it| Some((self.tunnels.edit_unsaved(it.tunnel).ok()?, it)))
         else {
             if self.tunnels.iter().next().is_some_and(Tunnel::is_enabled) {
                 let cause = Cause::SubnetsRefused {
@@ -155,10 +162,10 @@ impl Peer {
                 self.refusal
                     .note(cause, self.tunnels.iter().next().and_then(Tunnel::name), cx);
             }
-            return Err(Refusal::of(NotifyKind::TS_UNACCEPTABLE));
+            return Err(Refusal::of(NotifyKind::TS_UNACCEPTABLE).into());
         };
         if tunnel.unsaved.children.len() >= limits::CHILDREN_PER_CONNECTION {
-            return Err(Refusal::of(NotifyKind::NO_ADDITIONAL_SAS));
+            return Err(Refusal::of(NotifyKind::NO_ADDITIONAL_SAS).into());
         }
         let pfs = match contents.key_share() {
             _ if auth_nonces.is_some() => Pfs::NotInAuth,
@@ -174,7 +181,7 @@ impl Peer {
                 },
                 cx,
             );
-            return Err(Refusal::NO_PROPOSAL);
+            return Err(Refusal::NO_PROPOSAL.into());
         };
 
         let inbound_spi = self.new_inbound_spi(path, cx);
@@ -213,23 +220,25 @@ impl Peer {
             nonces: &nonces,
             shared,
         };
-        self.add_child(made, cx).ok_or(Refusal::NO_PROPOSAL)?;
-        if let Some(old) = replaced.and_then(|spi| self.children.edit(spi)) {
+        if !self.add_child(made, cx)? {
+            return Err(Refusal::NO_PROPOSAL.into());
+        }
+        if let Some(old) = replaced {
+            let old = self.children.edit(old)?;
             // The peer could not name a child that it lacks.
             old.confirmed = true;
             old.state = ChildState::Superseded {
                 until: cx.now + timing::REKEYED_SA,
             };
         }
-        let session = self.sessions.edit(id).ok_or(Refusal::LATER)?;
+        let session = self.sessions.edit(id)?;
         session.unconfirmed = Some(inbound_spi);
         session.pending.answered = cx.now;
         if courteous && replaced.is_none() {
             session.pending.creates_from = cx.now + timing::PEERS_TURN;
         }
-        if let Some(Purpose::Child(ours)) = session
-            .current_mut()
-            .and_then(|sa| Some(&mut sa.request.as_mut()?.purpose))
+        if let Some(Purpose::Child(ours)) =
+            (session.current_mut()?.request.as_mut()).map(|it| &mut it.purpose)
             && replaced.is_some()
             && ours.replaces == replaced
         {

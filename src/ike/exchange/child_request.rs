@@ -10,7 +10,7 @@ use crate::ike::proposals::{self, EspTerms, Pfs};
 use crate::ike::quirks::Software;
 use crate::ike::sa::{ChildRequest, ChildSa, ChildState, Purpose, SessionId};
 use crate::ike::tunnel::Tunnel;
-use crate::ike::{Action, Cause, Path, Time, TunnelId, selectors};
+use crate::ike::{Action, Cause, Checked, Path, Required, Time, TunnelId, selectors};
 use crate::wire::{EspSpi, KeyShare, Notify, NotifyKind, Payload, Protocol};
 
 /// Names the child to be replaced, by our inbound SPI.
@@ -49,7 +49,7 @@ impl Peer {
         ike_group: Option<Group>,
         path: Path,
         cx: &mut Context,
-    ) -> Option<(ChildRequest, Vec<Payload>)> {
+    ) -> Checked<(ChildRequest, Vec<Payload>)> {
         if replaces.is_none() {
             self.tunnels
                 .edit_unsaved(key)?
@@ -57,7 +57,7 @@ impl Peer {
                 .create_retry
                 .spend(cx.now, cx.random.as_mut());
         }
-        let tunnel = self.tunnels.get(key)?;
+        let tunnel = self.tunnels.row(key)?;
         let old = replaces.and_then(|spi| self.children.get(spi));
         let terms = EspTerms::new(&tunnel.settings);
         let wish = ike_group.map(|ike| {
@@ -90,12 +90,12 @@ impl Peer {
         if let Some(key) = &request.key {
             payloads.push(Payload::Ke(KeyShare {
                 group: key.group().id(),
-                public: key.public()?,
+                public: key.public().required()?,
             }));
         }
         payloads.extend(selectors::payloads(request.scope.subnets, true));
         self.hold_overtakers(&request, cx);
-        Some((request, payloads))
+        Ok((request, payloads))
     }
 
     /// Other daemons send on a new child before their response is out. That loses packets only where
@@ -122,9 +122,9 @@ impl Peer {
         tunnel: TunnelId,
         replaces: Option<EspSpi>,
         cx: &mut Context,
-    ) -> Option<()> {
-        let session = self.sessions.get(id)?;
-        let (group, path) = (session.current()?.suite.group, session.path);
+    ) -> Checked {
+        let session = self.sessions.row(id)?;
+        let (group, path) = (session.current().required()?.suite.group, session.path);
         let (request, payloads) = self.child_request(tunnel, replaces, Some(group), path, cx)?;
         self.sessions.edit(id)?.current_mut()?.ask(
             Purpose::Child(Box::new(request)),
@@ -132,7 +132,7 @@ impl Peer {
             path,
             cx,
         );
-        Some(())
+        Ok(())
     }
 
     /// `auth_nonces` are those of IKE_SA_INIT, for the first child.
@@ -143,7 +143,7 @@ impl Peer {
         contents: &Contents,
         auth_nonces: Option<Pair<&[u8]>>,
         cx: &mut Context,
-    ) -> Option<()> {
+    ) -> Checked {
         self.unsettled.insert(request.scope.tunnel);
 
         let pfs = request.pfs(auth_nonces.is_some());
@@ -154,19 +154,23 @@ impl Peer {
             initiator: request.nonce.as_slice(),
             responder,
         }));
-        let Some(nonces) = nonces.filter(|nonces| {
-            self.take_child(id, request, contents, nonces, pfs, cx)
-                .is_some()
-        }) else {
+        let made = nonces
+            .as_ref()
+            .and_then(|nonces| self.negotiated(id, request, contents, nonces, pfs));
+        let added = match made {
+            Some(made) => self.add_child(made, cx)?,
+            None => false,
+        };
+        let Some(nonces) = nonces.filter(|_| added) else {
             // The peer has made a child that we cannot use, or no longer want.
             self.sessions.edit(id)?.abandoned.push(request.inbound_spi);
-            let tunnel = self
-                .tunnels
-                .edit_unsaved(request.scope.tunnel)
-                .filter(|tunnel| !tunnel.down)?;
-            tunnel.unsaved.rekey_retry.spend(cx.now, cx.random.as_mut());
-            tunnel.fail(Cause::nonsense("a child SA"), cx);
-            return None;
+            if let Ok(tunnel) = self.tunnels.edit_unsaved(request.scope.tunnel)
+                && !tunnel.down
+            {
+                tunnel.unsaved.rekey_retry.spend(cx.now, cx.random.as_mut());
+                tunnel.fail(Cause::nonsense("a child SA"), cx);
+            }
+            return Ok(());
         };
 
         let session = self.sessions.edit_unsaved(id)?;
@@ -177,12 +181,13 @@ impl Peer {
         });
         if rival.is_some_and(|rival| rival.beats(&nonces)) {
             self.children.edit(request.inbound_spi)?.redundant = true;
-            return self.close_child(
+            self.close_child(
                 request.inbound_spi,
                 ChildState::Closing,
                 Some("the peer's rekey won"),
                 cx,
             );
+            return Ok(());
         }
         if let Some(rival) = rival {
             self.children.edit(rival.spi)?.redundant = true;
@@ -196,25 +201,25 @@ impl Peer {
             None => {
                 session.liveness.probe_wanted |= self
                     .tunnels
-                    .get(request.scope.tunnel)?
+                    .row(request.scope.tunnel)?
                     .unsaved
                     .children
                     .len()
                     > 1;
-                Some(())
             }
         }
+        Ok(())
     }
 
-    fn take_child(
-        &mut self,
+    /// The child that the response grants, if it is one that we asked for and still want.
+    fn negotiated<'a>(
+        &self,
         id: SessionId,
         request: &ChildRequest,
         contents: &Contents,
-        nonces: &Pair<&[u8]>,
+        nonces: &'a Pair<&'a [u8]>,
         pfs: Pfs,
-        cx: &mut Context,
-    ) -> Option<()> {
+    ) -> Option<Negotiated<'a>> {
         let tunnel = self
             .tunnels
             .get(request.scope.tunnel)
@@ -225,7 +230,7 @@ impl Peer {
             Some(group) => Some(request.key.as_ref()?.agree(contents.public(group)?)?),
             None => None,
         };
-        let made = Negotiated {
+        Some(Negotiated {
             session: id,
             scope: request.scope.narrowed_to(subnets),
             suite: choice.suite,
@@ -235,8 +240,7 @@ impl Peer {
             rekey: request.replaces.is_some(),
             nonces,
             shared,
-        };
-        self.add_child(made, cx)
+        })
     }
 
     fn on_child_refused(
@@ -246,28 +250,33 @@ impl Peer {
         group: Option<Group>,
         pfs: Pfs,
         cx: &mut Context,
-    ) -> Option<()> {
+    ) -> Checked {
         let cause = self.child_refusal(request, kind, pfs);
         let old = request.replaces.and_then(|spi| self.children.get(spi));
         let known_by = old.map(|old| self.known_by(old, cx));
-        let tunnel = self.tunnels.edit_unsaved(request.scope.tunnel)?;
+        let Ok(tunnel) = self.tunnels.edit_unsaved(request.scope.tunnel) else {
+            // It was deleted while we asked.
+            return Ok(());
+        };
         // The first change of group is made at once. A peer that keeps changing its mind waits.
         if let Some(group) =
             group.filter(|group| EspTerms::new(&tunnel.settings).group(*group) == Some(*group))
             && tunnel.unsaved.group.replace(group).is_none()
         {
             tunnel.unsaved.create_retry.until = cx.now;
-            return Some(());
+            return Ok(());
         }
         if old.is_some() {
             tunnel.unsaved.rekey_retry.spend(cx.now, cx.random.as_mut());
         }
         match kind {
-            NotifyKind::TEMPORARY_FAILURE => return Some(()),
+            NotifyKind::TEMPORARY_FAILURE => return Ok(()),
             NotifyKind::CHILD_SA_NOT_FOUND => {}
             _ => tunnel.fail(cause, cx),
         }
-        let old = old.filter(|old| old.is_in_use())?;
+        let Some(old) = old.filter(|old| old.is_in_use()) else {
+            return Ok(());
+        };
         // Our request may have overtaken the response from which the peer learns of the child. The
         // peer repeats its first refusal however late we get it, so the time of asking counts.
         if let Some(known_by) = known_by.filter(|_| !request.conclusive) {
@@ -282,7 +291,7 @@ impl Peer {
                 cx,
             );
         }
-        Some(())
+        Ok(())
     }
 
     pub(super) fn child_refusal(

@@ -6,6 +6,7 @@
 //! children. No probe shows either, so we ask about one child, and start afresh if we disagree.
 
 use super::child_request::rekey_notice;
+use crate::ike::Checked;
 use crate::ike::context::Context;
 use crate::ike::message::Contents;
 use crate::ike::peer::Peer;
@@ -23,10 +24,12 @@ impl Peer {
         repeated: &Purpose,
         response: &Contents,
         cx: &mut Context,
-    ) -> Option<()> {
-        let session = self.sessions.get(id)?;
+    ) -> Checked {
+        let session = self.sessions.row(id)?;
         let idle = session.request().is_none();
-        (idle && session.has(Quirk::RunsRequestTwice)).then_some(())?;
+        if !idle || !session.has(Quirk::RunsRequestTwice) {
+            return Ok(());
+        }
         let (spi, subnets) = match (repeated, response.error()) {
             (Purpose::Child(refused), Some(NotifyKind::TS_UNACCEPTABLE)) => {
                 (refused.inbound_spi, refused.scope.subnets)
@@ -36,10 +39,12 @@ impl Peer {
                     .children
                     .of_session(id)
                     .filter(|child| child.is_active());
-                let child = active.max_by_key(|child| child.confirmed)?;
+                let Some(child) = active.max_by_key(|child| child.confirmed) else {
+                    return Ok(());
+                };
                 (child.inbound_spi, child.scope.subnets)
             }
-            _ => return None,
+            _ => return Ok(()),
         };
         let path = session.path;
         let offer = proposals::impossible_offer(self.new_inbound_spi(path, cx));
@@ -51,7 +56,7 @@ impl Peer {
         payloads.extend(selectors::payloads(subnets, true));
         let sa = self.sessions.edit(id)?.current_mut()?;
         sa.ask(Purpose::CrossCheck(spi), payloads, path, cx);
-        Some(())
+        Ok(())
     }
 
     pub(super) fn on_cross_check_response(
@@ -60,7 +65,7 @@ impl Peer {
         spi: EspSpi,
         response: &Contents,
         cx: &mut Context,
-    ) -> Option<()> {
+    ) -> Checked {
         let ours = self.children.get(spi);
         let detail = match response.error() {
             Some(NotifyKind::CHILD_SA_NOT_FOUND) if ours.is_some_and(|it| it.is_active()) => {
@@ -70,7 +75,7 @@ impl Peer {
                 "the peer has installed a child SA that it refused"
             }
             None => "the peer has agreed to a cipher that does not exist",
-            Some(_) => return None,
+            Some(_) => return Ok(()),
         };
         let session = self.sessions.edit(id)?;
         session.outdated.failing = true;
@@ -79,6 +84,6 @@ impl Peer {
         self.review_sessions(cx);
         let detail = format!("{detail}, so the tunnels are negotiated again");
         self.fail(Cause::Protocol { detail }, cx);
-        Some(())
+        Ok(())
     }
 }

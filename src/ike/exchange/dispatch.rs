@@ -1,13 +1,15 @@
 //! The one way in for messages on an IKE SA: what state admits what, and who handles it.
 
 use crate::ike::context::Context;
-use crate::ike::message::{Contents, Incoming, Refusal};
+use crate::ike::context::OrReport;
+use crate::ike::message::{Contents, Incoming, NotGranted, Refusal};
 use crate::ike::outbox::Stage;
 use crate::ike::peer::Peer;
 use crate::ike::quirks::Quirk;
 use crate::ike::sa::{Phase, Purpose, Received, Request, SessionId};
 use crate::ike::timers::Resend;
 use crate::ike::{Action, Cause, Dropped, Path, timing};
+use crate::ike::{Checked, Required};
 use crate::wire::{Exchange, Header, NotifyKind, ParseError, Protocol};
 
 impl Contents {
@@ -45,23 +47,23 @@ impl Peer {
         let crossed = session
             .purpose()
             .is_some_and(|it| it.exchange() == Exchange::CREATE_CHILD_SA);
-        let sa = session.sa_mut(spi).ok_or(Dropped::UnknownSa)?;
-        match sa.receive(header, bytes)? {
-            Received::Partial => {}
+        let sa = session.sa_mut(spi).or(Err(Dropped::UnknownSa))?;
+        let handled = match sa.receive(header, bytes)? {
+            Received::Partial => Ok(()),
             Received::Repeat => {
                 cx.out.send_all(path, &sa.response);
-                self.on_answer_repeated(id, cx.now);
-                self.repeat_delete(id);
+                self.on_answer_repeated(id, cx.now)
+                    .and_then(|()| self.repeat_delete(id))
             }
             Received::New(contents) => {
                 let answers =
                     header.response && matches!(sa.phase, Phase::Current | Phase::Authenticating);
-                self.on_heard(id, path, answers, cx);
+                self.on_heard(id, path, answers, cx).or_report(cx);
                 let contents = contents
                     .map_err(|_: ParseError| Refusal::SYNTAX)
                     .and_then(Contents::understood);
                 if header.response {
-                    self.on_response(id, header, contents.ok(), cx);
+                    self.on_response(id, header, contents.ok(), cx)
                 } else {
                     self.on_request(
                         id,
@@ -73,10 +75,11 @@ impl Peer {
                             answer_by,
                         },
                         cx,
-                    );
+                    )
                 }
             }
-        }
+        };
+        handled.or_report(cx);
         Ok(())
     }
 
@@ -87,19 +90,19 @@ impl Peer {
         header: Header,
         contents: Option<Contents>,
         cx: &mut Context,
-    ) -> Option<()> {
+    ) -> Checked {
         let (spi, contents) = (header.receiver_spi(), contents.unwrap_or_default());
         let sa = self.sessions.edit(id)?.sa_mut(spi)?;
         let phase = sa.phase;
         let Request {
             purpose, resend, ..
-        } = sa.request.take()?;
+        } = sa.request.take().required()?;
         if let Some(request) = purpose.child() {
             (cx.out).push(Stage::Send, Action::ReleaseEsp(request.inbound_spi));
         }
         match (&purpose, phase) {
             (Purpose::Auth(request), Phase::Authenticating) => {
-                self.on_auth_response(id, request, &contents, cx);
+                self.on_auth_response(id, request, &contents, cx)?;
             }
             (Purpose::DeleteIke, _) => sa.phase = Phase::Closed { until: cx.now },
             // It ends the IKE SA at both ends (section 2.21.3).
@@ -108,50 +111,53 @@ impl Peer {
                 self.end_session(id, true, "the peer could not parse our request", cx);
             }
             (Purpose::Child(request), Phase::Current) => {
-                self.on_child_response(id, request, &contents, None, cx);
-                if contents.error() == Some(NotifyKind::CHILD_SA_NOT_FOUND) {
-                    request.replaces.and_then(|spi| self.undo_rekey(spi));
+                self.on_child_response(id, request, &contents, None, cx)?;
+                if contents.error() == Some(NotifyKind::CHILD_SA_NOT_FOUND)
+                    && let Some(unknown) = request.replaces
+                {
+                    self.undo_rekey(unknown)?;
                 }
             }
             (Purpose::RekeyIke(request), _) => {
-                self.on_ike_rekey_response(id, spi, request, &contents, cx);
+                self.on_ike_rekey_response(id, spi, request, &contents, cx)?;
             }
             (Purpose::DeleteChildren(spis), _) => self.on_children_deleted(spis, cx),
             (Purpose::CrossCheck(child), Phase::Current) => {
-                self.on_cross_check_response(id, *child, &contents, cx);
+                self.on_cross_check_response(id, *child, &contents, cx)?;
             }
             // A child that is made on a session which we have given up ends with it.
             (Purpose::Probe | Purpose::Auth(_) | Purpose::Child(_) | Purpose::CrossCheck(_), _) => {
             }
         }
         if resend.was_repeated() {
-            self.cross_check(id, &purpose, &contents, cx);
-            self.doubt_order(&purpose, resend.since(cx.now), cx);
+            self.cross_check(id, &purpose, &contents, cx)?;
+            self.doubt_order(&purpose, resend.since(cx.now), cx)?;
         }
-        let deferred = self.sessions.edit_unsaved(id)?.pending.deferred.take()?;
-        self.on_request(id, *deferred, cx)
+        match self.sessions.edit_unsaved(id)?.pending.deferred.take() {
+            Some(deferred) => self.on_request(id, *deferred, cx),
+            None => Ok(()),
+        }
     }
 
-    pub fn on_request(
-        &mut self,
-        id: SessionId,
-        incoming: Incoming,
-        cx: &mut Context,
-    ) -> Option<()> {
+    pub fn on_request(&mut self, id: SessionId, incoming: Incoming, cx: &mut Context) -> Checked {
         let spi = incoming.header.receiver_spi();
         // With a window of one, a request proves that our last response has arrived, unless it is
         // a late one on an SA that was rekeyed before.
         let session = self.sessions.edit(id)?;
-        let in_use = matches!(session.sa_mut(spi)?.phase, Phase::Current | Phase::Rival);
+        let Ok(sa) = session.sa_mut(spi) else {
+            // The SA has ended while the request waited.
+            return Ok(());
+        };
+        let in_use = matches!(sa.phase, Phase::Current | Phase::Rival);
         if let Some(child) = session
             .unconfirmed
             .take_if(|_| in_use)
-            .and_then(|spi| self.children.edit(spi))
+            .and_then(|spi| self.children.edit(spi).ok())
         {
             child.confirmed = true;
             self.unsettled.insert(child.scope.tunnel);
         }
-        let session = self.sessions.get(id)?;
+        let session = self.sessions.row(id)?;
         let must_wait = (incoming.contents.as_ref())
             .is_ok_and(|contents| self.must_wait(session, incoming.header, contents, cx.now));
         // A retransmission of a request that is waiting keeps the first one's time.
@@ -166,7 +172,7 @@ impl Peer {
             if session.pending.deferred.replace(incoming).is_none() {
                 session.resend_now();
             }
-            return None;
+            return Ok(());
         }
         let Incoming {
             header,
@@ -181,7 +187,7 @@ impl Peer {
                 .as_ref()
                 .is_ok_and(|contents| !contents.deletes_ike())
         {
-            self.promote(id, spi, cx);
+            self.promote(id, spi, cx)?;
         }
         let session = self.sessions.edit_unsaved(id)?;
         session
@@ -189,20 +195,23 @@ impl Peer {
             .deferred
             .take_if(|deferred| deferred.header.receiver_spi() == spi);
         let current = session.sa_mut(spi)?.phase == Phase::Current;
-        let answer = contents.and_then(|contents| match header.exchange {
-            Exchange::INFORMATIONAL => Ok(self.answer_informational(id, spi, &contents, cx)),
-            Exchange::CREATE_CHILD_SA if !current || must_wait => {
-                self.take_on_rekey(id, &contents);
-                Err(Refusal::LATER)
-            }
-            Exchange::CREATE_CHILD_SA if contents.rekeys_ike() => {
-                self.answer_ike_rekey(id, &contents, cx)
-            }
-            Exchange::CREATE_CHILD_SA => self.answer_child(id, &contents, None, cx),
-            _ => Err(Refusal::SYNTAX),
-        });
+        let answer = contents
+            .map_err(NotGranted::from)
+            .and_then(|contents| match header.exchange {
+                Exchange::INFORMATIONAL => Ok(self.answer_informational(id, spi, &contents, cx)?),
+                Exchange::CREATE_CHILD_SA if !current || must_wait => {
+                    self.take_on_rekey(id, &contents)?;
+                    Err(Refusal::LATER.into())
+                }
+                Exchange::CREATE_CHILD_SA if contents.rekeys_ike() => {
+                    self.answer_ike_rekey(id, &contents, cx)
+                }
+                Exchange::CREATE_CHILD_SA => self.answer_child(id, &contents, None, cx),
+                _ => Err(Refusal::SYNTAX.into()),
+            })
+            .map_err(|it| it.refusal(cx));
         if matches!(answer, Err(Refusal(NotifyKind::INVALID_SYNTAX, _))) {
-            self.on_ike_deleted(id, spi, "the peer sent a malformed request", cx);
+            self.on_ike_deleted(id, spi, "the peer sent a malformed request", cx)?;
         }
         let payloads = answer.unwrap_or_else(|refusal| refusal.payloads());
         let session = self.sessions.edit_unsaved(id)?;
@@ -216,6 +225,6 @@ impl Peer {
             .edit(id)?
             .sa_mut(spi)?
             .respond(header, payloads, path, cx);
-        Some(())
+        Ok(())
     }
 }

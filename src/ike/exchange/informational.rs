@@ -1,5 +1,6 @@
 //! INFORMATIONAL: probes and Deletes, in both roles (RFC 7296 section 1.4).
 
+use crate::ike::Checked;
 use crate::ike::context::Context;
 use crate::ike::message::Contents;
 use crate::ike::peer::Peer;
@@ -40,16 +41,16 @@ impl IkeSa {
 }
 
 impl Peer {
-    pub fn ask_probe(&mut self, id: SessionId, cx: &mut Context) -> Option<()> {
+    pub fn ask_probe(&mut self, id: SessionId, cx: &mut Context) -> Checked {
         let session = self.sessions.edit(id)?;
         let path = session.path;
         session
             .current_mut()?
             .ask(Purpose::Probe, Vec::new(), path, cx);
-        Some(())
+        Ok(())
     }
 
-    pub fn ask_child_deletes(&mut self, id: SessionId, cx: &mut Context) -> Option<()> {
+    pub fn ask_child_deletes(&mut self, id: SessionId, cx: &mut Context) -> Checked {
         let session = self.sessions.edit(id)?;
         let next = || {
             session
@@ -67,7 +68,7 @@ impl Peer {
         session
             .current_mut()?
             .ask(Purpose::DeleteChildren(spis), payloads, path, cx);
-        Some(())
+        Ok(())
     }
 
     pub(super) fn on_children_deleted(&mut self, spis: &[EspSpi], cx: &mut Context) {
@@ -88,7 +89,7 @@ impl Peer {
         on: IkeSpi,
         contents: &Contents,
         cx: &mut Context,
-    ) -> Vec<Payload> {
+    ) -> Checked<Vec<Payload>> {
         // This is how an initiator says that it does not believe our AUTH (section 2.21.2).
         let disowned = contents
             .notification(NotifyKind::AUTHENTICATION_FAILED)
@@ -97,8 +98,8 @@ impl Peer {
             self.fail(Cause::AuthenticationFailed { by_peer: true }, cx);
         }
         if disowned || contents.deletes_ike() {
-            self.on_ike_deleted(id, on, "the peer deleted it", cx);
-            return Vec::new();
+            self.on_ike_deleted(id, on, "the peer deleted it", cx)?;
+            return Ok(Vec::new());
         }
         let mut ours = Vec::new();
         for spi in contents.deleted_children() {
@@ -121,7 +122,9 @@ impl Peer {
                 self.close_child(spi, ChildState::lingering(cx.now), why, cx);
             }
         }
-        Vec::from_iter((!ours.is_empty()).then(|| delete_children(ours)))
+        Ok(Vec::from_iter(
+            (!ours.is_empty()).then(|| delete_children(ours)),
+        ))
     }
 
     /// The peer has ended this SA. If it was the one in use, its rival takes over, or else the
@@ -132,11 +135,11 @@ impl Peer {
         spi: IkeSpi,
         why: &'static str,
         cx: &mut Context,
-    ) -> Option<()> {
-        let session = self.sessions.get(id)?;
+    ) -> Checked {
+        let session = self.sessions.row(id)?;
         if session.current().is_some_and(|sa| sa.local_spi() == spi) {
             match session.rival() {
-                Some(rival) => _ = self.promote(id, rival, cx),
+                Some(rival) => self.promote(id, rival, cx)?,
                 None => self.end_session(id, false, why, cx),
             }
         }
@@ -147,6 +150,6 @@ impl Peer {
             },
             None,
         );
-        Some(())
+        Ok(())
     }
 }

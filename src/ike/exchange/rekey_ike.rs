@@ -2,12 +2,13 @@
 
 use crate::crypto::{IkeSuite, Pair, PrivateKey, Secret};
 use crate::ike::context::Context;
-use crate::ike::message::{Contents, Refusal};
+use crate::ike::message::{Contents, NotGranted, Refusal};
 use crate::ike::peer::Peer;
 use crate::ike::proposals::{self, IkeTerms};
 use crate::ike::quirks::Quirk;
 use crate::ike::sa::{IkeRekeyRequest, IkeSa, Phase, Purpose, Rival, Session, SessionId};
 use crate::ike::{Cause, EventKind, Time, timing};
+use crate::ike::{Checked, Required};
 use crate::wire::{IkeSpi, KeyShare, NotifyKind, Payload};
 
 impl IkeSa {
@@ -38,12 +39,14 @@ impl Session {
 }
 
 impl Peer {
-    pub fn ask_ike_rekey(&mut self, id: SessionId, cx: &mut Context) -> Option<()> {
+    pub fn ask_ike_rekey(&mut self, id: SessionId, cx: &mut Context) -> Checked {
         let terms = IkeTerms::new(&self.settings.proposals);
         let session = self.sessions.edit(id)?;
         let path = session.path;
         let sa = session.current_mut()?;
-        let group = terms.group(self.initiator.group.or(Some(sa.suite.group)))?;
+        let group = terms
+            .group(self.initiator.group.or(Some(sa.suite.group)))
+            .required()?;
         let key = PrivateKey::generate(group, cx.random.as_mut());
         let request = IkeRekeyRequest {
             spi: cx.new_ike_spi(),
@@ -56,11 +59,11 @@ impl Peer {
             Payload::Nonce(request.nonce.clone()),
             Payload::Ke(KeyShare {
                 group: group.id(),
-                public: request.key.public()?,
+                public: request.key.public().required()?,
             }),
         ];
         sa.ask(Purpose::RekeyIke(Box::new(request)), payloads, path, cx);
-        Some(())
+        Ok(())
     }
 
     pub(super) fn answer_ike_rekey(
@@ -68,7 +71,7 @@ impl Peer {
         id: SessionId,
         contents: &Contents,
         cx: &mut Context,
-    ) -> Result<Vec<Payload>, Refusal> {
+    ) -> Result<Vec<Payload>, NotGranted> {
         let (offers, peer_nonce) = contents
             .proposals()
             .zip(contents.nonce())
@@ -84,22 +87,19 @@ impl Peer {
                     offered: proposals::describe(offers),
                 },
                 cx,
-            );
-            return Err(Refusal::NO_PROPOSAL);
+            )?;
+            return Err(Refusal::NO_PROPOSAL.into());
         };
-        let session = self
-            .sessions
-            .edit(id)
-            .filter(|session| session.rival().is_none())
-            // Section 2.25.2: not while one of our requests makes or deletes a child.
-            .filter(|it| {
-                !matches!(
-                    it.purpose(),
-                    Some(Purpose::Child(_) | Purpose::DeleteChildren(_))
-                )
-            })
-            .ok_or(Refusal::LATER)?;
-        let old = session.current_mut().ok_or(Refusal::LATER)?;
+        let session = self.sessions.edit(id)?;
+        // Section 2.25.2: not while one of our requests makes or deletes a child.
+        let busy = matches!(
+            session.purpose(),
+            Some(Purpose::Child(_) | Purpose::DeleteChildren(_))
+        );
+        if busy || session.rival().is_some() {
+            return Err(Refusal::LATER.into());
+        }
+        let old = session.current_mut()?;
         let group = choice.suite.group;
         let agreed = contents.agree(group, cx.random.as_mut())?;
 
@@ -123,7 +123,7 @@ impl Peer {
         session.sas.push(new);
         cx.ike_spis.insert(spi, self.id);
         if !collided {
-            self.promote(id, spi, cx);
+            self.promote(id, spi, cx)?;
         }
         let share = KeyShare {
             group: group.id(),
@@ -143,11 +143,15 @@ impl Peer {
         request: &IkeRekeyRequest,
         contents: &Contents,
         cx: &mut Context,
-    ) -> Option<()> {
+    ) -> Checked {
         let terms = IkeTerms::new(&self.settings.proposals);
         let session = self.sessions.edit(id)?;
         let (old, rival) = (
-            session.sas.iter().find(|sa| sa.local_spi() == on)?,
+            session
+                .sas
+                .iter()
+                .find(|sa| sa.local_spi() == on)
+                .required()?,
             session.rival(),
         );
         let still_current = old.phase == Phase::Current;
@@ -179,7 +183,7 @@ impl Peer {
                 // The peer finished its own rekey without noticing ours.
                 Some(rival) => self.promote(id, rival, cx),
                 None if still_current => self.on_ike_rekey_refused(id, contents, cx),
-                None => None,
+                None => Ok(()),
             };
         };
         let wins = still_current && !lost;
@@ -198,13 +202,20 @@ impl Peer {
         // that request. So its next request proves nothing, and a rekey has to show what it has.
         if session.has(Quirk::CannotCrossExchanges)
             && let Some(spi) = session.unconfirmed.take()
-            && let Some(child) = self.children.edit(spi).filter(|child| !child.confirmed)
+            && let Some(child) = self
+                .children
+                .edit(spi)
+                .ok()
+                .filter(|child| !child.confirmed)
         {
             child.rekey_now = true;
             self.unsettled.insert(child.scope.tunnel);
         }
         cx.ike_spis.insert(request.spi, self.id);
-        self.promote(id, if wins { request.spi } else { rival? }, cx)
+        match wins.then_some(request.spi).or(rival) {
+            Some(successor) => self.promote(id, successor, cx),
+            None => Ok(()),
+        }
     }
 
     fn on_ike_rekey_refused(
@@ -212,12 +223,13 @@ impl Peer {
         id: SessionId,
         contents: &Contents,
         cx: &mut Context,
-    ) -> Option<()> {
+    ) -> Checked {
         let terms = IkeTerms::new(&self.settings.proposals);
         let session = self.sessions.edit(id)?;
         let (age, group) = session
             .current()
-            .map(|sa| (cx.now.since(sa.created), sa.suite.group))?;
+            .map(|sa| (cx.now.since(sa.created), sa.suite.group))
+            .required()?;
         if let Some(wanted) = contents
             .wanted_group()
             .filter(|wanted| terms.group(Some(*wanted)) == Some(*wanted))
@@ -229,7 +241,7 @@ impl Peer {
                     .rekey_retry
                     .spend(cx.now, cx.random.as_mut());
             }
-            return Some(());
+            return Ok(());
         }
         session
             .pending
@@ -257,24 +269,25 @@ impl Peer {
         session.outdated.failing |=
             hopeless || age > self.settings.lifetime.saturating_add(timing::OVERDUE);
         self.review_sessions(cx);
-        self.fail_rekey(id, cause?, cx)
+        cause.map_or(Ok(()), |cause| self.fail_rekey(id, cause, cx))
     }
 
-    fn fail_rekey(&mut self, id: SessionId, cause: Cause, cx: &mut Context) -> Option<()> {
+    fn fail_rekey(&mut self, id: SessionId, cause: Cause, cx: &mut Context) -> Checked {
         let name = self.tunnels.iter().next().and_then(|it| it.name());
         (self.sessions.edit_unsaved(id)?.pending.rekey_failure).note(cause, name, cx);
-        Some(())
+        Ok(())
     }
 
     /// Makes a rival the current SA. Whoever made it deletes the SA that it replaces, and
     /// whoever made a rival that lost deletes that.
-    pub(super) fn promote(&mut self, id: SessionId, spi: IkeSpi, cx: &mut Context) -> Option<()> {
+    pub(super) fn promote(&mut self, id: SessionId, spi: IkeSpi, cx: &mut Context) -> Checked {
         let session = self.sessions.edit(id)?;
         let (ours, suite) = session
             .sas
             .iter()
             .find(|sa| sa.local_spi() == spi)
-            .map(|sa| (sa.initiator, sa.suite))?;
+            .map(|sa| (sa.initiator, sa.suite))
+            .required()?;
         let until = cx.now + timing::REKEYED_SA;
         for sa in &mut session.sas {
             sa.phase = match sa.phase {
@@ -291,6 +304,6 @@ impl Peer {
         self.initiator.group = Some(suite.group);
         self.review_sessions(cx);
         self.report(EventKind::IkeRekeyed { suite }, cx);
-        Some(())
+        Ok(())
     }
 }

@@ -2,7 +2,9 @@
 //! IKE_AUTH, starting again costs nothing.
 
 use super::keys::{self, Announced, Exchanged, Handshake};
+use crate::ike::context::OrReport;
 use crate::ike::message::Contents;
+use crate::ike::{Checked, Required};
 use std::net::SocketAddr;
 
 use crate::crypto::{Group, Pair, PrivateKey};
@@ -76,7 +78,7 @@ impl Attempt {
 }
 
 impl InitRequest {
-    fn write(&mut self, settings: &IkeSettings) -> Option<()> {
+    fn write(&mut self, settings: &IkeSettings) -> Checked {
         let mut payloads = Vec::from_iter(
             self.cookie
                 .iter()
@@ -86,7 +88,7 @@ impl InitRequest {
             Payload::Sa(IkeTerms::new(&settings.proposals).offer(&[])),
             Payload::Ke(KeyShare {
                 group: self.key.group().id(),
-                public: self.key.public()?,
+                public: self.key.public().required()?,
             }),
             Payload::Nonce(self.nonce.clone()),
         ]);
@@ -105,16 +107,12 @@ impl InitRequest {
         self.message = message.encode();
         Contents(message.payloads).trace("sending", header);
         self.resend.resend_now();
-        Some(())
+        Ok(())
     }
 
-    /// Takes up a cookie or another group. A late copy of such an answer changes nothing.
-    fn restart(
-        &mut self,
-        contents: &Contents,
-        settings: &IkeSettings,
-        cx: &mut Context,
-    ) -> Option<()> {
+    /// Takes up a cookie or another group, and tells whether it did. A late copy of such an answer
+    /// changes nothing.
+    fn restart(&mut self, contents: &Contents, settings: &IkeSettings, cx: &mut Context) -> bool {
         let cookie = contents
             .notification(NotifyKind::COOKIE)
             .map(|notify| &notify.data);
@@ -124,14 +122,14 @@ impl InitRequest {
             .wanted_group()
             .filter(|group| *group != self.key.group());
         if self.restarts == limits::INIT_RESTARTS || (cookie.is_none() && group.is_none()) {
-            return None;
+            return false;
         }
         self.restarts += 1;
         self.cookie = cookie.cloned().or(self.cookie.take());
         if let Some(group) = group {
             self.key = PrivateKey::generate(group, cx.random.as_mut());
         }
-        self.write(settings)
+        self.write(settings).or_report(cx).is_some()
     }
 
     fn conclude(
@@ -261,9 +259,11 @@ impl Initiator {
         settings: &IkeSettings,
         path: Path,
         cx: &mut Context,
-    ) -> Option<()> {
+    ) -> Checked {
         self.finish(cx);
-        let group = IkeTerms::new(&settings.proposals).group(self.group)?;
+        let group = IkeTerms::new(&settings.proposals)
+            .group(self.group)
+            .required()?;
         let spi = cx.new_ike_spi();
         let (spis, force) = (
             Pair {
@@ -287,7 +287,7 @@ impl Initiator {
         request.write(settings)?;
         cx.ike_spis.insert(spi, peer);
         self.attempt = Some(Box::new(Attempt::Requesting(Box::new(request))));
-        Some(())
+        Ok(())
     }
 
     pub fn on_response(
@@ -328,7 +328,7 @@ impl Initiator {
             {
                 return request
                     .restart(&contents, settings, cx)
-                    .map(|()| Progress::Restarted)
+                    .then_some(Progress::Restarted)
                     .ok_or(Dropped::OutOfWindow);
             }
             Some(NotifyKind::NO_PROPOSAL_CHOSEN | NotifyKind::INVALID_KE_PAYLOAD) => {

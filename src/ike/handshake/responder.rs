@@ -247,20 +247,15 @@ impl Responder {
     }
 
     /// Answers a request whose key exchange is done, or forgets it if the peer's value was bad.
-    pub fn finish_init(
-        &mut self,
-        spi: IkeSpi,
-        agreed: Option<Agreed>,
-        cx: &mut Context,
-    ) -> Option<()> {
+    pub fn finish_init(&mut self, spi: IkeSpi, agreed: Option<Agreed>, cx: &mut Context) {
         self.half_open.slow.remove(&spi);
-        let HalfOpen {
+        let Some(HalfOpen {
             origin,
             since,
             progress: Progress::Agreeing(agreeing),
-        } = self.half_open.remove(spi)?
+        }) = self.half_open.remove(spi)
         else {
-            return None;
+            return;
         };
         let Agreeing {
             path,
@@ -270,7 +265,9 @@ impl Responder {
             nonce: peer_nonce,
             request,
         } = *agreeing;
-        let Agreed { public, shared } = agreed?;
+        let Some(Agreed { public, shared }) = agreed else {
+            return;
+        };
         let (spis, nonce) = (
             Pair {
                 initiator: origin.1.0,
@@ -347,6 +344,5 @@ impl Responder {
                 progress: Progress::Answered(Box::new(handshake)),
             },
         );
-        Some(())
     }
 }

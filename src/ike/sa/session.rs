@@ -11,6 +11,7 @@ use crate::ike::failure::LastFailure;
 use crate::ike::message::Incoming;
 use crate::ike::quirks::{Quirk, Software};
 use crate::ike::timers::{self, Backoff, Resend};
+use crate::ike::{Checked, Required};
 use crate::ike::{Identity, IkeSettings, Path, Time, TunnelId, timing};
 use crate::wire::{EspSpi, IKE_PORT, IkeSpi};
 
@@ -198,12 +199,20 @@ impl Session {
         self.sas.iter().find(|sa| sa.phase == Phase::Current)
     }
 
-    pub fn current_mut(&mut self) -> Option<&mut IkeSa> {
-        self.sas.iter_mut().find(|sa| sa.phase == Phase::Current)
+    #[track_caller]
+    pub fn current_mut(&mut self) -> Checked<&mut IkeSa> {
+        self.sas
+            .iter_mut()
+            .find(|sa| sa.phase == Phase::Current)
+            .required()
     }
 
-    pub fn sa_mut(&mut self, local_spi: IkeSpi) -> Option<&mut IkeSa> {
-        self.sas.iter_mut().find(|sa| sa.local_spi() == local_spi)
+    #[track_caller]
+    pub fn sa_mut(&mut self, local_spi: IkeSpi) -> Checked<&mut IkeSa> {
+        self.sas
+            .iter_mut()
+            .find(|sa| sa.local_spi() == local_spi)
+            .required()
     }
 
     pub fn has(&self, quirk: Quirk) -> bool {

@@ -3,12 +3,14 @@
 use std::net::{IpAddr, SocketAddr};
 
 use crate::ike::context::Context;
+use crate::ike::context::OrReport;
 use crate::ike::handshake::{InitTerms, Progress, Responder};
 use crate::ike::outbox::Stage;
 use crate::ike::peer::Peer;
 use crate::ike::sa::{Health, Session};
 use crate::ike::timers::Wake;
 use crate::ike::{Action, Cause, Dropped, Host, Listener, Path, Role, Time, TunnelId, timing};
+use crate::ike::{Checked, Required};
 use crate::wire::{Header, IKE_PORT, NAT_T_PORT};
 
 impl Peer {
@@ -132,7 +134,12 @@ impl Peer {
             .or_else(|| Some(in_use()?.id))
     }
 
-    pub(super) fn connect(&mut self, responder: &Responder, wake: &mut Wake, cx: &mut Context) {
+    pub(super) fn connect(
+        &mut self,
+        responder: &Responder,
+        wake: &mut Wake,
+        cx: &mut Context,
+    ) -> Checked {
         let needed = self.needs_ike_sa(cx);
         if self.best_session().is_some_and(|it| !it.is_outdated()) {
             self.failure.clear();
@@ -146,7 +153,7 @@ impl Peer {
         if let Some(remote) = self.initiator.transmit(wake, cx) {
             self.fail(self.silence(remote, cx.now), cx);
         }
-        self.proceed(responder, wake, cx);
+        self.proceed(responder, wake, cx)
     }
 
     fn begin_attempt(&mut self, wake: &mut Wake, cx: &mut Context) {
@@ -173,7 +180,9 @@ impl Peer {
 
     fn send_init(&mut self, path: Path, cx: &mut Context) {
         match cx.psk(&self.local_id(path.local.ip()), &self.key) {
-            Some(_) => _ = self.initiator.request(self.id, &self.settings, path, cx),
+            Some(_) => {
+                _ = (self.initiator.request(self.id, &self.settings, path, cx)).or_report(cx)
+            }
             None => self.fail(Cause::NoPsk, cx),
         }
     }
@@ -206,8 +215,10 @@ impl Peer {
     }
 
     /// Goes on to IKE_AUTH, unless waiting a moment may make it needless.
-    fn proceed(&mut self, responder: &Responder, wake: &mut Wake, cx: &mut Context) -> Option<()> {
-        let (handshake, path) = self.initiator.answered()?;
+    fn proceed(&mut self, responder: &Responder, wake: &mut Wake, cx: &mut Context) -> Checked {
+        let Some((handshake, path)) = self.initiator.answered() else {
+            return Ok(());
+        };
         let (local, remote) = (path.local.ip(), path.remote.ip());
         let goes_first = handshake.detected.software.is_ikeep()
             && self.goes_first(&self.local_id(local), local, remote);
@@ -215,10 +226,13 @@ impl Peer {
         let crossed = last_call.is_some_and(|at| !wake.due(at + timing::CROSSING_IS_RECENT));
         let challenged = (self.sessions.iter()).any(|it| it.liveness.challenge.is_some());
         if challenged || (crossed && !wake.due(handshake.sa.created + timing::CROSSING)) {
-            return None;
+            return Ok(());
         }
-        let handshake = self.initiator.finish(cx)?;
+        let handshake = self.initiator.finish(cx).required()?;
         self.initiator.plan_wake_up(wake, cx.now);
-        self.authenticate(handshake, path, self.first_tunnel()?, cx)
+        match self.first_tunnel() {
+            Some(tunnel) => self.authenticate(handshake, path, tunnel, cx),
+            None => Ok(()),
+        }
     }
 }

@@ -8,30 +8,33 @@ use crate::ike::peer::Peer;
 use crate::ike::quirks::Quirk;
 use crate::ike::sa::{ChildSa, ChildState, Purpose, Session};
 use crate::ike::timers::Wake;
+use crate::ike::{Checked, Required};
 use crate::ike::{Time, TunnelId, timing};
 
 impl Peer {
     /// Follows the response to a request that was sent more than once. The peer may have made the
     /// child at any time since `first_sent`, and so before a duplicate that looks older to us.
-    pub fn doubt_order(
-        &mut self,
-        repeated: &Purpose,
-        first_sent: Time,
-        cx: &Context,
-    ) -> Option<()> {
+    pub fn doubt_order(&mut self, repeated: &Purpose, first_sent: Time, cx: &Context) -> Checked {
         // It is not known when an earlier process first sent it.
         let inherited = first_sent <= cx.started;
-        let child = self.children.get(repeated.child()?.inbound_spi)?;
-        let tunnel = self.tunnels.get(child.scope.tunnel)?;
+        let child = repeated
+            .child()
+            .and_then(|it| self.children.get(it.inbound_spi));
+        let Some((child, tunnel)) =
+            child.and_then(|it| Some((it, self.tunnels.get(it.scope.tunnel)?)))
+        else {
+            return Ok(());
+        };
         let may_be_newer = self.children_of(tunnel).any(|(other, session)| {
             session.has(Quirk::NewestChildOwnsPolicy)
                 && other.session != child.session
                 && other.is_active()
                 && (inherited || other.created + timing::CLEARLY_NEWER > first_sent)
         });
-        let spi = may_be_newer.then_some(child.inbound_spi)?;
-        self.children.edit(spi)?.rekey_now = true;
-        Some(())
+        if may_be_newer {
+            self.children.edit(child.inbound_spi)?.rekey_now = true;
+        }
+        Ok(())
     }
 
     pub(super) fn clear_duplicates(
@@ -39,11 +42,11 @@ impl Peer {
         tunnel_id: TunnelId,
         wake: &mut Wake,
         cx: &mut Context,
-    ) -> Option<()> {
-        let tunnel = self
-            .tunnels
-            .get(tunnel_id)
-            .filter(|tunnel| tunnel.unsaved.children.len() > 1)?;
+    ) -> Checked {
+        let tunnel = self.tunnels.row(tunnel_id)?;
+        if tunnel.unsaved.children.len() < 2 {
+            return Ok(());
+        }
         let active = || {
             self.children_of(tunnel)
                 .filter(|(child, session)| child.is_active() && session.is_answering())
@@ -53,12 +56,17 @@ impl Peer {
                 .filter(|(child, _)| child.scope.subnets == of.scope.subnets)
                 .collect::<Vec<_>>()
         };
-        let group = active()
+        let Some(group) = active()
             .map(|(child, _)| twins(child))
-            .find(|group| group.len() > 1)?;
-        let (newest, session) = *group.last()?;
+            .find(|group| group.len() > 1)
+        else {
+            return Ok(());
+        };
+        let (newest, session) = *group.last().required()?;
         let ikeep = session.detected.software.is_ikeep();
-        self.clears_duplicates_on(session).then_some(())?;
+        if !self.clears_duplicates_on(session) {
+            return Ok(());
+        }
 
         // A child that we answered with is as old, to the peer, as the moment when it gets that
         // answer. If a later one is made before then, only a rekey settles which is the newest.
@@ -67,7 +75,7 @@ impl Peer {
             .filter(|(child, on)| on.has(Quirk::NewestChildOwnsPolicy) && !child.rekey_now);
         if let Some(spi) = overtaken.map(|(child, _)| child.inbound_spi) {
             self.children.edit(spi)?.rekey_now = true;
-            return Some(());
+            return Ok(());
         }
 
         // A child whose rekey is not yet finished says too little about what the peer has.
@@ -78,10 +86,9 @@ impl Peer {
         let doubted = group
             .iter()
             .any(|(_, session)| session.liveness.challenge.is_some() || session.liveness.unproven);
-        wake.due(newest.created.max(cx.started) + timing::DUPLICATES_SETTLE)
-            .then_some(())?;
-        if unfinished || doubted {
-            return None;
+        let settled = wake.due(newest.created.max(cx.started) + timing::DUPLICATES_SETTLE);
+        if !settled || unfinished || doubted {
+            return Ok(());
         }
         let merit = |(child, session): &&(&ChildSa, &Session)| {
             let gathered = ikeep.then_some(session.authenticated);
@@ -93,7 +100,7 @@ impl Peer {
                 child.created,
             )
         };
-        let (kept, _) = *group.iter().max_by_key(merit)?;
+        let (kept, _) = *group.iter().max_by_key(merit).required()?;
         let others = group
             .iter()
             .map(|(child, _)| child)
@@ -115,7 +122,7 @@ impl Peer {
             if !unknown.rekey_now {
                 self.children.edit(unknown.inbound_spi)?.rekey_now = true;
             }
-            return Some(());
+            return Ok(());
         }
         let safe = kept.confirmed
             && !kept.is_broken()
@@ -128,6 +135,6 @@ impl Peer {
         } else if !kept.rekey_now {
             self.children.edit(kept.inbound_spi)?.rekey_now = true;
         }
-        Some(())
+        Ok(())
     }
 }

@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use crate::ike::Checked;
 use crate::ike::context::Context;
 use crate::ike::outbox::Stage;
 use crate::ike::peer::Peer;
@@ -38,7 +39,7 @@ impl Peer {
         path: Path,
         answers: bool,
         cx: &mut Context,
-    ) -> Option<()> {
+    ) -> Checked {
         let session = self.sessions.edit_unsaved(id)?;
         (session.liveness.heard, session.liveness.life) = (cx.now, cx.now);
         let newcomer = std::mem::take(&mut session.liveness.unproven);
@@ -57,7 +58,7 @@ impl Peer {
             session.resend_now();
         }
         if moved && session.is_established() {
-            self.follow(id, path.remote, cx);
+            self.follow(id, path.remote, cx)?;
         }
         if ends_doubt {
             // Duplicates were left alone until now.
@@ -84,24 +85,23 @@ impl Peer {
             .edit_all_unsaved()
             .filter(doubted)
             .for_each(|other| other.challenge(cx));
-        Some(())
+        Ok(())
     }
 
     /// The peer may get our last answer only now, and that answer may have made the IKE SA that it
     /// seemed to ignore. A repeat can be a replay, so it does not count as life.
-    pub fn on_answer_repeated(&mut self, id: SessionId, now: Time) {
-        let Some(session) = self.sessions.edit_unsaved(id) else {
-            return;
-        };
+    pub fn on_answer_repeated(&mut self, id: SessionId, now: Time) -> Checked {
+        let session = self.sessions.edit_unsaved(id)?;
         session.pending.answered = now;
         if session.is_ignored() {
             session.liveness.health = Health::Ignored { since: now };
         }
+        Ok(())
     }
 
     /// A new port is set in place. For a new address the children are rekeyed, because the kernel
     /// could only move an SA that is in use by cloning it, which might repeat an IV.
-    fn follow(&mut self, id: SessionId, to: SocketAddr, cx: &mut Context) -> Option<()> {
+    fn follow(&mut self, id: SessionId, to: SocketAddr, cx: &mut Context) -> Checked {
         let session = self.sessions.edit(id)?;
         session.path.remote = to;
         session.resend_now();
@@ -118,20 +118,20 @@ impl Peer {
         }
         self.unsettle_all();
         self.report(EventKind::PeerMoved { to }, cx);
-        Some(())
+        Ok(())
     }
 
     /// ESP has come from elsewhere. It may be a late packet, so only an answer from there counts.
-    pub fn on_esp_moved(&mut self, id: SessionId, from: SocketAddr) -> Option<()> {
-        let session = self
-            .sessions
-            .edit_unsaved(id)
-            .filter(|it| it.follows_peer() && it.path.remote != from)?;
-        if session.liveness.candidate.replace(from) != Some(from) {
+    pub fn on_esp_moved(&mut self, id: SessionId, from: SocketAddr) {
+        // A closed child can outlast its session.
+        if let Ok(session) = self.sessions.edit_unsaved(id)
+            && session.follows_peer()
+            && session.path.remote != from
+            && session.liveness.candidate.replace(from) != Some(from)
+        {
             session.liveness.probe_wanted = true;
             session.resend_now();
         }
-        Some(())
     }
 
     pub(super) fn check_liveness(
@@ -139,8 +139,8 @@ impl Peer {
         id: SessionId,
         wake: &mut Wake,
         cx: &mut Context,
-    ) -> Option<()> {
-        let watched = self.sessions.get(id)?;
+    ) -> Checked {
+        let watched = self.sessions.row(id)?;
         let has_stand_in = (self.sessions.iter())
             .any(|it| it.id != id && it.is_answering() && self.is_same_host(watched, it));
         let session = self.sessions.edit_unsaved(id)?;
@@ -149,11 +149,13 @@ impl Peer {
             .map(|request| request.resend.since(cx.now));
         let remote = session.path.remote;
         let authenticating = session.is_authenticating();
-        if authenticating && wake.due(asked? + timing::AUTH_HOLD) {
+        if authenticating && asked.is_some_and(|at| wake.due(at + timing::AUTH_HOLD)) {
             self.end_session(id, false, "no answer", cx);
-            return None;
+            return Ok(());
         }
-        (authenticating || session.is_established()).then_some(())?;
+        if !authenticating && !session.is_established() {
+            return Ok(());
+        }
         let patience = if authenticating {
             timing::AUTH_PATIENCE
         } else {
@@ -205,11 +207,11 @@ impl Peer {
     }
 
     /// Reads the counters now and then, and wants a probe if they show no life for the DPD delay.
-    fn measure(&mut self, id: SessionId, wake: &mut Wake, cx: &mut Context) -> Option<()> {
-        let session = self
-            .sessions
-            .edit_unsaved(id)
-            .filter(|session| session.is_established())?;
+    fn measure(&mut self, id: SessionId, wake: &mut Wake, cx: &mut Context) -> Checked {
+        let session = self.sessions.edit_unsaved(id)?;
+        if !session.is_established() {
+            return Ok(());
+        }
         let interval = if session.is_ignored() {
             timing::MEASURE_WHILE_IGNORED
         } else {
@@ -234,6 +236,6 @@ impl Peer {
         }
         liveness.probe_wanted |= liveness.is_quiet(&self.settings)
             || wake.due((liveness.heard + timing::PROBE_ANYWAY).coarse());
-        Some(())
+        Ok(())
     }
 }

@@ -10,7 +10,7 @@ mod tunnel;
 
 use std::collections::BTreeSet;
 
-use super::context::Context;
+use super::context::{Context, OrReport};
 use super::handshake::Responder;
 use super::limits;
 use super::outbox::Stage;
@@ -24,15 +24,15 @@ impl Peer {
         let mut wake = loop {
             let mut wake = Wake::new(cx.now);
             for id in self.sessions.ids() {
-                self.check_liveness(id, &mut wake, cx);
+                self.check_liveness(id, &mut wake, cx).or_report(cx);
             }
             while let Some(tunnel_id) = self.unsettled.pop_first() {
-                self.settle_tunnel(tunnel_id, cx);
+                self.settle_tunnel(tunnel_id, cx).or_report(cx);
             }
             for id in self.sessions.ids() {
-                self.settle_session(id, &mut wake, cx);
+                self.settle_session(id, &mut wake, cx).or_report(cx);
             }
-            self.connect(responder, &mut wake, cx);
+            self.connect(responder, &mut wake, cx).or_report(cx);
             if self.unsettled.is_empty() {
                 break wake;
             }
@@ -80,7 +80,7 @@ impl Peer {
                     .children
                     .get(spi)
                     .is_some_and(|child| matches!(child.esp_sa(side), EspSa::Installing(_)))
-                    && let Some(child) = self.children.edit(spi)
+                    && let Ok(child) = self.children.edit(spi)
                 {
                     *child.esp_sa_mut(side) = EspSa::Installed;
                 }

@@ -2,6 +2,7 @@
 
 use super::plan::{Job, Plan};
 use crate::ike::context::Context;
+use crate::ike::context::OrReport;
 use crate::ike::outbox::Stage;
 use crate::ike::peer::Peer;
 use crate::ike::proposals::IkeTerms;
@@ -9,6 +10,7 @@ use crate::ike::quirks::Quirk;
 use crate::ike::sa::{ChildSa, ChildState, IkeSa, Phase, Session, SessionId};
 use crate::ike::timers::Wake;
 use crate::ike::{Action, EventKind, Path, Time, limits, timing};
+use crate::ike::{Checked, Required};
 use crate::wire::KEEPALIVE;
 
 impl Peer {
@@ -29,7 +31,7 @@ impl Peer {
             (outdated != session.outdated).then_some((session.id, outdated))
         });
         for (id, outdated) in reviewed.collect::<Vec<_>>() {
-            let Some(session) = self.sessions.edit(id) else {
+            let Some(session) = self.sessions.edit(id).or_report(cx) else {
                 continue;
             };
             if !std::mem::replace(&mut session.outdated, outdated).psk && outdated.psk {
@@ -45,15 +47,19 @@ impl Peer {
         id: SessionId,
         wake: &mut Wake,
         cx: &mut Context,
-    ) -> Option<()> {
-        if let Some(why) = self.reason_to_end(self.sessions.get(id)?, wake) {
+    ) -> Checked {
+        if let Some(why) = self.reason_to_end(self.sessions.row(id)?, wake) {
             self.end_session(id, true, why, cx);
         }
         let deferred = &mut self.sessions.edit_unsaved(id)?.pending.deferred;
         if let Some(overdue) = deferred.take_if(|it| wake.due(it.answer_by)) {
-            self.on_request(id, *overdue, cx);
+            self.on_request(id, *overdue, cx)?;
         }
         self.retire_sas(id, wake, cx)?;
+        if self.sessions.row(id)?.sas.is_empty() {
+            self.forget_session(id, cx);
+            return Ok(());
+        }
         self.fill_window(id, wake, cx)
     }
 
@@ -92,8 +98,8 @@ impl Peer {
         ends.then_some("another one has taken its place")
     }
 
-    /// Deletes and forgets the SAs that are out of use, and with the last one the session.
-    fn retire_sas(&mut self, id: SessionId, wake: &mut Wake, cx: &mut Context) -> Option<()> {
+    /// Deletes and forgets the SAs that are out of use.
+    fn retire_sas(&mut self, id: SessionId, wake: &mut Wake, cx: &mut Context) -> Checked {
         let (unwanted, started) = (self.tunnels.is_empty(), cx.started);
         let end = |sa: &IkeSa| match sa.phase {
             Phase::Closed { .. } if unwanted => Some(Time::default()),
@@ -104,7 +110,7 @@ impl Peer {
             Phase::Retiring { until, .. } | Phase::Closed { until } => Some(until),
             _ => None,
         };
-        let sas = &self.sessions.get(id)?.sas;
+        let sas = &self.sessions.row(id)?.sas;
         let retired: Vec<_> = sas
             .iter()
             .filter_map(|sa| Some((sa.local_spi(), end(sa)?)))
@@ -124,20 +130,18 @@ impl Peer {
                 session.sa_mut(spi)?.ask_delete(path, cx);
             }
         }
-        if self.sessions.get(id)?.sas.is_empty() {
-            self.forget_session(id, cx);
-        }
-        Some(())
+
+        Ok(())
     }
 
-    fn fill_window(&mut self, id: SessionId, wake: &mut Wake, cx: &mut Context) -> Option<()> {
+    fn fill_window(&mut self, id: SessionId, wake: &mut Wake, cx: &mut Context) -> Checked {
         let session = self.sessions.edit_unsaved(id)?;
         // Any request does for a probe.
         let probe = std::mem::take(&mut session.liveness.probe_wanted)
             || session.liveness.challenge.is_some()
             || !session.is_answering();
-        if session.current()?.request.is_some() {
-            return None;
+        if session.current().is_none_or(|sa| sa.request.is_some()) {
+            return Ok(());
         }
         let mut abandoned = session.abandoned.iter();
         if !session.pending.deletes.is_empty()
@@ -150,7 +154,7 @@ impl Peer {
             true => session.pending.creates_from,
             false => Time::default(),
         };
-        let wanted = session.rekey_time(&self.settings)?;
+        let wanted = session.rekey_time(&self.settings).required()?;
         if wake.due(
             wanted
                 .max(session.pending.rekey_retry.until)
@@ -167,7 +171,7 @@ impl Peer {
             if queue.is_empty() || !wake.due(from) {
                 break;
             }
-            let tunnel_id = queue.pop_first()?;
+            let tunnel_id = queue.pop_first().required()?;
 
             // It may have been queued a while ago.
             match self
@@ -184,7 +188,10 @@ impl Peer {
                 _ => _ = self.unsettled.insert(tunnel_id),
             }
         }
-        probe.then(|| self.ask_probe(id, cx))?
+        if probe {
+            self.ask_probe(id, cx)?;
+        }
+        Ok(())
     }
 }
 

@@ -2,6 +2,7 @@
 
 use super::plan::{Job, Plan};
 use crate::ike::context::Context;
+use crate::ike::context::OrReport;
 use crate::ike::outbox::Stage;
 use crate::ike::peer::Peer;
 use crate::ike::quirks::Quirk;
@@ -10,6 +11,7 @@ use crate::ike::spd::Claim;
 use crate::ike::timers::Wake;
 use crate::ike::tunnel::{Standing, Tunnel};
 use crate::ike::{Action, FoundSa, Gateways, TunnelId, timing};
+use crate::ike::{Checked, Required};
 use crate::wire::EspSpi;
 
 impl Tunnel {
@@ -54,35 +56,51 @@ impl Peer {
         }
     }
 
-    pub(super) fn settle_tunnel(&mut self, tunnel_id: TunnelId, cx: &mut Context) -> Option<()> {
+    pub(super) fn settle_tunnel(&mut self, tunnel_id: TunnelId, cx: &mut Context) -> Checked {
         let mut wake = Wake::new(cx.now);
-        if let Standing::Deleted { until } = self.tunnels.get(tunnel_id)?.standing
+        // An exchange or a closed child can name a tunnel that has gone since.
+        let Some(tunnel) = self.tunnels.get(tunnel_id) else {
+            return Ok(());
+        };
+        if let Standing::Deleted { until } = tunnel.standing
             && wake.due(until)
         {
             return self.remove_tunnel(tunnel_id, cx);
         }
-        self.close_unwanted(tunnel_id, &mut wake, cx);
-        self.clear_duplicates(tunnel_id, &mut wake, cx);
+        self.take_steps(tunnel_id, &mut wake, cx).or_report(cx);
+        cx.timers.set(
+            (self.id, Some(tunnel_id)),
+            &mut self.tunnels.edit_unsaved(tunnel_id)?.unsaved.timer,
+            wake,
+        );
+        // Closing a child asked for another look, which the later steps have already had.
+        self.unsettled.remove(&tunnel_id);
+        Ok(())
+    }
+
+    fn take_steps(&mut self, tunnel_id: TunnelId, wake: &mut Wake, cx: &mut Context) -> Checked {
+        self.close_unwanted(tunnel_id, wake, cx)?;
+        self.clear_duplicates(tunnel_id, wake, cx)?;
         for spi in self
             .tunnels
-            .get(tunnel_id)?
+            .row(tunnel_id)?
             .unsaved
             .children
             .clone()
             .into_iter()
             .rev()
         {
-            self.start_sending(tunnel_id, spi, &mut wake, cx);
+            self.start_sending(tunnel_id, spi, wake, cx)?;
         }
-        for spi in self.tunnels.get(tunnel_id)?.unsaved.children.clone() {
-            self.stop_replaced(tunnel_id, spi, cx);
+        for spi in self.tunnels.row(tunnel_id)?.unsaved.children.clone() {
+            self.stop_replaced(tunnel_id, spi, cx)?;
         }
-        self.update_policies(tunnel_id, &mut wake, cx);
+        self.update_policies(tunnel_id, wake, cx)?;
         cx.settled.push((self.id, tunnel_id));
-        self.observe(tunnel_id, &mut wake, cx);
+        self.observe(tunnel_id, wake, cx)?;
 
         self.without_ike_sa.remove(&tunnel_id);
-        match self.plan(self.tunnels.get(tunnel_id)?, &mut wake, cx) {
+        match self.plan(self.tunnels.row(tunnel_id)?, wake, cx) {
             Plan::Nothing => false,
             Plan::NeedsIkeSa => self.without_ike_sa.insert(tunnel_id),
             Plan::Run(id, Job::Create) => self
@@ -98,28 +116,22 @@ impl Peer {
                 .rekeys
                 .insert(tunnel_id),
         };
-        cx.timers.set(
-            (self.id, Some(tunnel_id)),
-            &mut self.tunnels.edit_unsaved(tunnel_id)?.unsaved.timer,
-            wake,
-        );
-        // Closing a child above asked for another look, which the later steps have already had.
-        self.unsettled.remove(&tunnel_id);
-        Some(())
+
+        Ok(())
     }
 
-    fn remove_tunnel(&mut self, tunnel_id: TunnelId, cx: &mut Context) -> Option<()> {
-        for sa in self.leftovers(self.tunnels.get(tunnel_id)?, cx) {
+    fn remove_tunnel(&mut self, tunnel_id: TunnelId, cx: &mut Context) -> Checked {
+        for sa in self.leftovers(self.tunnels.row(tunnel_id)?, cx) {
             cx.leftovers.remove_sa(sa.id, Stage::Policies, &mut cx.out);
         }
-        let mut tunnel = self.tunnels.remove(tunnel_id)?;
+        let mut tunnel = self.tunnels.remove(tunnel_id).required()?;
         cx.policies
             .release(tunnel.subnets, (self.id, tunnel_id), &mut cx.out);
         // Where the policies stay for another tunnel, packets that are on their way still arrive.
         let succeeded = !cx.policies.claims(tunnel.subnets).is_empty();
         for spi in &tunnel.unsaved.children {
             match succeeded {
-                true => _ = self.close_child(*spi, ChildState::Closing, None, cx),
+                true => self.close_child(*spi, ChildState::Closing, None, cx),
                 false => self.cut_child(*spi, ChildState::Closing, None, cx),
             }
         }
@@ -129,7 +141,7 @@ impl Peer {
             Wake::new(cx.now),
         );
         self.without_ike_sa.remove(&tunnel_id);
-        Some(())
+        Ok(())
     }
 
     fn close_unwanted(
@@ -137,8 +149,8 @@ impl Peer {
         tunnel_id: TunnelId,
         wake: &mut Wake,
         cx: &mut Context,
-    ) -> Option<()> {
-        let tunnel = self.tunnels.get(tunnel_id)?;
+    ) -> Checked {
+        let tunnel = self.tunnels.row(tunnel_id)?;
         // Libreswan forgets a Delete that is unanswered when its IKE SA is rekeyed.
         let forgotten_at = |old: &ChildSa| {
             let mut children = self.children_of(tunnel);
@@ -182,7 +194,7 @@ impl Peer {
         for (spi, why) in unwanted.collect::<Vec<_>>() {
             self.close_child(spi, ChildState::Closing, Some(why), cx);
         }
-        Some(())
+        Ok(())
     }
 
     /// Installs a held outbound SA once the peer can receive it, or when there is nothing else.
@@ -192,8 +204,8 @@ impl Peer {
         spi: EspSpi,
         wake: &mut Wake,
         cx: &mut Context,
-    ) -> Option<()> {
-        let (tunnel, child) = (self.tunnels.get(tunnel_id)?, self.children.get(spi)?);
+    ) -> Checked {
+        let (tunnel, child) = (self.tunnels.row(tunnel_id)?, self.children.row(spi)?);
         let others = || {
             self.children_of(tunnel).filter(|(other, _)| {
                 other.inbound_spi != spi && other.scope.subnets.overlaps(child.scope.subnets)
@@ -218,7 +230,7 @@ impl Peer {
                     let usable = |it: &ChildSa| {
                         it.is_sending() || (it.is_held() && it.confirmed && !it.redundant)
                     };
-                    let session = self.sessions.get(child.session)?;
+                    let session = self.sessions.row(child.session)?;
                     let has_older = others().any(|(other, _)| usable(other));
                     let patience = match has_older || session.detected.software.is_ikeep() {
                         true => timing::CHILD_CONFIRMATION,
@@ -234,25 +246,22 @@ impl Peer {
         if ready {
             self.children.edit(spi)?.install(Side::Outbound, cx);
         }
-        Some(())
+        Ok(())
     }
 
     /// Of two outbound SAs the kernel may use either, so one that must not be used has to go.
-    fn stop_replaced(&mut self, tunnel_id: TunnelId, spi: EspSpi, cx: &mut Context) -> Option<()> {
-        let (tunnel, child) = (
-            self.tunnels.get(tunnel_id)?,
-            self.children.get(spi).filter(|child| child.is_sending())?,
-        );
-        let ignored = self.sessions.get(child.session)?.is_ignored();
+    fn stop_replaced(&mut self, tunnel_id: TunnelId, spi: EspSpi, cx: &mut Context) -> Checked {
+        let (tunnel, child) = (self.tunnels.row(tunnel_id)?, self.children.row(spi)?);
+        let ignored = self.sessions.row(child.session)?.is_ignored();
         let replaces = |(other, session): (&ChildSa, &Session)| {
             (other.succeeds(child)
                 || (ignored && other.scope.subnets.overlaps(child.scope.subnets)))
                 && delivers(other, session)
         };
-        if self.children_of(tunnel).any(replaces) {
+        if child.is_sending() && self.children_of(tunnel).any(replaces) {
             self.children.edit(spi)?.stop_sending(cx);
         }
-        Some(())
+        Ok(())
     }
 
     /// Points the policies at the newest child that sends, and clears away what it has replaced.
@@ -261,8 +270,8 @@ impl Peer {
         tunnel_id: TunnelId,
         wake: &mut Wake,
         cx: &mut Context,
-    ) -> Option<()> {
-        let tunnel = self.tunnels.get(tunnel_id)?;
+    ) -> Checked {
+        let tunnel = self.tunnels.row(tunnel_id)?;
         let claim = self.claim(tunnel);
         for sa in self.leftovers(tunnel, cx) {
             match claim.sending || tunnel.down {
@@ -305,12 +314,12 @@ impl Peer {
             liveness.probe_wanted = true;
             liveness.unproven |= withdrawn.is_some();
         }
-        Some(())
+        Ok(())
     }
 
     /// Reads the counters closely while a child waits for the peer's first packet on it.
-    fn observe(&mut self, tunnel_id: TunnelId, wake: &mut Wake, cx: &mut Context) -> Option<()> {
-        let children = self.children_of(self.tunnels.get(tunnel_id)?);
+    fn observe(&mut self, tunnel_id: TunnelId, wake: &mut Wake, cx: &mut Context) -> Checked {
+        let children = self.children_of(self.tunnels.row(tunnel_id)?);
         let waiting = children
             .clone()
             .any(|(child, _)| child.is_held() && !child.confirmed);
@@ -327,6 +336,6 @@ impl Peer {
         } else if wake.tick(next.get_or_insert(later), later) {
             cx.out.push(Stage::Report, Action::Measure(ids));
         }
-        Some(())
+        Ok(())
     }
 }

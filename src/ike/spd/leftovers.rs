@@ -1,7 +1,7 @@
 //! Kernel objects that no saved state accounts for: other programs', Pluto's, or ours from state
 //! that was lost. They are left alone unless they bear our marks or a tunnel takes them over.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr};
 
 use crate::ike::Gateways;
@@ -69,8 +69,8 @@ impl Leftovers {
     /// ikeep.toml, can tell that nobody wants a policy, so a standby keeps them all.
     pub fn replace(
         &mut self,
-        sas: HashMap<SaId, FoundSa>,
-        policies: HashMap<PolicyId, Policy>,
+        sas: BTreeMap<SaId, FoundSa>,
+        policies: BTreeMap<PolicyId, Policy>,
         role: Role,
         now: Time,
     ) {

@@ -1,8 +1,8 @@
 //! The policies of all pairs of subnets. Tunnels to different peers may claim the same pair, as when
 //! a remote gateway fails over: they share the policies and the reqid.
 
-use std::collections::hash_map::Entry;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
 
 use ipnet::IpNet;
 
@@ -155,7 +155,7 @@ impl Policies {
 
     /// Takes our policies out of `found`, and returns the subnets where the kernel differs from
     /// what was believed.
-    pub fn reconcile(&mut self, found: &mut HashMap<PolicyId, Policy>, now: Time) -> Vec<Subnets> {
+    pub fn reconcile(&mut self, found: &mut BTreeMap<PolicyId, Policy>, now: Time) -> Vec<Subnets> {
         let mut changed = Vec::new();
         for (subnets, pair) in &mut self.pairs {
             let take = |id| match found.entry(id) {
@@ -171,7 +171,7 @@ impl Policies {
     }
 
     /// Marks the subnets whose whole outbound traffic a wider policy of another program takes.
-    fn find_overridden(&mut self, others: &HashMap<PolicyId, Policy>) {
+    fn find_overridden(&mut self, others: &BTreeMap<PolicyId, Policy>) {
         let lengths: BTreeSet<_> = (others.keys())
             .filter(|id| id.direction == Direction::Out)
             .map(|id| (id.source.prefix_len(), id.destination.prefix_len()))
