@@ -52,6 +52,7 @@ soak: $(PACKAGED) test-host $(if $(FILTER),,soak-oldest-kernel)
 soak-oldest-kernel: $(PACKAGED) build
 	IKEEP_LAB_KERNEL=oldest $(INTEROP) $(or $(FILTER),instruments:: restart:: standby:: state:: accidents::)
 
+lint: export CLIPPY_CONF_DIR := $(CURDIR)/.cargo
 lint:
 	cargo fmt --all --check
 	cargo clippy $(CARGO_FLAGS) --all-targets -- -D warnings

@@ -11,6 +11,7 @@ pub mod metrics;
 pub mod net;
 pub mod queue;
 pub mod store;
+pub mod submariner;
 mod sys;
 pub mod wire;
 pub mod xfrm;

@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 
 use ikeep::ike::*;
 use ikeep::store;
+use ikeep::submariner::Gateway;
 use ikeep::wire::Datagram;
 use proto_tests::sim::*;
 
@@ -79,6 +80,7 @@ pub fn run(data: &[u8]) {
         journals: vec![journal],
         kernel: SCENE.kernel.clone(),
         random: Box::new(Rng::new(0)),
+        controller: Box::new(Gateway::default()),
     };
     let mut now = SCENE.now;
     let (mut engine, unreadable) = Engine::resume(now, start);

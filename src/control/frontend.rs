@@ -92,7 +92,7 @@ impl Frontend {
         };
         match request {
             Request::Metrics => Ok(metrics::render(
-                &report.facts(),
+                report.facts(),
                 &report.tunnels,
                 &self.counters.borrow(),
             )),

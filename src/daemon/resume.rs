@@ -11,6 +11,7 @@ use super::{Error, clock, watchdog};
 use crate::crypto::OsRandom;
 use crate::ike::{Dump, Engine, Format, Journal, JournalId, Rejected, Role, Start};
 use crate::store::{Loaded, Manifest, Store, Unreadable};
+use crate::submariner::Gateway;
 use crate::xfrm::Kernel;
 
 /// More than are opened between looking for the state and having read it.
@@ -194,6 +195,7 @@ fn start(
         journals,
         kernel,
         random: Box::new(OsRandom),
+        controller: Box::new(Gateway::default()),
     };
     panic::catch_unwind(AssertUnwindSafe(|| Engine::resume(clock::now(), start)))
 }

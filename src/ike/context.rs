@@ -6,7 +6,8 @@ use super::outbox::Outbox;
 use super::spd::{Leftovers, Policies};
 use super::timers::Timers;
 use super::{
-    Checked, EventKind, Format, Identity, JournalId, Keyring, PeerKey, Role, SaId, Time, TunnelRef,
+    Checked, Controller, EventKind, Format, Identity, JournalId, Keyring, PeerKey, Role, SaId,
+    Time, TunnelRef,
 };
 use crate::crypto::{Ivs, Random, Secret};
 use crate::wire::{EspSpi, IkeSpi};
@@ -44,6 +45,7 @@ impl Context {
         generation: u32,
         format: Format,
         mut random: Box<dyn Random>,
+        controller: Box<dyn Controller>,
     ) -> Self {
         Self {
             now,
@@ -59,7 +61,7 @@ impl Context {
             timers: Timers::default(),
             ike_spis: BTreeMap::new(),
             sa_owners: BTreeMap::new(),
-            policies: Policies::default(),
+            policies: Policies::new(controller),
             leftovers: Leftovers::default(),
             settled: Vec::new(),
         }

@@ -5,15 +5,17 @@
 //! so a resumed process only has to load them and settle.
 
 #![deny(clippy::indexing_slicing, clippy::unwrap_used, clippy::expect_used)]
+#![deny(clippy::disallowed_macros, clippy::disallowed_types)]
 
+mod agenda;
 mod api;
 mod children;
 mod context;
 mod engine;
 mod exchange;
 mod failure;
-mod gateway;
 mod handshake;
+mod journaling;
 pub mod limits;
 mod message;
 mod outbox;

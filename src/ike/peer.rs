@@ -1,21 +1,19 @@
 //! All that ikeep has with one peer, and the changes that several parts of the engine make to it.
 
 use std::cmp::Ordering;
-use std::collections::BTreeSet;
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 
+use super::agenda::Agenda;
 use super::children::Children;
 use super::context::{Context, OrReport};
+use super::failure::Failures;
 use super::handshake::Initiator;
+use super::journaling::Journaling;
 use super::sa::{ChildSa, ChildState, Phase, Session, SessionId, Side};
-use super::state::Unknown;
 use super::table::Table;
-
-use super::failure::LastFailure;
 use super::tunnel::Tunnel;
 use super::{
-    Cause, Checked, EventKind, Format, Host, Identity, IkeSettings, JournalId, Path, PeerKey, Time,
-    TunnelId, timing,
+    Cause, Checked, EventKind, Host, Identity, IkeSettings, JournalId, Path, PeerKey, timing,
 };
 
 use crate::wire::EspSpi;
@@ -24,53 +22,28 @@ pub struct Peer {
     pub id: JournalId,
     pub key: PeerKey,
     pub settings: IkeSettings,
-    /// `key` and `settings` need saving.
-    pub unsaved: bool,
-    /// The format of its journal.
-    pub saved_as: Format,
-    pub unknown: Unknown,
-    /// The highest number that any of its records gives a tunnel.
-    pub last_tunnel: TunnelId,
+    pub journaling: Journaling,
     pub tunnels: Table<Tunnel>,
     pub sessions: Table<Session>,
     pub children: Children,
-    /// Tunnels whose facts have changed.
-    pub unsettled: BTreeSet<TunnelId>,
-    /// Tunnels that need an IKE SA.
-    pub without_ike_sa: BTreeSet<TunnelId>,
     pub initiator: Initiator,
-    /// Why there is no working IKE SA.
-    pub failure: LastFailure,
-    /// Why we refused a child that matches none of the tunnels.
-    pub refusal: LastFailure,
-    /// Why we turned away the last caller that may have been this peer.
-    pub last_caller: LastFailure,
-    /// When this host last refused to send it a message, and why.
-    pub unsent: Option<Box<(Time, Cause)>>,
-    pub timer: Option<Time>,
+    pub agenda: Agenda,
+    pub failures: Failures,
 }
 
 impl Peer {
-    pub fn new(id: JournalId, key: PeerKey, settings: IkeSettings, saved_as: Format) -> Self {
+    pub fn new(id: JournalId, key: PeerKey, settings: IkeSettings, journaling: Journaling) -> Self {
         Self {
             id,
             key,
             settings,
-            unsaved: false,
-            saved_as,
-            unknown: Unknown::default(),
-            last_tunnel: TunnelId::default(),
+            journaling,
             tunnels: Table::default(),
             sessions: Table::default(),
             children: Children::default(),
-            unsettled: BTreeSet::new(),
-            without_ike_sa: BTreeSet::new(),
             initiator: Initiator::default(),
-            failure: LastFailure::default(),
-            refusal: LastFailure::default(),
-            last_caller: LastFailure::default(),
-            unsent: None,
-            timer: None,
+            agenda: Agenda::default(),
+            failures: Failures::default(),
         }
     }
 
@@ -87,19 +60,8 @@ impl Peer {
     }
 
     pub fn fail(&mut self, cause: Cause, cx: &mut Context) {
-        self.failure
-            .note(cause, self.tunnels.iter().next().and_then(Tunnel::name), cx);
-    }
-
-    /// Why messages to the peer are not getting out, if the last one did not.
-    pub fn send_failure(&self, now: Time) -> Option<&Cause> {
-        let (at, cause) = self.unsent.as_deref()?;
-        (now.since(*at) <= timing::MAX_RETRANSMIT + timing::FIRST_RETRANSMIT).then_some(cause)
-    }
-
-    /// Why a request has no answer.
-    pub fn silence(&self, remote: SocketAddr, now: Time) -> Cause {
-        (self.send_failure(now).cloned()).unwrap_or(Cause::NoAnswer { remote })
+        self.failures
+            .note_ike_sa(cause, self.tunnels.iter().next().and_then(Tunnel::name), cx);
     }
 
     pub fn local_id(&self, address: IpAddr) -> Identity {
@@ -179,7 +141,9 @@ impl Peer {
     }
 
     pub fn unsettle_all(&mut self) {
-        self.unsettled.extend(self.tunnels.ids());
+        for tunnel in self.tunnels.iter() {
+            self.agenda.unsettle(tunnel.id);
+        }
     }
 
     /// Enters a new or resumed child in the indexes. Children come oldest first.
@@ -204,7 +168,7 @@ impl Peer {
                     .unsaved
                     .children
                     .push(spi);
-                self.unsettled.insert(child.scope.tunnel);
+                self.agenda.unsettle(child.scope.tunnel);
             }
         }
         Ok(())
@@ -231,7 +195,7 @@ impl Peer {
         }
         if was_in_use && let Ok(tunnel) = self.tunnels.edit_unsaved(child.scope.tunnel) {
             tunnel.unsaved.children.retain(|other| *other != spi);
-            self.unsettled.insert(child.scope.tunnel);
+            self.agenda.unsettle(child.scope.tunnel);
             if let Some(why) = why {
                 cx.out
                     .report(tunnel.name(), EventKind::ChildClosed { inbound: spi, why });

@@ -1,17 +1,20 @@
 //! Counts of this process's events.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use super::Page;
 use crate::ike::EventKind;
 
 type Counts = BTreeMap<&'static str, u64>;
 
+#[derive(Debug, Clone)]
 pub struct Counters {
     established: Counts,
     rekeys: Counts,
     failures: Counts,
     drops: Counts,
+    inconsistencies: u64,
 }
 
 impl Default for Counters {
@@ -22,6 +25,7 @@ impl Default for Counters {
             rekeys: kinds,
             failures: Counts::new(),
             drops: Counts::new(),
+            inconsistencies: 0,
         }
     }
 }
@@ -35,12 +39,13 @@ impl Counters {
             EventKind::ChildEstablished { rekey: true, .. } => (&mut self.rekeys, "child"),
             EventKind::Failed(cause) => (&mut self.failures, cause.label()),
             EventKind::Dropped { why, .. } => (&mut self.drops, why.label()),
+            EventKind::Inconsistency(_) => return self.inconsistencies += 1,
             _ => return,
         };
         *counts.entry(label).or_default() += 1;
     }
 
-    pub(super) fn render(&self, page: &mut Page) {
+    pub(super) fn render(&self, page: &mut Page) -> fmt::Result {
         for (name, help, label, counts) in [
             (
                 "sas_established_total",
@@ -68,7 +73,9 @@ impl Counters {
             ),
         ] {
             let samples = counts.iter().map(|(&value, &count)| ([value], count));
-            page.labelled(name, help, [label], samples);
+            page.labelled(name, help, [label], samples)?;
         }
+        let help = "Times that the engine found its own records at odds, which is a bug.";
+        page.single("inconsistencies_total", help, self.inconsistencies)
     }
 }

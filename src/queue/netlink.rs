@@ -6,7 +6,6 @@ use netlink_packet_core::{
     DefaultNla, Emitable, ErrorBuffer, NLA_F_NESTED, NLM_F_REQUEST, NLMSG_ERROR, NetlinkBuffer,
     NetlinkHeader,
 };
-use netlink_sys::protocols::NETLINK_NETFILTER;
 use rustix::io::Errno;
 use rustix::net::{self, RecvFlags, sockopt};
 
@@ -55,7 +54,7 @@ pub struct Socket(netlink_sys::Socket);
 
 impl Socket {
     pub fn open() -> io::Result<Self> {
-        let socket = netlink_sys::Socket::new(NETLINK_NETFILTER)?;
+        let socket = netlink_sys::Socket::new(libc::NETLINK_NETFILTER)?;
         socket.set_cap_ack(true)?;
         socket.set_no_enobufs(true)?;
         // A packet is queued only if there is room here for a notice of it, which takes about 1 KiB.

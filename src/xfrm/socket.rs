@@ -8,7 +8,7 @@ use netlink_packet_core::{
     NetlinkHeader, NetlinkMessage, NetlinkPayload, NlasIterator,
 };
 use netlink_packet_xfrm::{XfrmAttrs, XfrmMessage};
-use netlink_sys::{Socket, protocols::NETLINK_XFRM};
+use netlink_sys::Socket;
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, RecvFlags, SocketFlags, SocketType, sockopt};
 use zeroize::Zeroize;
@@ -108,7 +108,7 @@ pub(super) struct Requests {
 
 impl Requests {
     pub fn open() -> Result<Self, Error> {
-        let mut socket = Socket::new(NETLINK_XFRM)?;
+        let socket = Socket::new(libc::NETLINK_XFRM)?;
         let port = socket.bind_auto()?.port_number();
         // Otherwise an error echoes the request, keys included.
         socket.set_cap_ack(true)?;

@@ -4,6 +4,7 @@ use crate::sim::{Kernel, OneKey, Store};
 use ikeep::crypto::OsRandom;
 use ikeep::ike::{Action, Command, Connection, Dump, Engine, Host, Input, Journal, Path};
 use ikeep::ike::{Role, Start, Time};
+use ikeep::submariner::Gateway;
 
 pub struct Core {
     pub engine: Engine,
@@ -22,6 +23,7 @@ pub fn resume(journals: Vec<Journal>, kernel: Dump) -> Engine {
         journals,
         kernel,
         random: Box::new(OsRandom),
+        controller: Box::new(Gateway::default()),
     };
     let (engine, rejected) = Engine::resume(Time(1), start);
     assert_eq!(rejected, []);

@@ -29,14 +29,14 @@ pub(super) fn read_log(name: &str) -> String {
     String::from_utf8_lossy(&fs::read(log_path(name)).unwrap_or_default()).into_owned()
 }
 
-/// ikeep outlives a panic of its engine, so a scenario might not notice one.
+/// ikeep outlives a panic or an inconsistency of its engine, so a scenario might not notice one.
 pub(super) fn assert_nothing_panicked() {
     for entry in fs::read_dir(log_path("")).unwrap() {
         let name = entry.unwrap().file_name().display().to_string();
-        assert!(
-            !read_log(&name).contains("panicked"),
-            "a panic is in {name}"
-        );
+        let log = read_log(&name);
+        for sign in ["panicked", "internal inconsistency"] {
+            assert!(!log.contains(sign), "{name} says {sign:?}");
+        }
     }
 }
 

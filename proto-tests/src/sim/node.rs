@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use ikeep::crypto::Secret;
 use ikeep::ike::*;
+use ikeep::submariner::Gateway;
 
 use super::world::Due;
 use super::{Foreign, Kernel, Nat, Store, World};
@@ -163,6 +164,7 @@ impl World {
             journals: host.store.journals(),
             kernel: host.kernel.dump(),
             random,
+            controller: Box::new(Gateway::default()),
         };
         let (engine, unreadable) = Engine::resume(self.now, start);
         let unreadable: Vec<_> = unreadable.into_iter().map(|(id, _)| id).collect();

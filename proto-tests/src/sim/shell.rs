@@ -174,6 +174,9 @@ impl World {
                     let name = event.connection.as_deref().unwrap_or("-");
                     format!("logs {name}: {}", event.kind)
                 });
+                if let EventKind::Inconsistency(error) = event.kind {
+                    panic!("node {node}: {error}");
+                }
                 self.nodes[node].events.push(event);
             }
         }

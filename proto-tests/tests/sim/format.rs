@@ -8,6 +8,7 @@ use std::{fs, iter};
 use ikeep::crypto::{Pair, SaKeys, Secret};
 use ikeep::ike::{self, *};
 use ikeep::store;
+use ikeep::submariner::Gateway;
 use ikeep::wire::{EspSpi, Exchange};
 use proto_tests::sim::peer::{Peer, Session};
 use serde::Deserialize;
@@ -83,6 +84,7 @@ fn resume(scene: &Scene, format: Format) -> (Vec<String>, String) {
             policies: Vec::new(),
         },
         random: Box::new(Rng::new(0)),
+        controller: Box::new(Gateway::default()),
     };
     let (mut engine, rejected) = Engine::resume(scene.now, start);
     assert_eq!(rejected, [], "{}", scene.name);

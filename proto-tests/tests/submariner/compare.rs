@@ -117,16 +117,6 @@ fn cells(cost: &Cost) -> String {
     )
 }
 
-/// Has the kernel load its modules for ESP, which in a new guest can outlast a gateway's patience.
-fn load_esp() {
-    Node::bridge().ip(&format!(
-        "xfrm state add src 192.0.2.1 dst 192.0.2.2 proto esp spi 256 mode tunnel \
-         aead rfc4106(gcm(aes)) 0x{} 128
-         xfrm state flush",
-        "00".repeat(20)
-    ));
-}
-
 /// Runs `story` in two worlds at once, which differ only in the engine of the cluster under test.
 /// `demand` says what is required of each event that the story measures.
 pub fn compare(
@@ -142,7 +132,6 @@ pub fn compare(
     api::prepare();
     let prefix = api::prefix();
     Options::light().limit(3000).run(|lab| {
-        load_esp();
         network::build_router(layout);
         let capture = lab.capture();
         let [ikeep, libreswan] = std::thread::scope(|scope| {

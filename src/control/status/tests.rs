@@ -195,6 +195,21 @@ fn figures_keep_to_a_few_characters() {
 }
 
 #[test]
+fn a_name_stays_one_label_in_the_metrics() {
+    let (peer, node) = (peer(), guarded());
+    let name = "a\"} 1\nb\\";
+    let report = report(Status { name, ..up(&peer) }, &node);
+    let page = render(report.facts(), &report.tunnels, &Counters::default());
+    for line in [
+        r#"ikeep_tunnel_up{name="a\"} 1\nb\\"} 1"#,
+        "# TYPE ikeep_inconsistencies_total counter",
+        "ikeep_inconsistencies_total 0",
+    ] {
+        assert!(page.lines().any(|it| it == line), "no {line} in {page}");
+    }
+}
+
+#[test]
 #[ignore = "needs promtool: run `make test-promtool`"]
 fn promtool_accepts_the_metrics() {
     let (peer, node, cause) = (peer(), guarded(), Cause::NoPsk);
@@ -212,7 +227,7 @@ fn promtool_accepts_the_metrics() {
         why: Dropped::NotIke,
     });
     let page = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&page, render(&report.facts(), &report.tunnels, &counters)).unwrap();
+    std::fs::write(&page, render(report.facts(), &report.tunnels, &counters)).unwrap();
     let promtool = std::env::var_os("PROMTOOL").unwrap_or("promtool".into());
     let mut check = std::process::Command::new(promtool);
     check

@@ -3,6 +3,7 @@
 mod cause;
 mod command;
 mod connection;
+mod controller;
 mod event;
 mod identity;
 mod inconsistency;
@@ -14,6 +15,7 @@ mod time;
 pub use cause::*;
 pub use command::*;
 pub use connection::*;
+pub use controller::*;
 pub use event::*;
 pub use identity::*;
 pub use inconsistency::Inconsistency;

@@ -3,6 +3,7 @@
 use super::Engine;
 use super::definition::Definition;
 use crate::ike::context::OrReport;
+use crate::ike::journaling::Journaling;
 use crate::ike::peer::Peer;
 use crate::ike::spd::Existing;
 use crate::ike::tunnel::{Name, Standing, Tunnel, Unsaved};
@@ -97,7 +98,7 @@ impl Engine {
         let existing = self.cx.policies.tunnel_of(id, subnets);
         let number = existing.map_or_else(|| self.new_tunnel(id, subnets, &name), Ok)?;
         let peer = self.peers.touch_tunnel(id, number)?;
-        peer.refusal.clear();
+        peer.failures.on_tunnel_defined();
         let tunnel = peer.tunnels.edit(number)?;
         if std::mem::replace(&mut tunnel.standing, Standing::Named) != Standing::Named {
             tunnel.names.clear();
@@ -135,13 +136,12 @@ impl Engine {
             }
             return peer.id;
         }
-        let mut peer = Peer::new(
+        let peer = Peer::new(
             JournalId(cx.random.u64()),
             connection.peer.clone(),
             connection.ike.clone(),
-            cx.format,
+            Journaling::new(cx.format),
         );
-        peer.unsaved = true;
         self.directory.enter(&peer, cx);
         self.peers.all.entry(peer.id).or_insert(Box::new(peer)).id
     }
@@ -179,9 +179,9 @@ impl Engine {
             .local
             .zip(peer.key.remote.address())
             .map(|(local, remote)| Gateways { local, remote });
-        peer.last_tunnel.0 = peer.last_tunnel.0.checked_add(1).required()?;
+        let tunnel_id = peer.journaling.new_tunnel_id()?;
         let tunnel = Tunnel {
-            id: peer.last_tunnel,
+            id: tunnel_id,
             subnets,
             reqid,
             names: Vec::new(),
@@ -195,6 +195,6 @@ impl Engine {
         };
         cx.policies.claim(subnets, peer.claim(&tunnel));
         peer.tunnels.insert(Box::new(tunnel));
-        Ok(peer.last_tunnel)
+        Ok(tunnel_id)
     }
 }

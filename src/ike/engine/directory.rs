@@ -52,7 +52,8 @@ impl Directory {
         let before = peer.listeners();
         self.responder
             .remove_peer(peer.key.remote.address(), peer.init_terms(), peer.id);
-        (peer.settings, peer.unsaved) = (settings, true);
+        peer.settings = settings;
+        peer.journaling.mark_changed();
         self.enter(peer, cx);
         self.unlisten(before, cx);
     }

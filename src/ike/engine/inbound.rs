@@ -115,8 +115,8 @@ impl Engine {
                 }
                 Some(peer) => {
                     let name = peer.tunnels.iter().next().and_then(|it| it.name());
-                    let cause = Cause::Caller(Box::new(cause.clone()));
-                    peer.last_caller.note(cause, name, &mut self.cx);
+                    peer.failures
+                        .note_refused_caller(cause.clone(), name, &mut self.cx);
                 }
                 None => {}
             }

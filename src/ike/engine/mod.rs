@@ -19,8 +19,8 @@ use super::context::{Context, OrReport};
 
 use super::peer::Peer;
 use super::{
-    Action, Checked, Commit, Dump, EventKind, Format, Input, Journal, JournalId, Required, Role,
-    Time, TunnelId, timing,
+    Action, Checked, Commit, Controller, Dump, EventKind, Format, Input, Journal, JournalId,
+    Required, Role, Time, TunnelId, timing,
 };
 use crate::crypto::Random;
 
@@ -34,6 +34,7 @@ pub struct Start {
     pub journals: Vec<Journal>,
     pub kernel: Dump,
     pub random: Box<dyn Random>,
+    pub controller: Box<dyn Controller>,
 }
 
 pub struct Engine {
@@ -72,7 +73,7 @@ impl Peers {
     #[track_caller]
     fn touch_tunnel(&mut self, id: JournalId, tunnel: TunnelId) -> Checked<&mut Peer> {
         let peer = self.touch(id).required()?;
-        peer.unsettled.insert(tunnel);
+        peer.agenda.unsettle(tunnel);
         Ok(peer)
     }
 
@@ -132,7 +133,7 @@ impl Engine {
             }
             Input::Format(format) => {
                 cx.format = format;
-                self.peers.visit(|peer| peer.saved_as != format);
+                self.peers.visit(|peer| peer.journaling.format() != format);
             }
             Input::NetworkChanged => self.peers.visit(|peer| peer.retry_unsent(now)),
         }
@@ -183,8 +184,8 @@ impl Engine {
     fn on_timer(&mut self) {
         let now = self.cx.now;
         for (id, tunnel) in self.cx.timers.due(now) {
-            if let Some(peer) = self.peers.touch(id) {
-                peer.unsettled.extend(tunnel)
+            if let (Some(peer), Some(tunnel)) = (self.peers.touch(id), tunnel) {
+                peer.agenda.unsettle(tunnel);
             }
         }
         self.directory.responder.expire(now);

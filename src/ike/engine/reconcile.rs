@@ -163,7 +163,7 @@ impl Peer {
         let confirms = !child.confirmed && child.meter.inbound.packets > 0;
         let matters = child.is_in_use() && (confirms || child.is_worn());
         if matters {
-            self.unsettled.insert(child.scope.tunnel);
+            self.agenda.unsettle(child.scope.tunnel);
             self.children.edit(spi)?.confirmed |= confirms;
         }
         Ok(calls_for_probe || matters)
@@ -207,7 +207,7 @@ impl Peer {
                 let child = self.children.edit(spi)?;
                 let first = !child.is_broken() && child.is_active();
                 *child.esp_sa_mut(side) = EspSa::Gone;
-                self.unsettled.insert(child.scope.tunnel);
+                self.agenda.unsettle(child.scope.tunnel);
                 if first {
                     let why = "the kernel no longer has it, so it is negotiated again";
                     cx.out.report(

@@ -135,7 +135,7 @@ impl Engine {
         let remote = path.remote;
         let cause = Cause::SendRefused { remote, detail };
         match (self.cx.ike_spis.get(&own_spi)).and_then(|id| self.peers.all.get_mut(id)) {
-            Some(peer) => peer.unsent = Some(Box::new((self.cx.now, cause))),
+            Some(peer) => peer.failures.note_unsent(cause, self.cx.now),
             None => self.blame(self.directory.responder.suspects(path), cause),
         }
     }

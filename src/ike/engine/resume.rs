@@ -9,7 +9,7 @@ use crate::ike::context::Context;
 use crate::ike::context::OrReport;
 use crate::ike::peer::Peer;
 use crate::ike::sa::{EspSa, Liveness, Meter, Purpose, Side};
-use crate::ike::{JournalId, Rejected, Time, gateway};
+use crate::ike::{JournalId, Rejected, Time};
 
 impl Engine {
     /// Also returns the journals that it cannot serve, which the caller sets aside.
@@ -21,14 +21,15 @@ impl Engine {
             journals,
             kernel,
             random,
+            controller,
         } = start;
-        let mut cx = Context::new(now, role, generation, format, random);
+        let readd_by = now + controller.time_to_add_after_resume();
+        let mut cx = Context::new(now, role, generation, format, random, controller);
         let mut engine = Self {
             peers: Peers::default(),
             directory: Directory::new(cx.random.as_mut()),
             cx,
-            readd_by: (role == Role::Primary && !journals.is_empty())
-                .then_some(now + gateway::ADD_AFTER_RESUME),
+            readd_by: (role == Role::Primary && !journals.is_empty()).then_some(readd_by),
             mistakes: Default::default(),
             refusals: Default::default(),
             next_audit: None,
@@ -79,7 +80,9 @@ impl Engine {
     fn adopt(&mut self, mut peer: Box<Peer>) {
         let cx = &mut self.cx;
         self.directory.enter(&peer, cx);
-        peer.unsaved = peer.is_empty();
+        if peer.is_empty() {
+            peer.journaling.mark_changed();
+        }
         peer.revive(cx);
 
         for tunnel in peer.tunnels.iter() {

@@ -132,7 +132,7 @@ impl Engine {
 impl Peer {
     fn cause(&self, tunnel: &Tunnel, now: Time) -> Option<Cause> {
         let sessions = || self.children_of(tunnel).map(|(_, session)| session);
-        let negotiation = self.failure.cause().or(tunnel.unsaved.failure.cause());
+        let negotiation = self.failures.of_ike_sa().or(tunnel.unsaved.failure.cause());
         match self.state(tunnel) {
             State::Up => {
                 let session = sessions().filter(|it| it.is_answering()).last()?;
@@ -153,14 +153,11 @@ impl Peer {
                 })
             }
             State::Silent => {
-                let silence = || Some(self.silence(sessions().last()?.path.remote, now));
+                let silence = || Some(self.failures.silence(sessions().last()?.path.remote, now));
                 negotiation.cloned().or_else(silence)
             }
             // Only here can the peer's asking for other subnets, or a refused caller, be the reason.
-            _ => (negotiation
-                .or(self.refusal.cause())
-                .or(self.last_caller.cause()))
-            .cloned(),
+            _ => negotiation.or(self.failures.refusal()).cloned(),
         }
     }
 

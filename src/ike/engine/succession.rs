@@ -10,7 +10,7 @@ use crate::ike::peer::Peer;
 use crate::ike::spd::{Claim, Demand};
 use crate::ike::tunnel::{Name, Standing, Tunnel};
 use crate::ike::{Checked, Required};
-use crate::ike::{EventKind, Origin, Time, TunnelRef, gateway, timing};
+use crate::ike::{EventKind, Origin, Time, TunnelRef, timing};
 
 impl Engine {
     pub(super) fn tunnel(&self, (id, tunnel): TunnelRef) -> Option<(&Peer, &Tunnel)> {
@@ -50,7 +50,14 @@ impl Engine {
         let (peer, tunnel) = self.tunnel(place).required()?;
         let until = match tunnel.is_configured() {
             true => self.cx.now + timing::UNCONFIGURED,
-            false => self.cx.now + gateway::add_after_delete(&peer.key),
+            false => {
+                self.cx.now
+                    + self
+                        .cx
+                        .policies
+                        .controller()
+                        .time_to_add_after_delete(&peer.key)
+            }
         };
         if let Some(former) = self.former(name) {
             self.edit_tunnel(former)?.delete_by(until);

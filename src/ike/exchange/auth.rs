@@ -216,8 +216,7 @@ impl Peer {
         sa.phase = Phase::Current;
         let suite = sa.suite;
         self.initiator.group = Some(suite.group);
-        self.failure.clear();
-        self.last_caller.clear();
+        self.failures.on_authenticated();
         self.review_sessions(cx);
         self.unsettle_all();
         self.report(

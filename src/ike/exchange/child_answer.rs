@@ -80,7 +80,7 @@ impl Peer {
         {
             let child = self.children.edit(spi)?;
             child.rekey_now = true;
-            self.unsettled.insert(child.scope.tunnel);
+            self.agenda.unsettle(child.scope.tunnel);
         }
         Ok(())
     }
@@ -159,8 +159,11 @@ impl Peer {
                     by_peer: false,
                     asked: asked.describe(),
                 };
-                self.refusal
-                    .note(cause, self.tunnels.iter().next().and_then(Tunnel::name), cx);
+                self.failures.note_refused_child(
+                    cause,
+                    self.tunnels.iter().next().and_then(Tunnel::name),
+                    cx,
+                );
             }
             return Err(Refusal::of(NotifyKind::TS_UNACCEPTABLE).into());
         };

@@ -144,7 +144,7 @@ impl Peer {
         auth_nonces: Option<Pair<&[u8]>>,
         cx: &mut Context,
     ) -> Checked {
-        self.unsettled.insert(request.scope.tunnel);
+        self.agenda.unsettle(request.scope.tunnel);
 
         let pfs = request.pfs(auth_nonces.is_some());
         if let Some(kind) = contents.error() {

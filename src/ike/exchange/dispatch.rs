@@ -155,7 +155,7 @@ impl Peer {
             .and_then(|spi| self.children.edit(spi).ok())
         {
             child.confirmed = true;
-            self.unsettled.insert(child.scope.tunnel);
+            self.agenda.unsettle(child.scope.tunnel);
         }
         let session = self.sessions.row(id)?;
         let must_wait = (incoming.contents.as_ref())

@@ -209,7 +209,7 @@ impl Peer {
                 .filter(|child| !child.confirmed)
         {
             child.rekey_now = true;
-            self.unsettled.insert(child.scope.tunnel);
+            self.agenda.unsettle(child.scope.tunnel);
         }
         cx.ike_spis.insert(request.spi, self.id);
         match wins.then_some(request.spi).or(rival) {

@@ -61,7 +61,7 @@ impl Peer {
         if let Some(session) = self.best_session() {
             return Some(session.path);
         }
-        let tunnel = self.tunnels.get(*self.without_ike_sa.first()?)?;
+        let tunnel = self.tunnels.get(self.agenda.first_without_ike_sa()?)?;
         let outbound = self
             .leftovers(tunnel, cx)
             .into_iter()
@@ -79,7 +79,7 @@ impl Peer {
             (it.is_authenticating() && it.liveness.health == Health::Answering)
                 || (it.is_answering() && !it.is_outdated())
         };
-        let in_use = !self.without_ike_sa.is_empty()
+        let in_use = self.agenda.first_without_ike_sa().is_some()
             || self
                 .sessions
                 .iter()
@@ -93,14 +93,14 @@ impl Peer {
     /// The network has changed, so what did not get out may get out now. What did get out and has no
     /// answer keeps to its schedule. Tells whether there was anything.
     pub fn retry_unsent(&mut self, now: Time) -> bool {
-        let unsent = self.send_failure(now).is_some();
+        let unsent = self.failures.of_sending(now).is_some();
         if unsent {
             self.sessions
                 .edit_all_unsaved()
                 .for_each(Session::resend_now);
             self.initiator.resend_now();
         }
-        let unrouted = matches!(self.failure.cause(), Some(Cause::Unreachable { .. }));
+        let unrouted = matches!(self.failures.of_ike_sa(), Some(Cause::Unreachable { .. }));
         if unrouted {
             self.initiator.retry_by(now + timing::FIRST_RETRY);
         }
@@ -110,10 +110,10 @@ impl Peer {
     /// The keys were read. Tells whether anything may follow from that.
     pub fn on_keys(&mut self, cx: &mut Context) -> bool {
         self.review_sessions(cx);
-        if let Some(Cause::NoPsk | Cause::AuthenticationFailed { .. }) = self.failure.cause() {
+        if let Some(Cause::NoPsk | Cause::AuthenticationFailed { .. }) = self.failures.of_ike_sa() {
             self.initiator.forget_failures();
         }
-        !self.is_content() || !self.unsettled.is_empty()
+        !self.is_content() || !self.agenda.is_settled()
     }
 
     /// It has one good IKE SA, and so no reason to call.
@@ -128,9 +128,8 @@ impl Peer {
                 .iter()
                 .find(|it| it.is_enabled() && !it.unsaved.children.is_empty())
         };
-        self.without_ike_sa
-            .first()
-            .copied()
+        self.agenda
+            .first_without_ike_sa()
             .or_else(|| Some(in_use()?.id))
     }
 
@@ -142,7 +141,7 @@ impl Peer {
     ) -> Checked {
         let needed = self.needs_ike_sa(cx);
         if self.best_session().is_some_and(|it| !it.is_outdated()) {
-            self.failure.clear();
+            self.failures.on_ike_sa_working();
         }
         if !needed || self.initiator.has_timed_out(wake, cx.now) {
             self.initiator.finish(cx);
@@ -151,7 +150,7 @@ impl Peer {
             self.begin_attempt(wake, cx);
         }
         if let Some(remote) = self.initiator.transmit(wake, cx) {
-            self.fail(self.silence(remote, cx.now), cx);
+            self.fail(self.failures.silence(remote, cx.now), cx);
         }
         self.proceed(responder, wake, cx)
     }

@@ -74,7 +74,7 @@ impl Peer {
                 other.liveness.health = Health::Ignored { since: cx.now };
                 other.resend_now();
             }
-            self.failure.clear();
+            self.failures.on_ike_sa_working();
             self.unsettle_all();
             self.report(EventKind::PeerAnswers, cx);
         }
@@ -177,7 +177,7 @@ impl Peer {
                 self.probe_all();
                 self.unsettle_all();
                 if !has_stand_in {
-                    self.fail(self.silence(remote, cx.now), cx);
+                    self.fail(self.failures.silence(remote, cx.now), cx);
                 }
             }
             Health::Answering => {}

@@ -8,8 +8,7 @@ mod plan;
 mod session;
 mod tunnel;
 
-use std::collections::BTreeSet;
-
+use super::agenda::free_if_empty;
 use super::context::{Context, OrReport};
 use super::handshake::Responder;
 use super::limits;
@@ -26,14 +25,14 @@ impl Peer {
             for id in self.sessions.ids() {
                 self.check_liveness(id, &mut wake, cx).or_report(cx);
             }
-            while let Some(tunnel_id) = self.unsettled.pop_first() {
+            while let Some(tunnel_id) = self.agenda.next_unsettled() {
                 self.settle_tunnel(tunnel_id, cx).or_report(cx);
             }
             for id in self.sessions.ids() {
                 self.settle_session(id, &mut wake, cx).or_report(cx);
             }
             self.connect(responder, &mut wake, cx).or_report(cx);
-            if self.unsettled.is_empty() {
+            if self.agenda.is_settled() {
                 break wake;
             }
         };
@@ -45,25 +44,12 @@ impl Peer {
             &mut wake,
             cx,
         );
-        cx.timers.set((self.id, None), &mut self.timer, wake);
+        self.agenda.sleep(self.id, wake, &mut cx.timers);
         self.commit(spent, cx);
-        self.free_empty_sets();
-    }
-
-    /// A set that was emptied keeps a node of some hundred bytes until it is cleared.
-    fn free_empty_sets(&mut self) {
-        fn free_empty_sets<T>(set: &mut BTreeSet<T>) {
-            if set.is_empty() {
-                set.clear();
-            }
-        }
-        free_empty_sets(&mut self.unsettled);
-        free_empty_sets(&mut self.without_ike_sa);
-
         for Session { pending, .. } in self.sessions.edit_all_unsaved() {
-            free_empty_sets(&mut pending.deletes);
-            free_empty_sets(&mut pending.rekeys);
-            free_empty_sets(&mut pending.creates);
+            free_if_empty(&mut pending.deletes);
+            free_if_empty(&mut pending.rekeys);
+            free_if_empty(&mut pending.creates);
         }
     }
 

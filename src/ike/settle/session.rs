@@ -185,7 +185,7 @@ impl Peer {
                 Some(Plan::Run(on, Job::Rekey(old))) if on == id => {
                     return self.ask_child(id, tunnel_id, Some(old), cx);
                 }
-                _ => _ = self.unsettled.insert(tunnel_id),
+                _ => self.agenda.unsettle(tunnel_id),
             }
         }
         if probe {

@@ -74,7 +74,7 @@ impl Peer {
             wake,
         );
         // Closing a child asked for another look, which the later steps have already had.
-        self.unsettled.remove(&tunnel_id);
+        self.agenda.mark_settled(tunnel_id);
         Ok(())
     }
 
@@ -99,24 +99,15 @@ impl Peer {
         cx.settled.push((self.id, tunnel_id));
         self.observe(tunnel_id, wake, cx)?;
 
-        self.without_ike_sa.remove(&tunnel_id);
-        match self.plan(self.tunnels.row(tunnel_id)?, wake, cx) {
-            Plan::Nothing => false,
-            Plan::NeedsIkeSa => self.without_ike_sa.insert(tunnel_id),
-            Plan::Run(id, Job::Create) => self
-                .sessions
-                .edit_unsaved(id)?
-                .pending
-                .creates
-                .insert(tunnel_id),
-            Plan::Run(id, Job::Rekey(_)) => self
-                .sessions
-                .edit_unsaved(id)?
-                .pending
-                .rekeys
-                .insert(tunnel_id),
-        };
-
+        let plan = self.plan(self.tunnels.row(tunnel_id)?, wake, cx);
+        (self.agenda).set_needs_ike_sa(tunnel_id, matches!(plan, Plan::NeedsIkeSa));
+        if let Plan::Run(id, job) = plan {
+            let pending = &mut self.sessions.edit_unsaved(id)?.pending;
+            match job {
+                Job::Create => pending.creates.insert(tunnel_id),
+                Job::Rekey(_) => pending.rekeys.insert(tunnel_id),
+            };
+        }
         Ok(())
     }
 
@@ -140,7 +131,7 @@ impl Peer {
             &mut tunnel.unsaved.timer,
             Wake::new(cx.now),
         );
-        self.without_ike_sa.remove(&tunnel_id);
+        self.agenda.set_needs_ike_sa(tunnel_id, false);
         Ok(())
     }
 

@@ -10,8 +10,8 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use super::rules::rule;
+use crate::ike::Controller;
 use crate::ike::Gateways;
-use crate::ike::gateway::Gateway;
 use crate::ike::outbox::{Outbox, Stage};
 use crate::ike::timers::Wake;
 use crate::ike::{
@@ -176,20 +176,22 @@ impl PairPolicies {
         self.slots != before || self.uplink.is_some()
     }
 
-    fn next_presence(&self, gateway: Gateway, wake: &mut Wake, now: Time) -> Presence {
+    fn next_presence(&self, controller: &dyn Controller, wake: &mut Wake, now: Time) -> Presence {
         let answered = self.claims.iter().filter_map(|claim| claim.answered).max();
         let removed = self.slots.contains(&Slot::Removed);
         match self.presence {
             _ if self.claims.iter().any(|claim| claim.configured) => Presence::Undisturbed,
-            Presence::Withdrawn { at } if answered <= Some(at) && now >= gateway.leads_until() => {
+            Presence::Withdrawn { at }
+                if answered <= Some(at) && now >= controller.leads_until() =>
+            {
                 self.presence
             }
             Presence::Undisturbed if !removed => self.presence,
-            Presence::Restored { at } if !removed && gateway.has_led_since(at) => {
+            Presence::Restored { at } if !removed && controller.has_led_since(at) => {
                 Presence::Undisturbed
             }
             Presence::Restored { at } if !removed => {
-                let unneeded = gateway.leads_until().max(at + CLEANUP_TIME);
+                let unneeded = controller.leads_until().max(at + CLEANUP_TIME);
                 match answered.is_none() && wake.due(unneeded) {
                     true => Presence::Withdrawn { at: now },
                     false => self.presence,
@@ -203,9 +205,14 @@ impl PairPolicies {
     }
 
     /// Decides whether the policies should be there, and returns what has to be said of it.
-    pub fn review(&mut self, gateway: Gateway, wake: &mut Wake, now: Time) -> Option<EventKind> {
+    pub fn review(
+        &mut self,
+        controller: &dyn Controller,
+        wake: &mut Wake,
+        now: Time,
+    ) -> Option<EventKind> {
         let (before, removed) = (self.withdrawn_at(), self.slots.contains(&Slot::Removed));
-        self.presence = self.next_presence(gateway, wake, now);
+        self.presence = self.next_presence(controller, wake, now);
         match (before, self.withdrawn_at()) {
             (None, Some(_)) => Some(EventKind::PoliciesWithdrawn),
             (Some(_), Some(_)) => removed.then_some(EventKind::PoliciesWithdrawn),

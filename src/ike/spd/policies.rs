@@ -10,24 +10,35 @@ use super::REQIDS;
 use super::pair::{Claim, PairPolicies};
 use super::rules::priority;
 use crate::crypto::Random;
-use crate::ike::gateway::Gateway;
 use crate::ike::outbox::Outbox;
 use crate::ike::timers::Wake;
 use crate::ike::{
-    Cause, Direction, EventKind, JournalId, Policy, PolicyId, Reqid, Subnets, Time, TunnelId,
-    TunnelRef,
+    Cause, Controller, Direction, EventKind, JournalId, Policy, PolicyId, Reqid, Subnets, Time,
+    TunnelId, TunnelRef,
 };
 
-#[derive(Default)]
 pub struct Policies {
     pairs: BTreeMap<Subnets, Box<PairPolicies>>,
     reqids: BTreeMap<Reqid, Subnets>,
-    gateway: Gateway,
-    /// The subnets whose policies depend on the gateway's calls.
+    controller: Box<dyn Controller>,
+    /// The subnets whose policies depend on the controller's calls.
     in_doubt: BTreeSet<Subnets>,
 }
 
 impl Policies {
+    pub fn new(controller: Box<dyn Controller>) -> Self {
+        Self {
+            pairs: BTreeMap::new(),
+            reqids: BTreeMap::new(),
+            controller,
+            in_doubt: BTreeSet::new(),
+        }
+    }
+
+    pub fn controller(&self) -> &dyn Controller {
+        &*self.controller
+    }
+
     pub fn reqid(&self, subnets: Subnets) -> Option<Reqid> {
         self.pairs.get(&subnets).map(|pair| pair.reqid)
     }
@@ -99,7 +110,7 @@ impl Policies {
         out: &mut Outbox,
     ) -> Option<EventKind> {
         let pair = self.pairs.get_mut(&subnets)?;
-        let event = pair.review(self.gateway, wake, now);
+        let event = pair.review(&*self.controller, wake, now);
         pair.apply(subnets, out);
         match pair.is_in_doubt() {
             true => self.in_doubt.insert(subnets),
@@ -122,10 +133,10 @@ impl Policies {
         }
     }
 
-    /// Notes a call from the gateway, and returns the subnets for which that may matter.
+    /// Notes a call from the controller, and returns the subnets for which that may matter.
     pub fn note_call(&mut self, now: Time, defines: bool) -> Vec<Subnets> {
-        let led_already = now < self.gateway.leads_until();
-        self.gateway.note_call(now, defines);
+        let led_already = now < self.controller.leads_until();
+        self.controller.note_call(now, defines);
         // Of a thousand adds in a row, only the first is news.
         match defines && led_already {
             true => Vec::new(),

@@ -36,7 +36,7 @@ fn samples(format: Format) -> Vec<(PathBuf, Journal)> {
 
 fn saved_as(journal: &Journal, format: Format) -> Commit {
     let mut peer = Peer::load(journal).unwrap();
-    peer.saved_as = format;
+    peer.journaling.convert_to(format);
     peer.snapshot()
 }
 

@@ -5,26 +5,17 @@
 
 use std::time::Duration;
 
-use super::{Identity, PeerKey, Time};
+use crate::ike::{Controller, Identity, PeerKey, Time};
 
 /// A gateway that leads calls every 5 s.
 const CALL_GAP: Duration = Duration::from_secs(8);
 /// A gateway that has lost its lease keeps calling until it notices, which takes less than this.
 const LEASE_DOUBT: Duration = Duration::from_secs(20);
 /// A resumed connection that the gateway does not add again within this time is deleted.
-pub const ADD_AFTER_RESUME: Duration = Duration::from_secs(10 * 60);
+const ADD_AFTER_RESUME: Duration = Duration::from_secs(10 * 60);
 const ADD_AFTER_DELETE: Duration = Duration::from_secs(10);
 /// It covers a NAT discovery that gets no answer, which takes 61 s.
 const ADD_AFTER_SERVER_RESTART: Duration = Duration::from_secs(75);
-
-/// How long a deleted connection keeps its tunnel, in case the gateway adds it again. It does so
-/// whenever a preferred server restarts, and it names the two ends only where one is such a server.
-pub fn add_after_delete(peer: &PeerKey) -> Duration {
-    match peer.remote_id {
-        Identity::Address(_) => ADD_AFTER_DELETE,
-        Identity::Name(_) | Identity::Email(_) => ADD_AFTER_SERVER_RESTART,
-    }
-}
 
 #[derive(Debug, Default, Clone, Copy)]
 pub enum Gateway {
@@ -40,9 +31,22 @@ pub enum Gateway {
     },
 }
 
-impl Gateway {
-    /// `defines`: the call is one for a connection, which only a leader makes.
-    pub fn note_call(&mut self, now: Time, defines: bool) {
+impl Controller for Gateway {
+    fn time_to_add_after_resume(&self) -> Duration {
+        ADD_AFTER_RESUME
+    }
+
+    /// The gateway deletes a connection and adds it again whenever a preferred server restarts, and
+    /// it names the two ends only where one is such a server.
+    fn time_to_add_after_delete(&self, peer: &PeerKey) -> Duration {
+        match peer.remote_id {
+            Identity::Address(_) => ADD_AFTER_DELETE,
+            Identity::Name(_) | Identity::Email(_) => ADD_AFTER_SERVER_RESTART,
+        }
+    }
+
+    /// Only a leader makes calls for connections.
+    fn note_call(&mut self, now: Time, defines: bool) {
         let (leading, unbroken) = (Self::Leading { last_call: now }, |at| now < at + CALL_GAP);
         *self = match *self {
             _ if defines => leading,
@@ -63,16 +67,14 @@ impl Gateway {
         };
     }
 
-    /// Until when the node counts as the gateway if no further call comes.
-    pub fn leads_until(self) -> Time {
-        match self {
+    fn leads_until(&self) -> Time {
+        match *self {
             Self::Leading { last_call } => last_call + CALL_GAP,
             Self::Absent | Self::Returning { .. } => Time::default(),
         }
     }
 
-    /// Whether it has called for so long since `time` that it cannot have lost its lease then.
-    pub fn has_led_since(self, time: Time) -> bool {
-        matches!(self, Self::Leading { last_call } if last_call >= time + LEASE_DOUBT)
+    fn has_led_since(&self, time: Time) -> bool {
+        matches!(*self, Self::Leading { last_call } if last_call >= time + LEASE_DOUBT)
     }
 }
