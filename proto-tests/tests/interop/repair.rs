@@ -1,6 +1,6 @@
 //! Others change the kernel under ikeep: SAs, policies and addresses.
 
-use crate::support::{Kind, has_a_kernel_of_its_own, rekey};
+use crate::support::{Kind, assert_repair_was_prompt, has_a_kernel_of_its_own, rekey};
 use crate::support::{assert_we_leaked_nothing, cases, one_sided, tunnel, wait_until_clean};
 use nix::sys::time::TimeSpec;
 use nix::time::{ClockId, clock_gettime, clock_settime};
@@ -61,6 +61,7 @@ fn removed_policies_return_whether_or_not_the_gateway_polls() {
             lab::figure(format!(
                 "{damage}, with a ping each ms: {loss}; in the clear: {leaked:?}"
             ));
+            assert_repair_was_prompt(&leaked);
         }
         assert_eq!(wait_until_clean(&ours, &peer, &one_sided()), spis);
     });

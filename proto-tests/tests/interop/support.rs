@@ -5,6 +5,7 @@ pub mod overtakers;
 use proto_tests::lab::{
     self, Cable, Capture, Engine, Exchange, Gateway, Ike, Intercept, Lab, PATIENCE, Starter,
 };
+use std::collections::BTreeMap;
 use std::collections::BTreeSet;
 
 /// Declares a module named after a scenario function, with one test for each list of arguments.
@@ -182,4 +183,12 @@ pub fn has_a_kernel_of_its_own(why: &str) -> bool {
         assert!(std::env::var_os("CI").is_none());
     }
     in_guest
+}
+
+/// Judges what left in the clear, at a ping each millisecond, when another program removed the
+/// policies. ikeep acts on the kernel's event, so it needs only its turn at a shared processor. A
+/// repair that waited for a dump would let 300 pings out.
+pub fn assert_repair_was_prompt(cleartext: &BTreeMap<u8, usize>) {
+    let pings: usize = cleartext.values().sum();
+    assert!(pings <= 100, "{pings} pings left in the clear");
 }

@@ -3,7 +3,7 @@
 use crate::network::{self, Layout};
 use crate::world::{Cost, PERIOD_MS, World};
 use crate::{api, host};
-use proto_tests::lab::{self, Engine, Flow, Loss, Node, Options};
+use proto_tests::lab::{self, Engine, Flow, Loss, Options};
 
 /// Submariner 0.19 passes `--forceencaps`, which Libreswan 5 no longer knows.
 pub const LIBRESWAN: Engine = Engine::Libreswan4;

@@ -4,6 +4,7 @@ use super::causes::{assert_names, waiting_peer};
 use super::commands::{get, wait_for_metrics};
 use super::{configured, example, start, started, tunnels, write_config};
 use crate::standby::Standby;
+use crate::support::assert_repair_was_prompt;
 use crate::support::{assert_we_leaked_nothing, cases, wait_for_log};
 use proto_tests::lab::{self, Cable, Engine, Exchange, Family, Gateway, Lab, Node, Options};
 use proto_tests::lab::{PATIENCE, Pod, Signal};
@@ -179,6 +180,7 @@ fn pluto_that_shuts_down_beside_ikeep_leaves_its_tunnel_protected() {
         lab::figure(format!(
             "with a ping each ms: {loss}; in the clear: {leaked:?}"
         ));
+        assert_repair_was_prompt(&leaked);
         assert_eq!(tunnels(&ours)[0]["state"], "up");
     });
 }
