@@ -142,3 +142,20 @@ fn the_policies_of_ikeep_toml_are_never_withdrawn() {
         world.run(minutes(30));
     }
 }
+
+#[test]
+fn one_guard_stays_while_the_kernel_refuses_the_other() {
+    let mut world = Setup::default().established();
+    world.nodes[A].polls = false;
+    world.run(secs(16));
+    world.network.isolated.insert(B);
+    remove_policies(&mut world, A);
+    for (polls, before, after) in [(false, (3, 0), (0, 1)), (true, (0, 1), (3, 0))] {
+        world.nodes[A].kernel.refuses = [OpKind::SetPolicy].into();
+        world.nodes[A].polls = polls;
+        world.run(secs(30));
+        assert_eq!(tables(&world, A), before);
+        world.nodes[A].kernel.refuses.clear();
+        world.run_until(secs(10), |it| tables(it, A) == after);
+    }
+}

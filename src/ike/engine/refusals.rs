@@ -61,7 +61,10 @@ impl Engine {
                 ("set a policy", Subject::Subnets(policy.id.subnets()))
             }
             KernelOp::RemovePolicy(id) => ("remove a policy", Subject::Subnets(id.subnets())),
-            KernelOp::SetUplinkBlock(it) => ("set a policy", Subject::Subnets(it.subnets)),
+            KernelOp::SetUplinkBlock(it) => {
+                self.cx.policies.note_block_refused(it.subnets);
+                ("set a policy", Subject::Subnets(it.subnets))
+            }
             // It is behind the tunnel's policies, and ends by itself.
             KernelOp::RemoveUplinkBlock(_) => return,
         };

@@ -117,7 +117,7 @@ impl Peer {
         }
         let mut tunnel = self.tunnels.remove(tunnel_id).required()?;
         cx.policies
-            .release(tunnel.subnets, (self.id, tunnel_id), &mut cx.out);
+            .release(tunnel.subnets, (self.id, tunnel_id), cx.now, &mut cx.out);
         // Where the policies stay for another tunnel, packets that are on their way still arrive.
         let succeeded = !cx.policies.claims(tunnel.subnets).is_empty();
         for spi in &tunnel.unsaved.children {

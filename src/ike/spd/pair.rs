@@ -3,7 +3,8 @@
 //! Policies that another program removes come back at once. But Submariner's route agent removes
 //! them on purpose from a node that has stopped being the gateway, whose pods they would cut off.
 //! So once whack's policies have been removed, they stay only while a child's peer answers or the
-//! gateway leads. Without them, the traffic is still kept from leaving in the clear by the uplink.
+//! gateway leads. Without them, a block on the uplink keeps the traffic from leaving in the clear.
+//! The kernel may refuse either of these two guards, so one goes only after the other is in place.
 
 use std::cmp::Reverse;
 use std::net::IpAddr;
@@ -21,6 +22,8 @@ use crate::ike::{
 
 /// The route agent lists the policies and then deletes them, and fails on one that is gone by then.
 const CLEANUP_TIME: Duration = Duration::from_secs(1);
+/// The engine hears of a refusal before its next timer, so any wait will do to show that none came.
+const REFUSAL_TIME: Duration = Duration::from_millis(10);
 
 /// What one tunnel wants of the policies.
 #[derive(Debug, Clone, Copy)]
@@ -61,6 +64,15 @@ enum Slot {
     Refused,
 }
 
+/// What is known of the block on the uplink.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Block {
+    Set,
+    /// A dump has been taken since, and each calls for setting it again.
+    Stale,
+    Refused,
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Presence {
     Undisturbed,
@@ -79,8 +91,10 @@ pub(super) struct PairPolicies {
     claims: Vec<Claim>,
     slots: [Slot; 3],
     presence: Presence,
-    /// The address by whose interface traffic is blocked, and whether the block has to be set.
-    uplink: Option<(IpAddr, bool)>,
+    /// The address by whose interface traffic is blocked.
+    uplink: Option<(IpAddr, Block)>,
+    /// From this time on, what was last set is known to be in the kernel or refused.
+    known_from: Time,
     /// It has had more than one claim.
     shared: bool,
     pub overridden: bool,
@@ -94,6 +108,7 @@ impl PairPolicies {
             slots: [Slot::Empty; 3],
             presence: Presence::Undisturbed,
             uplink: None,
+            known_from: Time::default(),
             shared: false,
             overridden: false,
         }
@@ -155,6 +170,12 @@ impl PairPolicies {
         }
     }
 
+    pub fn note_block_refused(&mut self) {
+        if let Some((_, block)) = &mut self.uplink {
+            *block = Block::Refused;
+        }
+    }
+
     /// Takes those of our policies that a dump has. Tells whether anything is to be done.
     pub fn reconcile(&mut self, found: [Option<Policy>; 3], now: Time) -> bool {
         let before = self.slots;
@@ -170,8 +191,8 @@ impl PairPolicies {
                 }
             };
         }
-        if let Some((_, stale)) = &mut self.uplink {
-            *stale = true;
+        if let Some((_, block)) = &mut self.uplink {
+            *block = Block::Stale;
         }
         self.slots != before || self.uplink.is_some()
     }
@@ -220,8 +241,8 @@ impl PairPolicies {
         }
     }
 
-    /// Brings the kernel in line with the claims.
-    pub fn apply(&mut self, subnets: Subnets, out: &mut Outbox) {
+    /// Brings the kernel in line with the claims, but for [`Self::drop_spare_guard`].
+    pub fn apply(&mut self, subnets: Subnets, now: Time, out: &mut Outbox) {
         let (reqid, [.., outbound]) = (self.reqid, self.slots);
         let outbound_id = PolicyId::new(subnets, Direction::Out);
         self.claims.sort_by_key(|it| {
@@ -240,8 +261,11 @@ impl PairPolicies {
             return self.remove_policies(subnets, out);
         };
         if self.withdrawn_at().is_some() {
-            self.set_uplink_block(subnets, owner.local, out);
-            return self.remove_policies(subnets, out);
+            if self.set_uplink_block(subnets, owner.local, out) {
+                self.known_from = now + REFUSAL_TIME;
+            }
+            let gone = |it: &&mut Slot| matches!(it, Slot::Removed | Slot::Saved);
+            return (self.slots.iter_mut().filter(gone)).for_each(|it| *it = Slot::Empty);
         }
         if self.slots == [Slot::Empty; 3] && !self.claims.iter().any(|claim| claim.routed) {
             return;
@@ -257,8 +281,21 @@ impl PairPolicies {
             };
             *slot = Slot::Ours(rule);
             out.kernel(stage, KernelOp::SetPolicy(id.with_rule(rule)));
+            self.known_from = now + REFUSAL_TIME;
         }
-        if !self.slots.contains(&Slot::Refused) {
+    }
+
+    /// Removes withdrawn policies once the block is in place, or the block once the policies are back.
+    pub fn drop_spare_guard(&mut self, subnets: Subnets, wake: &mut Wake, out: &mut Outbox) {
+        if self.withdrawn_at().is_some() {
+            let refused = matches!(self.uplink, Some((_, Block::Refused)));
+            if self.slots != [Slot::Empty; 3] && !refused && wake.due(self.known_from) {
+                self.remove_policies(subnets, out);
+            }
+        } else if self.uplink.is_some()
+            && !self.slots.contains(&Slot::Refused)
+            && wake.due(self.known_from)
+        {
             self.set_uplink_block(subnets, None, out);
         }
     }
@@ -278,15 +315,22 @@ impl PairPolicies {
         }
     }
 
-    fn set_uplink_block(&mut self, subnets: Subnets, address: Option<IpAddr>, out: &mut Outbox) {
+    /// Tells whether it has asked the kernel to set a block.
+    fn set_uplink_block(
+        &mut self,
+        subnets: Subnets,
+        address: Option<IpAddr>,
+        out: &mut Outbox,
+    ) -> bool {
         let block = |address| UplinkBlock { subnets, address };
-        let wanted = address.map(|address| (address, false));
-        let old = std::mem::replace(&mut self.uplink, wanted);
-        if let Some((old, _)) = old.filter(|(old, _)| Some(*old) != address) {
+        if let Some((old, _)) = self.uplink.take_if(|(old, _)| Some(*old) != address) {
             out.kernel(Stage::Break, KernelOp::RemoveUplinkBlock(block(old)));
         }
-        if let Some(address) = address.filter(|_| old != wanted) {
+        let due = address.filter(|_| self.uplink.is_none_or(|(_, it)| it == Block::Stale));
+        if let Some(address) = due {
+            self.uplink = Some((address, Block::Set));
             out.kernel(Stage::StopLeaks, KernelOp::SetUplinkBlock(block(address)));
         }
+        due.is_some()
     }
 }

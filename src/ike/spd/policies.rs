@@ -111,7 +111,8 @@ impl Policies {
     ) -> Option<EventKind> {
         let pair = self.pairs.get_mut(&subnets)?;
         let event = pair.review(&*self.controller, wake, now);
-        pair.apply(subnets, out);
+        pair.apply(subnets, now, out);
+        pair.drop_spare_guard(subnets, wake, out);
         match pair.is_in_doubt() {
             true => self.in_doubt.insert(subnets),
             false => self.in_doubt.remove(&subnets),
@@ -120,12 +121,12 @@ impl Policies {
     }
 
     /// Drops a claim, and with the last one the policies.
-    pub fn release(&mut self, subnets: Subnets, place: TunnelRef, out: &mut Outbox) {
+    pub fn release(&mut self, subnets: Subnets, place: TunnelRef, now: Time, out: &mut Outbox) {
         let Some(pair) = self.pairs.get_mut(&subnets) else {
             return;
         };
         pair.release(place);
-        pair.apply(subnets, out);
+        pair.apply(subnets, now, out);
         if pair.claims().is_empty() {
             self.reqids.remove(&pair.reqid);
             self.pairs.remove(&subnets);
@@ -161,6 +162,12 @@ impl Policies {
     pub fn note_refused(&mut self, id: PolicyId) {
         if let Some(pair) = self.pairs.get_mut(&id.subnets()) {
             pair.note_refused(id);
+        }
+    }
+
+    pub fn note_block_refused(&mut self, subnets: Subnets) {
+        if let Some(pair) = self.pairs.get_mut(&subnets) {
+            pair.note_block_refused();
         }
     }
 
