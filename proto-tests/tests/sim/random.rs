@@ -221,6 +221,20 @@ fn runs_in_which_a_working_ike_sa_looks_lost_end_well() {
     }
 }
 
+/// More of those. In turn, Libreswan 4.10 as a client is stuck after a mixed-up rekey, Libreswan takes
+/// up two children in another order than ikeep, and a strict peer takes up a child very late.
+#[test]
+fn runs_in_which_the_peer_sees_things_differently_end_well() {
+    let runs = [
+        (Profile::Libreswan4, &[12_410, 66_913, 72_386][..]),
+        (Profile::Libreswan4, &[52_281, 74_842, 98_972]),
+        (Profile::Strict, &[74_622, 98_272]),
+    ];
+    for (profile, seeds) in runs {
+        (seeds.iter()).for_each(|seed| Run::new(*seed, Some(profile)).play());
+    }
+}
+
 #[test]
 fn random_runs_break_no_invariant_and_end_in_agreement() {
     random_runs(None, RUNS_IN_CI);

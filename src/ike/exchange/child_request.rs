@@ -123,6 +123,7 @@ impl Peer {
         replaces: Option<EspSpi>,
         cx: &mut Context,
     ) -> Checked {
+        self.doubt_unconfirmed(tunnel, replaces)?;
         let session = self.sessions.row(id)?;
         let (group, path) = (session.current().required()?.suite.group, session.path);
         let (request, payloads) = self.child_request(tunnel, replaces, Some(group), path, cx)?;
@@ -283,7 +284,11 @@ impl Peer {
             let retry = &mut tunnel.unsaved.rekey_retry;
             retry.until = retry.until.min(known_by);
         }
-        if old.is_broken() || (kind == NotifyKind::CHILD_SA_NOT_FOUND && request.conclusive) {
+        let is_lost = match kind {
+            NotifyKind::CHILD_SA_NOT_FOUND => request.conclusive,
+            _ => old.is_broken(),
+        };
+        if is_lost {
             self.close_child(
                 old.inbound_spi,
                 ChildState::Closing,

@@ -7,6 +7,7 @@ use crate::ike::context::OrReport;
 use crate::ike::handshake::{InitTerms, Progress, Responder};
 use crate::ike::outbox::Stage;
 use crate::ike::peer::Peer;
+use crate::ike::quirks::Quirk;
 use crate::ike::sa::{Health, Session};
 use crate::ike::timers::Wake;
 use crate::ike::{Action, Cause, Dropped, Host, Listener, Path, Role, Time, TunnelId, timing};
@@ -58,7 +59,18 @@ impl Peer {
 
     /// A peer without an address is called only to replace SAs that show where it is.
     fn path_back(&self, cx: &Context) -> Option<Path> {
-        if let Some(session) = self.best_session() {
+        // A Pluto that has mixed up a rekey of the IKE SA still sends ESP, but never answers again.
+        let is_stuck = |it: &&Session| {
+            it.has(Quirk::RunsRequestTwice)
+                && it.is_established()
+                && it
+                    .request()
+                    .is_some_and(|asked| it.liveness.life > asked.resend.since(cx.now))
+        };
+        if let Some(session) = self
+            .best_session()
+            .or_else(|| self.sessions.iter().find(is_stuck))
+        {
             return Some(session.path);
         }
         let tunnel = self.tunnels.get(self.agenda.first_without_ike_sa()?)?;

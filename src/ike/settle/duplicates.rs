@@ -10,6 +10,7 @@ use crate::ike::sa::{ChildSa, ChildState, Purpose, Session};
 use crate::ike::timers::Wake;
 use crate::ike::{Checked, Required};
 use crate::ike::{Time, TunnelId, timing};
+use crate::wire::EspSpi;
 
 impl Peer {
     /// Follows the response to a request that was sent more than once. The peer may have made the
@@ -33,6 +34,22 @@ impl Peer {
         });
         if may_be_newer {
             self.children.edit(child.inbound_spi)?.rekey_now = true;
+        }
+        Ok(())
+    }
+
+    /// Comes before our request for a child. The peer may get the answer that made an unconfirmed
+    /// child only after that request, and then holds the older child for its newest.
+    pub fn doubt_unconfirmed(&mut self, tunnel: TunnelId, replaces: Option<EspSpi>) -> Checked {
+        let doubted: Vec<_> = (self.children_of(self.tunnels.row(tunnel)?))
+            .filter(|(child, on)| {
+                child.is_active() && !child.confirmed && on.has(Quirk::NewestChildOwnsPolicy)
+            })
+            .map(|(child, _)| child.inbound_spi)
+            .filter(|spi| Some(*spi) != replaces)
+            .collect();
+        for spi in doubted {
+            self.children.edit(spi)?.rekey_now = true;
         }
         Ok(())
     }
@@ -112,12 +129,17 @@ impl Peer {
         };
         // Our Delete could overtake the answer that made a child, and another daemon would then take
         // the child up and send on it. A rekey shows whether it has the child, except on an IKE
-        // SA that the peer has mixed up.
+        // SA that the peer has mixed up. A child whose place in the order is in doubt waits for its
+        // rekey too.
         let can_ask =
             |it: &ChildSa| (self.sessions.get(it.session)).is_some_and(|on| !on.outdated.failing);
+        let in_doubt = |it: &ChildSa| {
+            !it.confirmed
+                || (it.rekey_now && !it.redundant && session.has(Quirk::NewestChildOwnsPolicy))
+        };
         if let Some(unknown) = others
             .clone()
-            .find(|it| !it.confirmed && !ikeep && can_ask(it))
+            .find(|it| in_doubt(it) && !ikeep && can_ask(it))
         {
             if !unknown.rekey_now {
                 self.children.edit(unknown.inbound_spi)?.rekey_now = true;
