@@ -11,7 +11,7 @@ use crate::ike::context::Context;
 use crate::ike::message::Contents;
 use crate::ike::peer::Peer;
 use crate::ike::quirks::Quirk;
-use crate::ike::sa::{Purpose, SessionId};
+use crate::ike::sa::{ChildSa, ChildState, Purpose, SessionId};
 use crate::ike::{Cause, proposals, selectors};
 use crate::wire::{EspSpi, NotifyKind, Payload};
 
@@ -67,8 +67,10 @@ impl Peer {
         cx: &mut Context,
     ) -> Checked {
         let ours = self.children.get(spi);
+        // A child that we have closed meanwhile counts too, since its Delete has yet to go out.
+        let is_undeleted = |it: &ChildSa| it.is_active() || it.state == ChildState::Closing;
         let detail = match response.error() {
-            Some(NotifyKind::CHILD_SA_NOT_FOUND) if ours.is_some_and(|it| it.is_active()) => {
+            Some(NotifyKind::CHILD_SA_NOT_FOUND) if ours.is_some_and(is_undeleted) => {
                 "the peer lost the child SAs when the IKE SA was rekeyed"
             }
             Some(NotifyKind::NO_PROPOSAL_CHOSEN) if ours.is_none() => {

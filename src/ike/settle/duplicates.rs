@@ -6,7 +6,7 @@
 use crate::ike::context::Context;
 use crate::ike::peer::Peer;
 use crate::ike::quirks::Quirk;
-use crate::ike::sa::{ChildSa, ChildState, Purpose, Session};
+use crate::ike::sa::{ChildSa, ChildState, Purpose, Session, SessionId};
 use crate::ike::timers::Wake;
 use crate::ike::{Checked, Required};
 use crate::ike::{Time, TunnelId, timing};
@@ -41,12 +41,28 @@ impl Peer {
     /// Comes before our request for a child. The peer may get the answer that made an unconfirmed
     /// child only after that request, and then holds the older child for its newest.
     pub fn doubt_unconfirmed(&mut self, tunnel: TunnelId, replaces: Option<EspSpi>) -> Checked {
-        let doubted: Vec<_> = (self.children_of(self.tunnels.row(tunnel)?))
+        self.doubt(tunnel, |child| {
+            !child.confirmed && Some(child.inbound_spi) != replaces
+        })
+    }
+
+    /// Comes before we give up on a session. The peer may have granted the child that we asked for
+    /// there, and then loses its policy with that child.
+    pub(super) fn doubt_unanswered(&mut self, id: SessionId) -> Checked {
+        match self.sessions.row(id)?.purpose().and_then(Purpose::child) {
+            Some(request) => self.doubt(request.scope.tunnel, |_| true),
+            None => Ok(()),
+        }
+    }
+
+    /// Has the chosen children rekeyed, where it matters which one the peer holds for its newest.
+    fn doubt(&mut self, tunnel: TunnelId, chosen: impl Fn(&ChildSa) -> bool) -> Checked {
+        let children = (self.tunnels.get(tunnel).into_iter()).flat_map(|it| self.children_of(it));
+        let doubted: Vec<_> = children
             .filter(|(child, on)| {
-                child.is_active() && !child.confirmed && on.has(Quirk::NewestChildOwnsPolicy)
+                child.is_active() && on.has(Quirk::NewestChildOwnsPolicy) && chosen(child)
             })
             .map(|(child, _)| child.inbound_spi)
-            .filter(|spi| Some(*spi) != replaces)
             .collect();
         for spi in doubted {
             self.children.edit(spi)?.rekey_now = true;

@@ -150,8 +150,7 @@ impl Peer {
         let remote = session.path.remote;
         let authenticating = session.is_authenticating();
         if authenticating && asked.is_some_and(|at| wake.due(at + timing::AUTH_HOLD)) {
-            self.end_session(id, false, "no answer", cx);
-            return Ok(());
+            return self.give_up(id, "no answer", cx);
         }
         if !authenticating && !session.is_established() {
             return Ok(());
@@ -185,7 +184,7 @@ impl Peer {
             Health::Ignored { since }
                 if has_stand_in && wake.due(since.max(liveness.life) + timing::IGNORED) =>
             {
-                self.end_session(id, false, "the peer has lost it", cx);
+                self.give_up(id, "the peer has lost it", cx)?;
             }
             // It has only seconds left, so neither a lost message nor the peer's death may decide.
             Health::Ignored { .. } if has_stand_in && wake.due(liveness.next_measure) => {
@@ -193,11 +192,17 @@ impl Peer {
                 self.probe_all();
             }
             _ if wake.due(quiet_since + timing::HOLD) => {
-                self.end_session(id, false, "the peer stayed silent", cx)
+                self.give_up(id, "the peer stayed silent", cx)?
             }
             _ => {}
         }
         self.measure(id, wake, cx)
+    }
+
+    fn give_up(&mut self, id: SessionId, why: &'static str, cx: &mut Context) -> Checked {
+        self.doubt_unanswered(id)?;
+        self.end_session(id, false, why, cx);
+        Ok(())
     }
 
     fn probe_all(&mut self) {
