@@ -1,5 +1,6 @@
 //! Plays Submariner's gateway: starts an engine in a pod and makes the gateway's calls to it.
 
+use super::Starter;
 use super::polling::Polling;
 use super::process::{note, read_log};
 use super::{Cable, Connection, Engine, Node, Output, PATIENCE, Pod, Process, Signal};
@@ -199,10 +200,19 @@ impl Gateway {
             }
             self.whack(&connection.add_call(self.engine));
             if connection.cable.starts() {
-                self.whack(&format!("--route --name {name}"));
-                self.whack(&format!("--initiate --asynchronous --name {name}"));
+                self.initiate(name);
             }
         }
+    }
+
+    #[track_caller]
+    fn initiate(&self, name: &str) {
+        self.whack(&format!("--route --name {name}"));
+        self.whack(&format!("--initiate --asynchronous --name {name}"));
+    }
+
+    fn is_libreswan(&self) -> bool {
+        matches!(self.engine, Engine::Libreswan4 | Engine::Libreswan5)
     }
 
     /// Makes the gateway's calls for these connections, which replace any of the same names.
@@ -211,8 +221,7 @@ impl Gateway {
         let is_replaced = |old: &mut Connection| connections.iter().any(|new| new.name == old.name);
         let replaced: Vec<_> = self.connections.extract_if(.., is_replaced).collect();
         // Libreswan refuses to redefine a connection.
-        let libreswan = matches!(self.engine, Engine::Libreswan4 | Engine::Libreswan5);
-        for old in replaced.iter().filter(|_| libreswan) {
+        for old in replaced.iter().filter(|_| self.is_libreswan()) {
             self.whack(&format!("--delete --name {}", old.name));
         }
         self.connections.extend_from_slice(connections);
@@ -269,7 +278,17 @@ impl Gateway {
     /// `connect_both`, then waits until all pairs of subnets carry traffic and the SAs are steady.
     #[track_caller]
     pub fn join(&mut self, peer: &mut Self, cable: &Cable) {
-        self.connect_both(peer, cable);
+        let both_start = cable.starts() && cable.reversed().starts();
+        if both_start && self.is_libreswan() && peer.is_libreswan() {
+            // Two Plutos whose requests cross can both get stuck, so the peer starts once all is up.
+            self.join(peer, &cable.clone().starter(Starter::Local));
+            for connection in &mut peer.connections {
+                connection.cable.starter = Starter::Both;
+            }
+            (peer.connections.iter()).for_each(|it| peer.initiate(&it.name));
+        } else {
+            self.connect_both(peer, cable);
+        }
         self.node.wait_for_cable(&peer.node, cable, PATIENCE);
         self.node.wait_until_settled(&peer.node);
     }

@@ -32,6 +32,8 @@ fn miss_their_failover(world: &mut World, name: &'static str) {
 
 fn change_key(world: &mut World) {
     for cluster in [&mut world.ours, &mut world.theirs] {
+        // Only the remote's restart is beyond our engine's control. Ours includes Pluto's own start.
+        world.counted_from = std::time::Instant::now();
         let installed = cluster.mark(INSTALLED);
         for host in &mut cluster.hosts {
             host.psk = "YW5vdGhlciBrZXkgZm9yIHRoZSBsYWIgYWxvbmU=";

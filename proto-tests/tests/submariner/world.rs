@@ -48,6 +48,8 @@ pub struct World<'a> {
     /// The engine of `ours` that is being compared.
     pub engine: Engine,
     pub costs: Vec<(&'static str, Cost)>,
+    /// From when the seconds that Submariner takes are counted.
+    pub counted_from: Instant,
     capture: &'a Capture,
     turn: Option<Turn>,
 }
@@ -80,6 +82,7 @@ impl<'a> World<'a> {
             layout,
             engine,
             costs: Vec::new(),
+            counted_from: Instant::now(),
             capture,
             turn: None,
         }
@@ -166,7 +169,7 @@ impl<'a> World<'a> {
         let leaked = self.capture.seen().cleartext;
         let pings = self.paths().map(|(near, far)| ping(near, far, PERIOD_MS));
 
-        let start = Instant::now();
+        self.counted_from = Instant::now();
         event(self);
         if ours_installs {
             self.ours.wait_past(&ours_begins);
@@ -177,7 +180,7 @@ impl<'a> World<'a> {
         await_step("the route agents have set their routes", || {
             self.ours.has_routes(self.theirs.number) && self.theirs.has_routes(self.ours.number)
         });
-        let submariner = start.elapsed().as_secs_f64();
+        let submariner = self.counted_from.elapsed().as_secs_f64();
         if ours_installs {
             self.ours.wait_past(&ours_ends);
         }
