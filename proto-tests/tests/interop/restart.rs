@@ -33,6 +33,8 @@ fn plain_esp_loses_nothing(lab: &Lab, peer: Engine, signal: Signal) {
         (spis.clone(), spis.clone(), policies)
     );
 
+    // A spare IKE SA from the crossed start may have lasted until the resume, but no longer.
+    let since_resume = lab.capture();
     let answered = capture.seen().answered(2, Exchange::Informational);
     lab::wait_until("the peer's probe is answered", PATIENCE, || {
         capture.seen().answered(2, Exchange::Informational) > answered
@@ -43,7 +45,7 @@ fn plain_esp_loses_nothing(lab: &Lab, peer: Engine, signal: Signal) {
     near.wait_for_cable(&far, &another, PATIENCE);
     capture.seen().assert_no_new_ike_sa();
     capture.seen().assert_no_cleartext();
-    assert_eq!(ike_sas(&capture), 1);
+    assert_eq!(ike_sas(&since_resume), 1);
 }
 
 cases! { plain_esp_loses_nothing, Options::light();

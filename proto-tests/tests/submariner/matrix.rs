@@ -79,7 +79,9 @@ fn story(world: &mut World) {
     stall(world);
     world.theirs.add_candidate();
     world.measure(THEIR_FAILOVER, Installs::Both, |world| {
-        world.theirs.fail_over(kill)
+        world.theirs.fail_over(kill);
+        // The old tunnel forwards throughout the election, so a longer one excuses nothing.
+        world.counted_from = Instant::now();
     });
     // The deposed gateway still has its engine and its old cable, so it makes way for a new one.
     world.ours.worker().stop_gateway(Signal::SIGTERM);
