@@ -9,11 +9,13 @@ use super::context::{Context, OrReport};
 use super::failure::Failures;
 use super::handshake::Initiator;
 use super::journaling::Journaling;
+use super::quirks::Quirk;
 use super::sa::{ChildSa, ChildState, Phase, Session, SessionId, Side};
 use super::table::Table;
 use super::tunnel::Tunnel;
 use super::{
-    Cause, Checked, EventKind, Host, Identity, IkeSettings, JournalId, Path, PeerKey, timing,
+    Cause, Checked, EventKind, Host, Identity, IkeSettings, JournalId, Path, PeerKey, TunnelId,
+    timing,
 };
 
 use crate::wire::EspSpi;
@@ -200,7 +202,28 @@ impl Peer {
                 cx.out
                     .report(tunnel.name(), EventKind::ChildClosed { inbound: spi, why });
             }
+            // Our Delete of the peer's newest child would leave the older ones without a policy there.
+            let (id, created) = (child.scope.tunnel, child.created);
+            let mut left = (tunnel.unsaved.children.iter()).filter_map(|it| self.children.get(*it));
+            if state == ChildState::Closing && left.all(|it| it.created < created) {
+                self.doubt(id, |_| true).or_report(cx);
+            }
         }
+    }
+
+    /// Has the chosen children rekeyed, where it matters which one the peer holds for its newest.
+    pub fn doubt(&mut self, tunnel: TunnelId, chosen: impl Fn(&ChildSa) -> bool) -> Checked {
+        let children = (self.tunnels.get(tunnel).into_iter()).flat_map(|it| self.children_of(it));
+        let doubted: Vec<_> = children
+            .filter(|(child, on)| {
+                child.is_active() && on.has(Quirk::NewestChildOwnsPolicy) && chosen(child)
+            })
+            .map(|(child, _)| child.inbound_spi)
+            .collect();
+        for spi in doubted {
+            self.children.edit(spi)?.rekey_now = true;
+        }
+        Ok(())
     }
 
     /// As [`Self::close_child`], with both SAs removed at once.

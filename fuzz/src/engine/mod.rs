@@ -161,6 +161,8 @@ fn play(mut input: &[u8]) {
     world.nodes[A].wanted.clear();
     world.nodes[A].crash = None;
     world.nodes[A].kernel.refuses.clear();
+    // A new engine knows nothing of an earlier one's blocks. Those expire, or the daemon sweeps them.
+    world.nodes[A].kernel.uplink_blocks.clear();
     world.start(A, Role::Primary);
     check_reports(world);
     world.command(A, Command::Cleanup).expect("a cleanup works");

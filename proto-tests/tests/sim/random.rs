@@ -222,14 +222,15 @@ fn runs_in_which_a_working_ike_sa_looks_lost_end_well() {
 }
 
 /// More of those. In turn, Libreswan 4.10 as a client is stuck after a mixed-up rekey, Libreswan takes
-/// up two children in another order than ikeep, it has children that ikeep lacks or the reverse, and a
-/// strict peer takes up a child very late.
+/// up two children in another order than ikeep, it has children that ikeep lacks or the reverse, the
+/// kernel refuses its newest child, and a strict peer takes up a child very late.
 #[test]
 fn runs_in_which_the_peer_sees_things_differently_end_well() {
     let runs = [
         (Profile::Libreswan4, &[12_410, 66_913, 72_386][..]),
         (Profile::Libreswan4, &[52_281, 74_842, 98_972]),
         (Profile::Libreswan4, &[43_934, 56_856]),
+        (Profile::Libreswan5, &[47_971, 67_809]),
         (Profile::Strict, &[74_622, 98_272]),
     ];
     for (profile, seeds) in runs {

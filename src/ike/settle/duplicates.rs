@@ -26,12 +26,16 @@ impl Peer {
         else {
             return Ok(());
         };
-        let may_be_newer = self.children_of(tunnel).any(|(other, session)| {
-            session.has(Quirk::NewestChildOwnsPolicy)
-                && other.session != child.session
-                && other.is_active()
-                && (inherited || other.created + timing::CLEARLY_NEWER > first_sent)
-        });
+        let others = (self.sessions.iter())
+            .filter(|it| it.id != child.session && it.has(Quirk::NewestChildOwnsPolicy));
+        // One that we have closed since counts too, for the peer's policy may go with it.
+        let may_be_newer = others
+            .flat_map(|it| self.children.of_session(it.id))
+            .any(|other| {
+                other.scope.tunnel == tunnel.id
+                    && !matches!(other.state, ChildState::Superseded { .. })
+                    && (inherited || other.created + timing::CLEARLY_NEWER > first_sent)
+            });
         if may_be_newer {
             self.children.edit(child.inbound_spi)?.rekey_now = true;
         }
@@ -53,21 +57,6 @@ impl Peer {
             Some(request) => self.doubt(request.scope.tunnel, |_| true),
             None => Ok(()),
         }
-    }
-
-    /// Has the chosen children rekeyed, where it matters which one the peer holds for its newest.
-    fn doubt(&mut self, tunnel: TunnelId, chosen: impl Fn(&ChildSa) -> bool) -> Checked {
-        let children = (self.tunnels.get(tunnel).into_iter()).flat_map(|it| self.children_of(it));
-        let doubted: Vec<_> = children
-            .filter(|(child, on)| {
-                child.is_active() && on.has(Quirk::NewestChildOwnsPolicy) && chosen(child)
-            })
-            .map(|(child, _)| child.inbound_spi)
-            .collect();
-        for spi in doubted {
-            self.children.edit(spi)?.rekey_now = true;
-        }
-        Ok(())
     }
 
     pub(super) fn clear_duplicates(
