@@ -97,7 +97,14 @@ fn a_delete_that_the_same_add_follows_costs_nothing() {
     world.run(millis(9900));
     world.add(A, connection(A, B, 0), true);
     world.run(secs(10));
-    assert_eq!((child_spi(&world), world.seen.len()), before);
+    assert_eq!(child_spi(&world), before.0);
+    let asked = world.seen[before.1..]
+        .iter()
+        .filter(|it| !it.header.response);
+    assert_eq!(
+        Vec::from_iter(asked.map(|it| it.asks(Purpose::Probe))),
+        [true]
+    );
 }
 
 #[test]

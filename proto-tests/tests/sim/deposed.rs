@@ -159,3 +159,24 @@ fn one_guard_stays_while_the_kernel_refuses_the_other() {
         world.run_until(secs(10), |it| tables(it, A) == after);
     }
 }
+
+#[test]
+fn a_new_primary_puts_back_what_went_during_the_handover() {
+    let mut world = Setup::default().established();
+    world.kill(A);
+    remove_policies(&mut world, A);
+    world.start(A, Role::Primary);
+    assert_eq!(tables(&world, A), (3, 0));
+}
+
+#[test]
+fn a_delete_and_an_add_reveal_that_the_server_has_lost_its_sas() {
+    let setup = Setup::with(Mode::Client, 1);
+    let mut world = setup.established();
+    world.traffic.lossy = true;
+    world.reboot(B, millis(100));
+    world.run(secs(1));
+    world.delete(A, AT_A);
+    world.add(A, setup.connection(A, B, 0), true);
+    world.run_until(secs(7), World::carries_all);
+}

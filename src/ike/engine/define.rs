@@ -100,7 +100,8 @@ impl Engine {
         let peer = self.peers.touch_tunnel(id, number)?;
         peer.failures.on_tunnel_defined();
         let tunnel = peer.tunnels.edit(number)?;
-        if std::mem::replace(&mut tunnel.standing, Standing::Named) != Standing::Named {
+        let returns = std::mem::replace(&mut tunnel.standing, Standing::Named) != Standing::Named;
+        if returns {
             tunnel.names.clear();
         }
         tunnel.names.reserve_exact(1);
@@ -114,6 +115,11 @@ impl Engine {
         tunnel.routed |= (routed && !peer.key.is_nobody()) || start.is_some();
         tunnel.keep_up = start.unwrap_or(tunnel.keep_up || keep_up);
         (tunnel.unsaved.create_retry, tunnel.unsaved.rekey_retry) = Default::default();
+        // The gateway deletes a connection and adds it again when the peer has restarted. Unless that
+        // peer is an ikeep, it has then lost the SAs that were kept.
+        if returns {
+            peer.probe_all();
+        }
         (self.directory.names).insert(name.as_str().into(), (id, number));
         self.keep_former(&name)
     }

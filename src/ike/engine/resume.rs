@@ -25,6 +25,10 @@ impl Engine {
         } = start;
         let readd_by = now + controller.time_to_add_after_resume();
         let mut cx = Context::new(now, role, generation, format, random, controller);
+        // Only a controller that leads starts a primary.
+        if role == Role::Primary {
+            cx.policies.note_call(now, true);
+        }
         let mut engine = Self {
             peers: Peers::default(),
             directory: Directory::new(cx.random.as_mut()),

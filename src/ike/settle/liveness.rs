@@ -205,7 +205,7 @@ impl Peer {
         Ok(())
     }
 
-    fn probe_all(&mut self) {
+    pub fn probe_all(&mut self) {
         self.sessions
             .edit_all_unsaved()
             .for_each(|it| it.liveness.probe_wanted = true);
