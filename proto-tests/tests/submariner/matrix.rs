@@ -22,8 +22,9 @@ const LONG_OUTAGE_SECONDS: f64 = 330.0;
 /// Longer than a lease lasts.
 const STALL_SECONDS: f64 = 25.0;
 
+/// A Pluto that got to send a Delete in one world and not in the other would spoil the comparison.
 pub fn kill(host: &mut Host) {
-    host.stop_gateway(Signal::SIGKILL);
+    host.crash_gateway();
 }
 
 /// The leader's process stands still until the other node has taken over, and then goes on.
