@@ -34,6 +34,16 @@ fn deposed(role: Role) -> World {
     world
 }
 
+/// Node A has stalled, its peer no longer answers, and its policies have just been removed.
+fn deposed_with_a_silent_peer() -> World {
+    let mut world = Setup::default().established();
+    world.nodes[A].polls = false;
+    world.run(secs(16));
+    world.network.isolated.insert(B);
+    remove_policies(&mut world, A);
+    world
+}
+
 #[test]
 fn policies_go_with_the_last_child_and_late_polls_do_not_bring_them_back() {
     for role in [Role::Primary, Role::Standby] {
@@ -69,11 +79,7 @@ fn a_node_that_leads_again_has_its_policies_again() {
 
 #[test]
 fn policies_go_from_a_deposed_node_whose_peer_is_silent() {
-    let mut world = Setup::default().established();
-    world.nodes[A].polls = false;
-    world.run(secs(16));
-    world.network.isolated.insert(B);
-    remove_policies(&mut world, A);
+    let mut world = deposed_with_a_silent_peer();
     world.run_until(secs(4), |it| tables(it, A) == (0, 1));
 }
 
@@ -145,11 +151,7 @@ fn the_policies_of_ikeep_toml_are_never_withdrawn() {
 
 #[test]
 fn one_guard_stays_while_the_kernel_refuses_the_other() {
-    let mut world = Setup::default().established();
-    world.nodes[A].polls = false;
-    world.run(secs(16));
-    world.network.isolated.insert(B);
-    remove_policies(&mut world, A);
+    let mut world = deposed_with_a_silent_peer();
     for (polls, before, after) in [(false, (3, 0), (0, 1)), (true, (0, 1), (3, 0))] {
         world.nodes[A].kernel.refuses = [OpKind::SetPolicy].into();
         world.nodes[A].polls = polls;

@@ -21,7 +21,8 @@ pub enum Demand {
     /// The SAs stay, but Submariner removes routes and policies. The workers lose pings until their
     /// routes are back, and all others for the moment that the policies are gone.
     RoutesOnly,
-    /// It loses and leaks no more than Libreswan, and our gateway node leaks nothing.
+    /// It loses and leaks no more than Libreswan, and our gateway node leaks nothing but for the moment
+    /// in which the route agent has removed a preferred server's policies.
     NoWorseAndSealed,
     /// It loses and leaks no more than Libreswan.
     NoWorse,
