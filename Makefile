@@ -59,12 +59,10 @@ lint:
 	cargo clippy $(CARGO_FLAGS) --test interop --test deploy --test submariner -- -D warnings
 	shellcheck $(SCRIPTS)
 
-# The one static binary that the package and the image hold. It differs from what `cargo install`
-# builds only in how it is linked.
-STATIC := -C target-feature=+crt-static -C strip=symbols -C link-arg=-Wl,-z,pack-relative-relocs
+# The one static binary that the package and the image hold.
+STATIC := -C target-feature=+crt-static -C link-arg=-Wl,-z,pack-relative-relocs
 dist:
-	cargo rustc --release --locked --bin ikeep -- $(STATIC)
-	install -D $(TARGET)/release/ikeep $(DIST)
+	cargo rustc --profile dist --locked --bin ikeep -- $(STATIC)
 	$(DIST) --version
 
 include $(wildcard *.mk */*.mk)

@@ -13,4 +13,4 @@ pub use algorithm::{Algorithm, Cipher, EspSuite, Group, IkeSuite, Integrity, Prf
 pub use derive::{IkeKeys, Pair, SaKeys, nat_hash};
 pub use exchange::{Agreed, Agreement, PrivateKey};
 pub use seal::{Ivs, MAX_OVERHEAD, Plaintext};
-pub use secret::{OsRandom, Random, Secret};
+pub use secret::{OsRandom, Random, Secret, wipe};

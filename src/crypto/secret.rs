@@ -6,15 +6,33 @@ use rustix::io::retry_on_intr;
 use rustix::rand::{GetRandomFlags, getrandom};
 
 use subtle::ConstantTimeEq;
-use zeroize::Zeroizing;
 
 /// Bytes that are wiped when dropped, compared in constant time, and never printed.
 #[derive(Clone, Default)]
-pub struct Secret(Zeroizing<Vec<u8>>);
+pub struct Secret(Vec<u8>);
+
+/// Overwrites bytes with zeros that the compiler cannot leave out. `Zeroize` does that one byte at a
+/// time, which is slow for records and dumps.
+pub fn wipe(bytes: &mut [u8]) {
+    bytes.fill(0);
+    zeroize::optimization_barrier(bytes);
+}
+
+impl Drop for Secret {
+    fn drop(&mut self) {
+        // The vector may have been longer once.
+        self.0.resize(self.0.capacity(), 0);
+        wipe(&mut self.0);
+    }
+}
 
 impl Secret {
     pub fn expose(&self) -> &[u8] {
         &self.0
+    }
+
+    pub fn expose_mut(&mut self) -> &mut [u8] {
+        &mut self.0
     }
 
     pub fn random(random: &mut dyn Random, len: usize) -> Self {
@@ -28,7 +46,7 @@ impl Secret {
 
 impl From<Vec<u8>> for Secret {
     fn from(bytes: Vec<u8>) -> Self {
-        Self(Zeroizing::new(bytes))
+        Self(bytes)
     }
 }
 

@@ -22,6 +22,9 @@ struct State {
     /// Lines that were lost since the log last said so.
     dropped: u64,
     has_writer: bool,
+    /// Whether anyone waits for `added`, and for `drained`. Each notice costs a system call.
+    writer_waits: bool,
+    flushed: bool,
 }
 
 pub(super) struct Queue {
@@ -54,8 +57,11 @@ impl Queue {
         }
         state.bytes += line.len();
         state.lines.push_back(line);
+        let waits = std::mem::take(&mut state.writer_waits);
         drop(state);
-        self.added.notify_one();
+        if waits {
+            self.added.notify_one();
+        }
     }
 
     pub fn dropped(&self) -> u64 {
@@ -75,7 +81,9 @@ impl Queue {
 
     pub fn flush(&'static self) {
         if self.start().is_ok() {
-            drop((self.drained).wait_timeout_while(self.lock(), FLUSH_TIME, |it| it.bytes > 0));
+            let mut state = self.lock();
+            state.flushed = true;
+            drop((self.drained).wait_timeout_while(state, FLUSH_TIME, |it| it.bytes > 0));
         }
     }
 
@@ -83,7 +91,10 @@ impl Queue {
         // One write for each line, so that the lines of programs that share a pipe do not mix.
         let write = |line: &str| io::stderr().write_all(line.as_bytes()).is_ok();
         loop {
-            let state = self.added.wait_while(self.lock(), |it| it.lines.is_empty());
+            let state = self.added.wait_while(self.lock(), |it| {
+                it.writer_waits = it.lines.is_empty();
+                it.writer_waits
+            });
             let line = state
                 .unwrap_or_else(PoisonError::into_inner)
                 .lines
@@ -103,7 +114,9 @@ impl Queue {
             state.bytes -= line.len();
             if state.bytes == 0 {
                 state.lines.shrink_to(16);
-                self.drained.notify_all();
+                if state.flushed {
+                    self.drained.notify_all();
+                }
             }
         }
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use zeroize::Zeroizing;
+use crate::crypto::Secret;
 
 use crate::ike::{Format, Journal, JournalId, RecordKey};
 
@@ -75,11 +75,11 @@ impl Layout {
         &mut self,
         room: usize,
         changes: impl Iterator<Item = (RecordKey, Option<&'a [u8]>)> + Clone,
-    ) -> (Zeroizing<Vec<u8>>, Vec<Slot>) {
+    ) -> (Secret, Vec<Slot>) {
         let lengths = changes.clone().map(|(_, value)| value.map(<[u8]>::len));
         // Sized first, since growing would leave copies behind.
         let len = room + lengths.map(record_len).sum::<usize>();
-        let mut bytes = Zeroizing::new(Vec::with_capacity(len));
+        let mut bytes = Vec::with_capacity(len);
         bytes.resize(room, 0);
         let mut superseded = Vec::new();
         for (key, value) in changes {
@@ -90,7 +90,7 @@ impl Layout {
             }
             superseded.extend(self.push(key, value.map(<[u8]>::len)));
         }
-        (bytes, superseded)
+        (bytes.into(), superseded)
     }
 
     /// Writing this commits what was appended.

@@ -155,7 +155,7 @@ impl Store {
             Some((_, file)) => file,
             None => self.directory.file(&name(id), OFlags::WRONLY)?,
         };
-        file.write_all_at(&bytes, end as u64)?;
+        file.write_all_at(bytes.expose(), end as u64)?;
         // It lies within one page, so no signal can split this write.
         file.write_all_at(&layout.header(id), 0)?;
         if layout.len > COMPACT_FROM.max(2 * layout.live) {
@@ -185,8 +185,8 @@ impl Store {
             return Ok(());
         }
         within_limit(&layout)?;
-        bytes[..HEADER_LEN].copy_from_slice(&layout.header(id));
-        let file = self.directory.replace(&name(id), &bytes)?;
+        bytes.expose_mut()[..HEADER_LEN].copy_from_slice(&layout.header(id));
+        let file = self.directory.replace(&name(id), bytes.expose())?;
         erase(&file, &superseded)?;
         self.layouts.insert(id, layout);
         self.recent = Some((id, file));

@@ -81,7 +81,7 @@ impl Events {
             events.extend(event.filter(|it| *it != KernelEvent::Changed));
         }
         // Another program's new SA comes with its keys.
-        socket::wipe(&mut buffer);
+        crate::crypto::wipe(&mut buffer);
         events.extend(changed.then_some(KernelEvent::Changed));
         (events, drained)
     }

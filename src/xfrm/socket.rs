@@ -13,6 +13,8 @@ use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, RecvFlags, SocketFlags, SocketType, sockopt};
 use zeroize::Zeroize;
 
+use crate::crypto::wipe;
+
 /// The most that the kernel puts in one datagram of a dump.
 pub(super) const DATAGRAM: usize = 32 * 1024;
 /// Requests in one send. Their replies all fit in the socket's buffer.
@@ -207,12 +209,6 @@ impl Requests {
         wipe(&mut self.buffer[..len]);
         Ok(())
     }
-}
-
-/// As `zeroize`, but by words: a dump is megabytes.
-pub(super) fn wipe(bytes: &mut [u8]) {
-    bytes.fill(0);
-    zeroize::optimization_barrier(bytes);
 }
 
 fn wipe_keys(payload: NetlinkPayload<XfrmMessage>) {

@@ -1,16 +1,20 @@
 //! A record as bytes, with the fields that only a later version knows.
 
-use minicbor::encode::write::Cursor;
+use std::convert::Infallible;
+
+use minicbor::encode::write::{Cursor, Write};
 use minicbor::{CborLen, Decode, Decoder, Encode, Encoder};
 
 use super::Rejected;
-use crate::crypto::Secret;
+use crate::crypto::{Secret, wipe};
 
 /// The field that lists, by name, the features without which the record would be misread. No
 /// feature has a name yet, so this version can serve no record that lists one.
 const NEEDS: u64 = 0;
 /// The longest that the head of a map can be.
 const MAP_HEAD: usize = 9;
+/// Few records are longer than this.
+const USUAL_LEN: usize = 1024;
 
 /// The fields of a record that this version does not know. They are written back as they were read.
 #[derive(Default)]
@@ -80,15 +84,55 @@ where
     }
 }
 
-/// Buffers are sized first, since growing one would leave copies of keys behind.
+/// Writes into a buffer that is large enough, and otherwise only counts.
+struct Writer<'a> {
+    buffer: &'a mut [u8],
+    len: usize,
+}
+
+impl Write for Writer<'_> {
+    type Error = Infallible;
+
+    #[inline(always)]
+    fn write_all(&mut self, bytes: &[u8]) -> Result<(), Infallible> {
+        match (self.buffer.get_mut(self.len..self.len + bytes.len()), bytes) {
+            // Most pieces are this short, and a call to copy them would take most of the time.
+            (Some([place]), [byte]) => *place = *byte,
+            (Some(place), _) => place.copy_from_slice(bytes),
+            (None, _) => {}
+        }
+        self.len += bytes.len();
+        Ok(())
+    }
+}
+
+/// Returns the record's length, whether or not it fits the buffer.
 #[expect(
     clippy::expect_used,
     reason = "no input can make plain data fail to encode"
 )]
-pub fn encode(record: &(impl Encode<()> + CborLen<()>), unknown: Option<&UnknownFields>) -> Secret {
-    let mut bytes = vec![0; minicbor::len(record)];
-    minicbor::encode(record, bytes.as_mut_slice()).expect("the buffer fits");
-    let known = Secret::from(bytes);
+fn write_into(buffer: &mut [u8], record: &impl Encode<()>) -> usize {
+    let mut writer = Writer { buffer, len: 0 };
+    minicbor::encode(record, &mut writer).expect("a record encodes");
+    writer.len
+}
+
+/// No buffer is grown, since that would leave copies of keys behind.
+fn to_bytes(record: &impl Encode<()>) -> Secret {
+    let mut first_try = [0; USUAL_LEN];
+    let len = write_into(&mut first_try, record);
+    let bytes = first_try.get(..len).map(<[u8]>::to_vec);
+    wipe(first_try.get_mut(..len.min(USUAL_LEN)).unwrap_or_default());
+    Secret::from(bytes.unwrap_or_else(|| {
+        let mut bytes = vec![0; len];
+        write_into(&mut bytes, record);
+        bytes
+    }))
+}
+
+#[expect(clippy::expect_used, reason = "these bytes were just encoded")]
+pub fn encode(record: &impl Encode<()>, unknown: Option<&UnknownFields>) -> Secret {
+    let known = to_bytes(record);
     let Some(UnknownFields(unknown)) = unknown else {
         return known;
     };
