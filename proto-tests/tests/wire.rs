@@ -1,8 +1,8 @@
 //! The message parser and encoder, on seeded messages of every shape.
 
 use ikeep::wire::*;
-use proto_tests::sim::peer::{esp_proposal, plaintext, selector};
-use proto_tests::sim::{Rng, samples, subnet};
+use proto_tests::sim::peer::{esp_proposal, plaintext};
+use proto_tests::sim::{Rng, samples};
 
 fn parse(payloads: Vec<Payload>) -> Result<usize, ParseError> {
     let plain = plaintext(&payloads);
@@ -58,15 +58,12 @@ fn a_damaged_message_is_refused_or_keeps_one_meaning() {
 #[test]
 fn lists_are_taken_up_to_their_limits_and_no_further() {
     type Build = fn(usize) -> Vec<Payload>;
-    let lists: [(&str, usize, Build); 3] = [
+    let lists: [(&str, usize, Build); 2] = [
         ("payloads", MAX_PAYLOADS, |n| {
             vec![Payload::Vendor(vec![]); n]
         }),
         ("proposals", MAX_PROPOSALS, |n| {
             vec![Payload::Sa(vec![esp_proposal(EspSpi(256)); n])]
-        }),
-        ("traffic selectors", MAX_SELECTORS, |n| {
-            vec![Payload::TsI(vec![selector(subnet(0, 0)); n])]
         }),
     ];
     for (name, limit, build) in lists {

@@ -4,8 +4,8 @@
 use std::collections::HashSet;
 
 use super::{Outcome, print};
-use crate::config::tunnels::{Remembered, Source};
-use crate::ike::{KernelOp, Subnets};
+use crate::config::tunnels::{Pair, Remembered, Source};
+use crate::ike::{InterfaceSetting, KernelOp, Mtu, block_policies, exemption_policies};
 use crate::xfrm::Kernel;
 
 pub(super) fn run(source: &Source) -> Outcome {
@@ -17,14 +17,14 @@ pub(super) fn run(source: &Source) -> Outcome {
     let pairs = config
         .sound_pairs()
         .chain(held.iter().map(|(pair, _)| pair));
-    let subnets: Vec<_> = pairs.map(|pair| pair.subnets).collect();
-    if !subnets.is_empty() {
-        block(&subnets).map_err(|why| format!("cannot block the tunnels' traffic: {why}"))?;
+    let pairs: Vec<_> = pairs.collect();
+    if !pairs.is_empty() {
+        block(&pairs).map_err(|why| format!("cannot block the tunnels' traffic: {why}"))?;
     }
     if let Some(fault) = config.faults.first() {
         print(format!("{}\n", fault.error))?;
     }
-    print(format!("protected pairs of subnets: {}\n", subnets.len()))?;
+    print(format!("protected pairs of subnets: {}\n", pairs.len()))?;
     match remembered {
         Err(error) if !config.faults.is_empty() => {
             Err(format!("cannot read the list of subnets: {error}"))
@@ -34,16 +34,26 @@ pub(super) fn run(source: &Source) -> Outcome {
 }
 
 /// A policy that exists is left alone, since it may be carrying a tunnel's traffic.
-fn block(pairs: &[Subnets]) -> Result<(), String> {
+fn block(pairs: &[&Pair]) -> Result<(), String> {
     let mut kernel = Kernel::open().map_err(|error| error.to_string())?;
     let dump = kernel.dump().map_err(|error| error.to_string())?;
-    let present: HashSet<_> = dump.policies.iter().map(|policy| policy.id).collect();
-    let missing: Vec<_> = (pairs
+    let mut present: HashSet<_> = dump.policies.iter().map(|policy| policy.id).collect();
+    let blocks = pairs.iter().flat_map(|it| block_policies(it.subnets));
+    let exemptions =
+        (pairs.iter()).flat_map(|it| exemption_policies(it.subnets, &it.routing.exempt));
+    let policies = blocks.chain(exemptions).filter(|it| present.insert(it.id));
+    // With its interface there, a tunnel's routes can be set before anything is sent.
+    let interfaces = pairs
         .iter()
-        .flat_map(|&subnets| crate::ike::block_policies(subnets)))
-    .filter(|policy| !present.contains(&policy.id))
-    .map(KernelOp::SetPolicy)
-    .collect();
+        .filter_map(|it| it.routing.interface.as_ref())
+        .map(|it| {
+            let (name, mtu) = (it.name.clone(), it.mtu.map(Mtu::Fixed));
+            KernelOp::SetInterface(Box::new(InterfaceSetting { name, mtu }))
+        });
+    let missing: Vec<_> = policies
+        .map(KernelOp::SetPolicy)
+        .chain(interfaces)
+        .collect();
     let refused = kernel.apply(&missing).map_err(|error| error.to_string())?;
     refused
         .first()

@@ -42,8 +42,10 @@ fn check_tunnels(file: &Path) -> Outcome {
             },
         );
         for pair in &tunnel.pairs {
+            let through = pair.routing.interface.as_ref();
+            let through = through.map_or(String::new(), |it| format!(" through {}", it.name));
             print(format!(
-                "{}: {}, {role} {} (ID {})\n",
+                "{}: {}{through}, {role} {} (ID {})\n",
                 pair.name, pair.subnets, peer.remote, peer.remote_id
             ))?;
         }

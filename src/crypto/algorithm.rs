@@ -70,6 +70,7 @@ algorithms! { Cipher, CIPHER:
     Aes128Gcm = ("aes128gcm16", 20, Attributes::KeyBits(128)),
     Aes256Cbc = ("aes256", 12, Attributes::KeyBits(256)),
     Aes128Cbc = ("aes128", 12, Attributes::KeyBits(128)),
+    ChaCha20Poly1305 = ("chacha20poly1305", 28, Attributes::None),
 }
 
 algorithms! { Integrity, INTEGRITY:
@@ -96,13 +97,13 @@ algorithms! { Group, GROUP:
 
 impl Cipher {
     pub fn is_aead(self) -> bool {
-        matches!(self, Self::Aes256Gcm | Self::Aes128Gcm)
+        !matches!(self, Self::Aes256Cbc | Self::Aes128Cbc)
     }
 
-    /// Bytes of key material, which for GCM end in four of salt (RFC 4106, RFC 5282).
+    /// Bytes of key material, which but for CBC end in four of salt (RFC 4106, RFC 5282, RFC 7634).
     pub fn key_len(self) -> usize {
         match self {
-            Self::Aes256Gcm => 36,
+            Self::Aes256Gcm | Self::ChaCha20Poly1305 => 36,
             Self::Aes128Gcm => 20,
             Self::Aes256Cbc => 32,
             Self::Aes128Cbc => 16,
@@ -149,7 +150,7 @@ impl Group {
     }
 }
 
-/// A cipher with the integrity algorithm that it needs: one for CBC, none for GCM.
+/// A cipher with the integrity algorithm that it needs: one for CBC, and none for the others.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Protection {
     cipher: Cipher,

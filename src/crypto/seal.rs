@@ -11,9 +11,9 @@ use crate::wire::{Encrypted, Fragment, Header, Message, Payload};
 
 /// The most that sealing adds to a plaintext: IV, padding and checksum.
 pub const MAX_OVERHEAD: usize = 16 + 16 + 32;
-const GCM_TAG_LEN: usize = 16;
+const TAG_LEN: usize = 16;
 
-/// The source of IVs. GCM's are a counter that each process starts at random, so that no restart
+/// The source of IVs. But for CBC they are a counter that each process starts at random, so that no restart
 /// can repeat one under a saved key.
 pub struct Ivs(u64);
 
@@ -71,9 +71,14 @@ impl Layout {
 }
 
 impl Parts<'_> {
-    fn gcm(&mut self, aes: &'static aead::Algorithm, keys: &SaKeys, seal: bool) -> Option<()> {
+    fn aead(
+        &mut self,
+        algorithm: &'static aead::Algorithm,
+        keys: &SaKeys,
+        seal: bool,
+    ) -> Option<()> {
         let (key, salt) = keys.cipher.expose().split_last_chunk::<4>()?;
-        let key = LessSafeKey::new(UnboundKey::new(aes, key).ok()?);
+        let key = LessSafeKey::new(UnboundKey::new(algorithm, key).ok()?);
         let nonce = Nonce::try_assume_unique_for_key(&[salt, self.iv].concat()).ok()?;
         let associated = Aad::from(self.associated);
         if seal {
@@ -122,8 +127,9 @@ impl Parts<'_> {
 
     fn transform(&mut self, protection: Protection, keys: &SaKeys, seal: bool) -> Option<()> {
         match protection.cipher() {
-            Cipher::Aes256Gcm => self.gcm(&aead::AES_256_GCM, keys, seal),
-            Cipher::Aes128Gcm => self.gcm(&aead::AES_128_GCM, keys, seal),
+            Cipher::Aes256Gcm => self.aead(&aead::AES_256_GCM, keys, seal),
+            Cipher::Aes128Gcm => self.aead(&aead::AES_128_GCM, keys, seal),
+            Cipher::ChaCha20Poly1305 => self.aead(&aead::CHACHA20_POLY1305, keys, seal),
             Cipher::Aes256Cbc => self.cbc(&cipher::AES_256, protection.integrity()?, keys, seal),
             Cipher::Aes128Cbc => self.cbc(&cipher::AES_128, protection.integrity()?, keys, seal),
         }
@@ -136,7 +142,7 @@ impl Protection {
             None => Layout {
                 iv: 8,
                 block: 1,
-                checksum: GCM_TAG_LEN,
+                checksum: TAG_LEN,
             },
             Some(integrity) => Layout {
                 iv: 16,

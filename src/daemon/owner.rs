@@ -134,6 +134,9 @@ impl Owner {
                 if change.addresses {
                     self.sockets.refresh();
                 }
+                if change.links {
+                    self.input(Input::Kernel(KernelEvent::LinksChanged));
+                }
                 if change.gained {
                     self.input(Input::NetworkChanged);
                 }
@@ -207,6 +210,7 @@ impl Owner {
     pub fn erase(&mut self) -> Result<(), Error> {
         self.kernel.tune(&[]);
         self.kernel.remove_uplink_blocks()?;
+        self.kernel.remove_interfaces()?;
         self.saver.erase(&mut self.kernel)
     }
 

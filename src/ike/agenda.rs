@@ -11,6 +11,8 @@ pub struct Agenda {
     unsettled: BTreeSet<TunnelId>,
     without_ike_sa: BTreeSet<TunnelId>,
     timer: Option<Time>,
+    /// Until then each request for a child names one pair of subnets.
+    pub one_by_one_until: Time,
 }
 
 impl Agenda {
@@ -22,8 +24,9 @@ impl Agenda {
         self.unsettled.pop_first()
     }
 
-    pub fn mark_settled(&mut self, tunnel: TunnelId) {
-        self.unsettled.remove(&tunnel);
+    /// Tells whether it was unsettled.
+    pub fn mark_settled(&mut self, tunnel: TunnelId) -> bool {
+        self.unsettled.remove(&tunnel)
     }
 
     pub fn is_settled(&self) -> bool {

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use super::outbox::Outbox;
-use super::spd::{Leftovers, Policies};
+use super::spd::{Interfaces, Leftovers, Policies};
 use super::timers::Timers;
 use super::{
-    Checked, Controller, EventKind, Format, Identity, JournalId, Keyring, PeerKey, Role, SaId,
-    Time, TunnelRef,
+    Checked, Controller, EventKind, Format, Identity, JournalId, Keyring, PeerKey, Reqid, Role,
+    Routing, SaId, Selectors, Subnets, Time, TunnelRef,
 };
 use crate::crypto::{Ivs, Random, Secret};
 use crate::wire::{EspSpi, IkeSpi};
@@ -33,6 +33,7 @@ pub struct Context {
     pub sa_owners: BTreeMap<SaId, (JournalId, EspSpi)>,
 
     pub policies: Policies,
+    pub interfaces: Interfaces,
     pub leftovers: Leftovers,
     /// Tunnels whose settling may concern other peers' tunnels, for the engine to look at next.
     pub settled: Vec<TunnelRef>,
@@ -62,6 +63,7 @@ impl Context {
             ike_spis: BTreeMap::new(),
             sa_owners: BTreeMap::new(),
             policies: Policies::new(controller),
+            interfaces: Interfaces::default(),
             leftovers: Leftovers::default(),
             settled: Vec::new(),
         }
@@ -77,6 +79,35 @@ impl Context {
 
     pub fn new_ike_spi(&mut self) -> IkeSpi {
         IkeSpi(self.random.u64().max(1))
+    }
+
+    pub fn unused_reqid(&mut self) -> Reqid {
+        let is_leftovers = |reqid| self.leftovers.with_reqid(reqid).next().is_some();
+        (self.policies).unused_reqid(self.random.as_mut(), is_leftovers)
+    }
+
+    /// That of another peer's bundle with these selectors, so that the same policies take both.
+    pub fn reqid_for_bundle(&mut self, selectors: &Selectors) -> Reqid {
+        let shared = self.policies.bundle_reqid(selectors);
+        shared.unwrap_or_else(|| self.unused_reqid())
+    }
+
+    /// Notes that a tunnel needs the interface and the exemptions of its routing.
+    pub fn hold_routing(&mut self, subnets: Subnets, routing: &Routing) {
+        self.policies.hold_exemptions(subnets, &routing.exempt);
+        routing
+            .interface
+            .iter()
+            .for_each(|it| self.interfaces.hold(it));
+    }
+
+    /// Undoes one [`Self::hold_routing`].
+    pub fn release_routing(&mut self, subnets: Subnets, routing: &Routing) {
+        self.policies.release_exemptions(subnets, &routing.exempt);
+        subnets
+            .interface
+            .into_iter()
+            .for_each(|it| self.interfaces.release(it));
     }
 
     pub fn sa_exists(&self, id: SaId) -> bool {

@@ -30,6 +30,13 @@ pub const CONNECTIONS_PER_SUBNETS: usize = 64;
 pub const CONFIGURED_PROPOSALS: usize = 16;
 /// Children in use for one connection, which also bounds those of an IKE SA.
 pub const CHILDREN_PER_CONNECTION: usize = 32;
+/// Subnets on each side of one child. With a triggering packet's they still fit a message.
+pub const SELECTORS: usize = 127;
+/// Different groups of subnets in which a peer may have children for one connection.
+pub const BUNDLES_PER_CONNECTION: usize = 8;
+/// Interfaces, and pairs of a local and an exempt subnet, in ikeep.toml.
+pub const INTERFACES: usize = 4096;
+pub const EXEMPTIONS: usize = 65_536;
 /// Closed children that a peer may have lingering, besides two for each connection.
 pub const LINGERING_CHILDREN: usize = 64;
 pub const IKE_SAS_PER_PEER: usize = 8;

@@ -4,7 +4,7 @@ use super::{Cause, Identity, Path, Time};
 use crate::crypto::{Agreed, Agreement, Group, PrivateKey, Random};
 use crate::ike::Inconsistency;
 use crate::ike::context::{Context, OrReport};
-use crate::ike::selectors::Selectors;
+use crate::ike::selectors::SelectorPayloads;
 use crate::wire::{Auth, Delete, Header, Id, KeyShare, Notify, NotifyKind, Payload, Proposal};
 
 /// RFC 7296 section 3.9.
@@ -71,14 +71,14 @@ impl Contents {
     }
 
     /// `initiator`: we started this exchange.
-    pub fn selectors(&self, initiator: bool) -> Option<Selectors<'_>> {
+    pub fn selectors(&self, initiator: bool) -> Option<SelectorPayloads<'_>> {
         let (first, second) = (each!(self, TsI).next()?, each!(self, TsR).next()?);
         let (local, remote) = if initiator {
             (first, second)
         } else {
             (second, first)
         };
-        Some(Selectors { local, remote })
+        Some(SelectorPayloads { local, remote })
     }
 
     pub fn notifications(&self, kind: NotifyKind) -> impl Iterator<Item = &Notify> {

@@ -9,8 +9,10 @@
 
 mod agenda;
 mod api;
+mod bundles;
 mod children;
 mod context;
+mod coverage;
 mod engine;
 mod exchange;
 mod failure;
@@ -18,6 +20,7 @@ mod handshake;
 mod journaling;
 pub mod limits;
 mod message;
+mod narrowing;
 mod outbox;
 mod peer;
 mod proposals;
@@ -35,4 +38,4 @@ mod tunnel;
 
 pub use api::*;
 pub use engine::{Engine, Start};
-pub use spd::{POLICY_PRIORITIES, REQIDS, block_policies};
+pub use spd::{POLICY_PRIORITIES, REQIDS, block_policies, exemption_policies};

@@ -17,6 +17,8 @@ pub enum Stage {
     Policies,
     Save,
     Make,
+    /// Inbound policies take a new SA before any packet goes out on it, which invites the peer to use it.
+    Admit,
     /// An outbound policy turns to another gateway once the SA for it is there.
     Switch,
     Break,

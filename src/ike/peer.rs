@@ -15,7 +15,7 @@ use super::table::Table;
 use super::tunnel::Tunnel;
 use super::{
     Cause, Checked, EventKind, Host, Identity, IkeSettings, JournalId, Path, PeerKey, TunnelId,
-    timing,
+    limits, timing,
 };
 
 use crate::wire::EspSpi;
@@ -78,7 +78,7 @@ impl Peer {
     /// not see the same addresses.
     pub fn goes_first(&self, local_id: &Identity, local: IpAddr, remote: IpAddr) -> bool {
         let by_subnets = || {
-            let subnets = || self.tunnels.iter().map(|tunnel| tunnel.subnets);
+            let subnets = || self.pairs().map(|tunnel| tunnel.subnets);
             let (ours, theirs) = (subnets().map(|it| it.local), subnets().map(|it| it.remote));
             ours.min().cmp(&theirs.min())
         };
@@ -114,9 +114,15 @@ impl Peer {
     pub fn best_session_for(&self, tunnel: &Tunnel) -> Option<&Session> {
         let last_seen = tunnel.gateways.filter(|_| self.key.remote == Host::Any);
         self.best_among(|session| {
-            last_seen.is_none_or(|it| it.remote == session.path.remote.ip())
-                || self.children_of(tunnel).any(|(_, on)| on.id == session.id)
+            let knows_it = last_seen.is_none_or(|it| it.remote == session.path.remote.ip())
+                || self.serving(tunnel).any(|(_, on)| on.id == session.id);
+            knows_it && !self.needs_another(session)
         })
+    }
+
+    /// Whether the peer takes no further child on this session, and we can make it one more.
+    pub fn needs_another(&self, session: &Session) -> bool {
+        session.is_full() && self.sessions.len() < limits::IKE_SAS_PER_PEER
     }
 
     /// Whether two sessions lead to the same host, so that either can do the work of the other.
@@ -151,6 +157,11 @@ impl Peer {
     /// Enters a new or resumed child in the indexes. Children come oldest first.
     pub fn index_child(&mut self, spi: EspSpi, cx: &mut Context) -> Checked {
         let child = self.children.index(spi, self.id, cx)?;
+        if !child.is_in_use()
+            && let Ok(tunnel) = self.tunnels.edit_unsaved(child.scope.tunnel)
+        {
+            tunnel.unsaved.closed.push(spi);
+        }
         match child.state {
             ChildState::Closed { .. } => {}
             ChildState::Closing => {
@@ -195,8 +206,16 @@ impl Peer {
                 _ => session.pending.deletes.remove(&spi),
             };
         }
-        if was_in_use && let Ok(tunnel) = self.tunnels.edit_unsaved(child.scope.tunnel) {
+        let Ok(tunnel) = self.tunnels.edit_unsaved(child.scope.tunnel) else {
+            return;
+        };
+        // Only where bundles are concerned do the policies depend on a closed child.
+        if tunnel.is_bundle() || !tunnel.unsaved.bundles.is_empty() {
+            self.agenda.unsettle(tunnel.id);
+        }
+        if was_in_use {
             tunnel.unsaved.children.retain(|other| *other != spi);
+            tunnel.unsaved.closed.push(spi);
             self.agenda.unsettle(child.scope.tunnel);
             if let Some(why) = why {
                 cx.out
@@ -213,7 +232,7 @@ impl Peer {
 
     /// Has the chosen children rekeyed, where it matters which one the peer holds for its newest.
     pub fn doubt(&mut self, tunnel: TunnelId, chosen: impl Fn(&ChildSa) -> bool) -> Checked {
-        let children = (self.tunnels.get(tunnel).into_iter()).flat_map(|it| self.children_of(it));
+        let children = (self.tunnels.get(tunnel).into_iter()).flat_map(|it| self.serving(it));
         let doubted: Vec<_> = children
             .filter(|(child, on)| {
                 child.is_active() && on.has(Quirk::NewestChildOwnsPolicy) && chosen(child)
@@ -221,7 +240,11 @@ impl Peer {
             .map(|(child, _)| child.inbound_spi)
             .collect();
         for spi in doubted {
-            self.children.edit(spi)?.rekey_now = true;
+            let child = self.children.edit(spi)?;
+            child.rekey_now = true;
+            if child.scope.tunnel != tunnel {
+                self.agenda.unsettle(child.scope.tunnel);
+            }
         }
         Ok(())
     }
@@ -240,6 +263,17 @@ impl Peer {
                 .for_each(|side| child.remove(side, cx));
             self.close_child(spi, state, why, cx);
         }
+    }
+
+    /// Drops the record of a closed child whose SAs are gone.
+    pub fn forget_child(&mut self, spi: EspSpi, cx: &mut Context) {
+        if let Some(child) = self.children.get(spi)
+            && let Ok(tunnel) = self.tunnels.edit_unsaved(child.scope.tunnel)
+        {
+            tunnel.unsaved.closed.retain(|other| *other != spi);
+            tunnel.unsaved.closed.shrink_to_fit();
+        }
+        self.children.forget(spi, cx);
     }
 
     /// Ends a session with all its children. With `tell` the peer gets a Delete.

@@ -7,7 +7,7 @@ use super::peer::Peer;
 use super::sa::{ChildSa, Session};
 use super::state::{self, Loaded, Saved};
 use super::table::Record;
-use super::{Action, Commit, Journal, Rejected};
+use super::{Action, Commit, Format, Journal, Rejected};
 
 impl Peer {
     pub fn save(&mut self, stage: Stage, cx: &mut Context) {
@@ -22,8 +22,11 @@ impl Peer {
             });
         let (journal, format) = (self.id, self.journaling.format());
         let removes_journal = is_empty && !changes.is_empty();
-        if format != cx.format && !removes_journal {
-            self.journaling.convert_to(cx.format);
+        // An earlier version must not misread the journal, so it is left unable to read it.
+        let fits = cx.format == Format::LATEST || self.records().all(|it| it.fits(cx.format));
+        let wanted = if fits { cx.format } else { Format::LATEST };
+        if format != wanted && !removes_journal {
+            self.journaling.convert_to(wanted);
             cx.out.push(stage, Action::Save(self.snapshot()));
         } else if !changes.is_empty() {
             let commit = Commit {
@@ -35,13 +38,16 @@ impl Peer {
         }
     }
 
-    pub fn snapshot(&self) -> Commit {
+    fn records(&self) -> impl Iterator<Item = Saved<'_>> {
         let own = (!self.is_empty()).then_some(Saved::Peer(&self.key, &self.settings));
-        let known = (self.tunnels.iter().map(Record::saved))
+        (self.tunnels.iter().map(Record::saved))
             .chain(self.sessions.iter().map(Record::saved))
             .chain(self.children.iter().map(Record::saved))
-            .chain(own);
-        self.journaling.snapshot(self.id, known)
+            .chain(own)
+    }
+
+    pub fn snapshot(&self) -> Commit {
+        self.journaling.snapshot(self.id, self.records())
     }
 
     /// The saved part of a peer, if every record decodes and they fit together.
@@ -60,7 +66,14 @@ impl Peer {
             .filter_map(|sa| sa.request.as_ref()?.purpose.child());
         let named =
             (requests.map(|it| it.scope.tunnel)).chain(children.iter().map(|it| it.scope.tunnel));
-        let last_tunnel = named.chain(tunnels.iter().map(|it| it.id)).max();
+        let members = tunnels
+            .iter()
+            .flat_map(|it| &it.bundle)
+            .flat_map(|it| &it.members);
+        let last_tunnel = (named
+            .chain(members.copied())
+            .chain(tunnels.iter().map(|it| it.id)))
+        .max();
         let journaling =
             Journaling::loaded(journal.format, unknown, last_tunnel.unwrap_or_default());
         let peer = Self {
@@ -79,6 +92,9 @@ impl Peer {
             .iter()
             .filter(|child| child.is_in_use())
             .all(has_parents);
-        whole.then_some(peer).ok_or(Rejected::Malformed)
+        let is_flat = (peer.tunnels.iter()).all(|it| peer.members(it).all(|it| !it.is_bundle()));
+        (whole && is_flat)
+            .then_some(peer)
+            .ok_or(Rejected::Malformed)
     }
 }

@@ -106,3 +106,13 @@ pub const AUDIT: Duration = seconds(60);
 pub const AUDIT_AFTER_CHANGE: Duration = Duration::from_millis(300);
 /// Between tries of what the kernel has refused.
 pub const AUDIT_AFTER_REFUSAL: Duration = seconds(2);
+
+/// After the peer has not granted several pairs of subnets in one child, they are asked for one by one
+/// for this long.
+pub const ONE_BY_ONE: Duration = MAX_RETRY;
+/// A child that the peer makes this soon after we deleted a duplicate is meant to replace that one.
+pub const COMEBACK: Duration = seconds(2);
+/// How long duplicates are left alone once the peer has kept replacing them.
+pub const DUPLICATES_TOLERATED: Duration = seconds(60 * 60);
+/// The shortest wait between readings of the counters, for a peer that has a spare.
+pub const MEASURE_FOR_SPARE: Duration = Duration::from_millis(500);

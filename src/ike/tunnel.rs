@@ -1,11 +1,17 @@
 //! A pair of subnets with one peer: what one connection, or several names for it, asks for.
+//!
+//! A child that serves several of those belongs to a further tunnel without a name, a *bundle*.
 
 use super::context::Context;
 use super::failure::LastFailure;
 use super::sa::Scope;
+use super::selectors::Trigger;
 use super::spd::Demand;
 use super::timers::Backoff;
-use super::{Cause, ChildSettings, Gateways, Origin, Reqid, Subnets, Time, TunnelId, Usage};
+use super::{
+    Cause, ChildSettings, Gateways, Origin, PAIR_SEPARATOR, Reqid, Routing, Selectors, Subnets,
+    Time, TunnelId, Usage, timing,
+};
 use crate::crypto::Group;
 use crate::wire::EspSpi;
 
@@ -35,7 +41,10 @@ pub enum Standing {
 #[derive(Debug)]
 pub struct Tunnel {
     pub id: TunnelId,
+    /// For a bundle, the first of its pairs.
     pub subnets: Subnets,
+    pub routing: Routing,
+    pub bundle: Option<Box<Bundle>>,
     pub reqid: Reqid,
     /// Unless it is `Standing::Named`, this is the name that it had last.
     pub names: Vec<Name>,
@@ -50,13 +59,90 @@ pub struct Tunnel {
     pub unsaved: Unsaved,
 }
 
+/// It is made with its first child, and goes with its last. It has no policies: its members point
+/// theirs at its reqid.
+#[derive(Debug)]
+pub struct Bundle {
+    /// Those of each of its children.
+    pub selectors: Selectors,
+    /// The tunnels that it was made for, in order. Some may have gone since.
+    pub members: Vec<TunnelId>,
+    /// What the log calls it. This and the following are not saved.
+    pub label: Box<str>,
+    /// A member has gone or changed, so the others want a child of their own.
+    pub stale: bool,
+    /// What the members last saw of it.
+    pub service: Service,
+}
+
+impl Bundle {
+    pub fn new(selectors: Selectors, members: Vec<TunnelId>) -> Box<Self> {
+        Box::new(Self {
+            selectors,
+            members,
+            label: Box::default(),
+            stale: false,
+            service: Service::default(),
+        })
+    }
+}
+
+/// What a tunnel's own children can do for the subnets that they cover.
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
+pub struct Service {
+    pub in_use: bool,
+    pub sends: bool,
+    /// One sends, whole, to a peer that answers.
+    pub answered: bool,
+    /// The peer is also known to have installed that one.
+    pub confirmed: bool,
+    /// One needs no replacement.
+    pub lasting: bool,
+    pub gateways: Option<Gateways>,
+}
+
+/// Whether the peer makes again the duplicate children that we delete, as strongSwan can be told to.
+#[derive(Debug, Default)]
+pub struct Comebacks {
+    cleared: Option<Time>,
+    count: u8,
+}
+
+impl Comebacks {
+    pub fn note_cleared(&mut self, now: Time) {
+        self.cleared = Some(now);
+    }
+
+    pub fn note_new_child(&mut self, now: Time) {
+        let prompt = (self.cleared).is_some_and(|at| now.since(at) <= timing::COMEBACK);
+        self.count = if prompt {
+            self.count.saturating_add(1)
+        } else {
+            0
+        };
+    }
+
+    /// Until when to leave duplicates alone. One comeback can be chance.
+    pub fn tolerated_until(&self) -> Time {
+        let cleared = self.cleared.filter(|_| self.count >= 2);
+        cleared.map_or(Time::default(), |at| at + timing::DUPLICATES_TOLERATED)
+    }
+}
+
 /// What is not saved, because it follows from the rest or may start afresh.
 #[derive(Debug, Default)]
 pub struct Unsaved {
     /// The children in use, oldest first.
     pub children: Vec<EspSpi>,
-    /// Traffic has asked for a child.
+    /// The children that are out of use and still have a record.
+    pub closed: Vec<EspSpi>,
+    /// The bundles of which it is a member.
+    pub bundles: Vec<TunnelId>,
+    /// Traffic, or the peer, has asked for a child.
     pub demanded: bool,
+    /// A packet that found no SA, for the next request.
+    pub trigger: Option<Box<Trigger>>,
+    pub comebacks: Comebacks,
     pub create_retry: Backoff,
     pub rekey_retry: Backoff,
     /// The group that the peer asked for with INVALID_KE_PAYLOAD.
@@ -69,15 +155,49 @@ pub struct Unsaved {
 }
 
 impl Tunnel {
+    /// It has no name and no policies yet.
+    pub fn new(id: TunnelId, subnets: Subnets, reqid: Reqid) -> Self {
+        Self {
+            id,
+            subnets,
+            routing: Routing::default(),
+            bundle: None,
+            reqid,
+            names: Vec::new(),
+            settings: ChildSettings::default(),
+            gateways: None,
+            routed: false,
+            keep_up: false,
+            down: false,
+            standing: Standing::Named,
+            unsaved: Unsaved::default(),
+        }
+    }
+
     pub fn name(&self) -> Option<&str> {
-        self.names.first().map(|name| &*name.text)
+        name_of(&self.names, &self.bundle)
+    }
+
+    /// The tunnel in ikeep.toml of which it is one pair among several.
+    pub fn group(&self) -> Option<&str> {
+        let name = self.names.iter().find(|it| it.origin == Origin::Config)?;
+        Some(name.text.split_once(PAIR_SEPARATOR)?.0)
+    }
+
+    pub fn is_bundle(&self) -> bool {
+        self.bundle.is_some()
+    }
+
+    pub fn is_stale(&self) -> bool {
+        self.bundle.as_ref().is_some_and(|it| it.stale)
     }
 
     pub fn scope(&self) -> Scope {
+        let of_bundle = self.bundle.as_ref().map(|it| it.selectors.clone());
         Scope {
             tunnel: self.id,
             whole: self.subnets,
-            subnets: self.subnets,
+            selectors: of_bundle.unwrap_or(self.subnets.into()),
         }
     }
 
@@ -123,6 +243,11 @@ impl Tunnel {
     pub fn fail(&mut self, cause: Cause, cx: &mut Context) {
         self.unsaved
             .failure
-            .note(cause, self.names.first().map(|name| &*name.text), cx);
+            .note(cause, name_of(&self.names, &self.bundle), cx);
     }
+}
+
+fn name_of<'a>(names: &'a [Name], bundle: &'a Option<Box<Bundle>>) -> Option<&'a str> {
+    let own = names.first().map(|name| &*name.text);
+    own.or(bundle.as_ref().map(|it| &*it.label))
 }

@@ -1,6 +1,9 @@
 //! Finding a peer, and the address from which it is reached.
 
-use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::io;
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs, UdpSocket};
+
+use rustix::net::sockopt;
 
 use super::udp;
 use crate::wire::NAT_T_PORT;
@@ -27,9 +30,22 @@ pub fn route(remotes: &[IpAddr], local: Option<IpAddr>) -> Result<(IpAddr, IpAdd
 }
 
 /// Connecting a UDP socket looks up the route, and sends nothing.
-fn source(remote: IpAddr) -> std::io::Result<IpAddr> {
+fn connected(remote: IpAddr) -> io::Result<UdpSocket> {
     let remote = SocketAddr::new(remote, NAT_T_PORT);
     let socket = udp::bypassing(remote)?;
     socket.connect(&remote.into())?;
-    Ok(std::net::UdpSocket::from(socket).local_addr()?.ip())
+    Ok(socket.into())
+}
+
+fn source(remote: IpAddr) -> io::Result<IpAddr> {
+    Ok(connected(remote)?.local_addr()?.ip())
+}
+
+/// The longest packet that the route to this host takes.
+pub fn path_mtu(remote: IpAddr) -> io::Result<u32> {
+    let socket = connected(remote)?;
+    Ok(match remote {
+        IpAddr::V4(_) => sockopt::ip_mtu(socket)?,
+        IpAddr::V6(_) => sockopt::ipv6_mtu(socket)?,
+    })
 }

@@ -1,5 +1,6 @@
 //! UDP sockets, and this host's addresses and routes.
 
+pub(crate) mod attributes;
 mod held;
 mod locate;
 pub mod probe;
@@ -8,6 +9,6 @@ mod udp;
 mod watch;
 
 pub use held::HeldPorts;
-pub use locate::{resolve, route};
+pub use locate::{path_mtu, resolve, route};
 pub use sockets::{Received, Sockets};
 pub use watch::{Change, Watch};

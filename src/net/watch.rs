@@ -1,4 +1,4 @@
-//! Notice of changes to this host's addresses and routes.
+//! Notice of changes to this host's interfaces, addresses and routes.
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -22,11 +22,14 @@ pub struct Change {
     pub addresses: bool,
     /// An address or a route came.
     pub gained: bool,
+    /// An interface came, went or changed.
+    pub links: bool,
 }
 
 impl Watch {
     pub fn open() -> io::Result<Self> {
-        let groups = libc::RTMGRP_IPV4_IFADDR
+        let groups = libc::RTMGRP_LINK
+            | libc::RTMGRP_IPV4_IFADDR
             | libc::RTMGRP_IPV6_IFADDR
             | libc::RTMGRP_IPV4_ROUTE
             | libc::RTMGRP_IPV6_ROUTE;
@@ -49,9 +52,13 @@ impl Watch {
                     break;
                 }
                 // ENOBUFS: assume the most.
-                Err(_) => libc::RTM_NEWADDR,
+                Err(_) => {
+                    change.links = true;
+                    libc::RTM_NEWADDR
+                }
             };
             change.addresses |= matches!(kind, libc::RTM_NEWADDR | libc::RTM_DELADDR);
+            change.links |= matches!(kind, libc::RTM_NEWLINK | libc::RTM_DELLINK);
             change.gained |= matches!(kind, libc::RTM_NEWADDR | libc::RTM_NEWROUTE);
         }
         Ok(change)

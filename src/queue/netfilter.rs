@@ -7,7 +7,8 @@ use std::{fs, io};
 use libc::*;
 use rustix::rand::{GetRandomFlags, getrandom};
 
-use super::netlink::{Attribute, Socket, bytes, nested, number, request, text};
+use super::netlink::{Socket, number, request};
+use crate::net::attributes::{Attribute, bytes, nested, text};
 use crate::wire::EspSpi;
 
 /// Packets in one queue. Further ones go on at once, as they would without it.

@@ -3,34 +3,16 @@
 use std::io;
 
 use netlink_packet_core::{
-    DefaultNla, Emitable, ErrorBuffer, NLA_F_NESTED, NLM_F_REQUEST, NLMSG_ERROR, NetlinkBuffer,
-    NetlinkHeader,
+    Emitable, ErrorBuffer, NLM_F_REQUEST, NLMSG_ERROR, NetlinkBuffer, NetlinkHeader,
 };
 use rustix::io::Errno;
 use rustix::net::{self, RecvFlags, sockopt};
 
-pub type Attribute = DefaultNla;
+use crate::net::attributes::{Attribute, bytes, emit};
 
-pub fn bytes(kind: u16, value: impl Into<Vec<u8>>) -> Attribute {
-    DefaultNla::new(kind, value.into())
-}
-
+/// In network byte order, as netfilter has them.
 pub fn number(kind: u16, value: i32) -> Attribute {
     bytes(kind, value.to_be_bytes())
-}
-
-pub fn text(kind: u16, value: &str) -> Attribute {
-    bytes(kind, format!("{value}\0"))
-}
-
-pub fn nested(kind: u16, attributes: &[Attribute]) -> Attribute {
-    bytes(kind | NLA_F_NESTED, emit(&attributes))
-}
-
-fn emit(item: &impl Emitable) -> Vec<u8> {
-    let mut bytes = vec![0; item.buffer_len()];
-    item.emit(&mut bytes);
-    bytes
 }
 
 /// One message. `resource` is a queue's number, or the subsystem that a batch is for.

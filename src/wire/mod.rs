@@ -17,7 +17,7 @@ pub use message::{MAX_PAYLOADS, Message, encode_payloads, parse_payloads};
 pub use notify::{Notify, NotifyKind};
 pub use payload::{Auth, Delete, Encrypted, Fragment, Id, KeyShare, Payload};
 pub use proposal::{Attributes, MAX_PROPOSALS, Proposal, Protocol, Transform, TransformKind};
-pub use selector::{MAX_SELECTORS, TrafficSelector};
+pub use selector::TrafficSelector;
 
 /// Why bytes are not an IKEv2 message.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]

@@ -6,7 +6,6 @@ use std::ops::RangeInclusive;
 use super::ParseError;
 use super::reader::{Reader, write_frame};
 
-pub const MAX_SELECTORS: usize = 128;
 const IPV4_RANGE: u8 = 7;
 const IPV6_RANGE: u8 = 8;
 
@@ -27,9 +26,7 @@ pub enum TrafficSelector {
 impl TrafficSelector {
     pub(super) fn parse_all(mut payload: Reader<'_>) -> Result<Vec<Self>, ParseError> {
         let [count, ..] = payload.array::<4>()?;
-        if usize::from(count) > MAX_SELECTORS {
-            return Err(ParseError::TooMany("traffic selectors"));
-        }
+
         let selectors = (0..count)
             .map(|_| Self::parse(&mut payload))
             .collect::<Result<_, _>>()?;

@@ -10,13 +10,14 @@ use netlink_packet_core::{NlaBuffer, NlasIterator};
 use netlink_packet_xfrm::constants::*;
 use netlink_packet_xfrm::{
     Address, EncapTmpl, UserAcquire, UserExpire, UserMapping, UserPolicyInfo, UserSaInfo,
-    UserTemplate, XFRM_USER_POLICY_ID_LEN, XFRM_USER_POLICY_INFO_LEN, XFRM_USER_SA_INFO_LEN,
-    XFRM_USER_TEMPLATE_LEN,
+    UserTemplate, XFRM_USER_ACQUIRE_LEN, XFRM_USER_POLICY_ID_LEN, XFRM_USER_POLICY_INFO_LEN,
+    XFRM_USER_SA_INFO_LEN, XFRM_USER_TEMPLATE_LEN,
 };
 
 use super::encode;
 use crate::ike::{
-    Direction, Encapsulation, FoundSa, KernelEvent, Policy, PolicyId, Reqid, Rule, SaId, Usage,
+    Direction, Encapsulation, FoundSa, InterfaceId, KernelEvent, POLICY_PRIORITIES, Policy,
+    PolicyId, REQIDS, Reqid, Rule, SaId, Usage,
 };
 use crate::wire::EspSpi;
 
@@ -48,7 +49,8 @@ pub(super) fn sa(payload: &[u8]) -> Option<FoundSa> {
     let (mut keyed, mut sequence) = (false, 0);
     for attribute in attributes(payload, XFRM_USER_SA_INFO_LEN) {
         match attribute.kind() {
-            XFRMA_MARK | XFRMA_IF_ID => return None,
+            XFRMA_MARK => return None,
+            XFRMA_IF_ID if !REQIDS.contains(&info.reqid) => return None,
             XFRMA_ALG_AEAD | XFRMA_ALG_CRYPT => keyed = true,
             // Either has the outbound and the inbound number side by side.
             XFRMA_REPLAY_VAL => sequence = highest_of_two(attribute.value(), 0),
@@ -82,7 +84,15 @@ fn highest_of_two(bytes: &[u8], skipped: usize) -> u32 {
     words.map(|it| u32::from_ne_bytes(*it)).max().unwrap_or(0)
 }
 
-fn policy_id(info: &UserPolicyInfo) -> Option<PolicyId> {
+fn interface(attribute: &NlaBuffer<&[u8]>) -> Option<InterfaceId> {
+    let bytes = attribute
+        .value()
+        .first_chunk()
+        .filter(|_| attribute.kind() == XFRMA_IF_ID)?;
+    u32::from_ne_bytes(*bytes).try_into().ok().map(InterfaceId)
+}
+
+fn policy_id(info: &UserPolicyInfo, interface: Option<InterfaceId>) -> Option<PolicyId> {
     let found = info.selector;
     let net = |ip, len| IpNet::new(address(ip, found.family)?, len).ok();
     let source = net(found.saddr, found.prefixlen_s)?;
@@ -94,11 +104,15 @@ fn policy_id(info: &UserPolicyInfo) -> Option<PolicyId> {
         // A socket's own policy.
         _ => return None,
     };
-    (found == encode::selector(source, destination)).then_some(PolicyId {
+    let id = PolicyId {
         source,
         destination,
         direction,
-    })
+        interface,
+        icmp_type: u8::try_from(found.sport).ok().filter(|_| found.proto != 0),
+    };
+    let is_ours_to_see = interface.is_none() || POLICY_PRIORITIES.contains(&info.priority);
+    (is_ours_to_see && found == encode::policy_selector(id)).then_some(id)
 }
 
 /// `None` for a policy that no [`PolicyId`] names.
@@ -117,10 +131,11 @@ fn policy_with<'a>(
     attributes: impl Iterator<Item = NlaBuffer<&'a [u8]>>,
 ) -> Option<Policy> {
     let info = UserPolicyInfo::parse(info).ok()?;
-    let mut rule = Rule::Other;
+    let (mut rule, mut on) = (Rule::Pass, None);
     for attribute in attributes {
         match attribute.kind() {
-            XFRMA_MARK | XFRMA_IF_ID | XFRMA_SEC_CTX => return None,
+            XFRMA_MARK | XFRMA_SEC_CTX => return None,
+            XFRMA_IF_ID => on = interface(&attribute),
             XFRMA_POLICY_TYPE if attribute.value().first() != Some(&XFRM_POLICY_TYPE_MAIN) => {
                 return None;
             }
@@ -130,7 +145,7 @@ fn policy_with<'a>(
     }
     let blocks = info.action == XFRM_POLICY_BLOCK;
     Some(Policy {
-        id: policy_id(&info)?,
+        id: policy_id(&info, on)?,
         priority: info.priority,
         rule: if blocks { Rule::Block } else { rule },
     })
@@ -154,7 +169,16 @@ fn protection(templates: &[u8]) -> Option<Rule> {
 pub(super) fn event(kind: u16, payload: &[u8]) -> Option<KernelEvent> {
     match kind {
         XFRM_MSG_ACQUIRE => {
-            policy_id(&UserAcquire::parse(payload).ok()?.policy).map(KernelEvent::Acquire)
+            let UserAcquire {
+                policy, selector, ..
+            } = UserAcquire::parse(payload).ok()?;
+            let on = attributes(payload, XFRM_USER_ACQUIRE_LEN).find_map(|it| interface(&it));
+            let [source, destination] =
+                [selector.saddr, selector.daddr].map(|it| address(it, selector.family));
+            Some(KernelEvent::Acquire {
+                policy: policy_id(&policy, on)?,
+                packet: source.zip(destination)?,
+            })
         }
         XFRM_MSG_EXPIRE => {
             let expire = UserExpire::parse(payload).ok()?;

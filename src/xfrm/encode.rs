@@ -12,14 +12,18 @@ use netlink_packet_xfrm::{
 
 use super::Error;
 use super::uplink::Interfaces;
-use crate::crypto::{Integrity, Protection, SaKeys};
-use crate::ike::{Direction, KernelOp, Policy, PolicyId, Rule, Sa, SaId};
+use crate::crypto::{Cipher, Integrity, Protection, SaKeys};
+use crate::ike::{Direction, InterfaceId, KernelOp, Policy, PolicyId, Rule, Sa, SaId};
 
 const REPLAY_WINDOW: u32 = 1024;
-const GCM_TAG_BITS: u32 = 128;
+const TAG_BITS: u32 = 128;
 
-pub(super) fn operation(op: &KernelOp, interfaces: &mut Interfaces) -> Result<XfrmMessage, Error> {
-    Ok(match op {
+/// `None` for an operation that is not xfrm's to carry out.
+pub(super) fn operation(
+    op: &KernelOp,
+    interfaces: &mut Interfaces,
+) -> Result<Option<XfrmMessage>, Error> {
+    Ok(Some(match op {
         KernelOp::AddSa(new) => XfrmMessage::AddSa(sa(&new.0, &new.1)),
         // The kernel wants keys here, and ignores them.
         KernelOp::MoveSa(moved) => {
@@ -30,7 +34,8 @@ pub(super) fn operation(op: &KernelOp, interfaces: &mut Interfaces) -> Result<Xf
         KernelOp::RemovePolicy(id) => XfrmMessage::DeletePolicy(policy_id(*id)),
         KernelOp::SetUplinkBlock(block) => interfaces.set(*block)?,
         KernelOp::RemoveUplinkBlock(block) => interfaces.remove(*block)?,
-    })
+        KernelOp::SetInterface(_) | KernelOp::RemoveInterface(_) => return Ok(None),
+    }))
 }
 
 pub(super) fn blank_keys(protection: Protection) -> SaKeys {
@@ -56,6 +61,23 @@ pub(super) fn selector(source: IpNet, destination: IpNet) -> Selector {
     }
 }
 
+pub(super) fn policy_selector(id: PolicyId) -> Selector {
+    let all = selector(id.source, id.destination);
+    // The kernel has ICMP's type and code for ports. Naming the code, which is always zero, keeps these
+    // policies apart from Libreswan's for the same purpose.
+    id.icmp_type.map_or(all, |kind| Selector {
+        proto: libc::IPPROTO_ICMPV6 as u8,
+        sport: kind.into(),
+        sport_mask: u16::MAX,
+        dport_mask: u16::MAX,
+        ..all
+    })
+}
+
+fn interface(id: Option<InterfaceId>) -> Option<XfrmAttrs> {
+    id.map(|it| XfrmAttrs::IfId(it.0.get()))
+}
+
 pub(super) fn sa_id(id: SaId) -> state::DelGetMessage {
     state::DelGetMessage {
         user_sa_id: UserSaId {
@@ -68,8 +90,9 @@ pub(super) fn sa_id(id: SaId) -> state::DelGetMessage {
     }
 }
 
-fn sa(sa: &Sa, keys: &SaKeys) -> state::ModifyMessage {
+pub(super) fn sa(sa: &Sa, keys: &SaKeys) -> state::ModifyMessage {
     let mut nlas = algorithms(sa.suite.protection, keys);
+    nlas.extend(interface(sa.interface));
     nlas.extend(sa.encapsulation.map(|ports| {
         XfrmAttrs::EncapsulationTemplate(EncapTmpl {
             encap_type: UDP_ENCAP_ESPINUDP,
@@ -121,9 +144,12 @@ fn algorithms(protection: Protection, keys: &SaKeys) -> Vec<XfrmAttrs> {
     let alg_key_len = bits(alg_key.len());
     let Some(integrity) = protection.integrity() else {
         return vec![XfrmAttrs::EncryptionAlgAead(AlgAead {
-            alg_name: name("rfc4106(gcm(aes))"),
+            alg_name: name(match protection.cipher() {
+                Cipher::ChaCha20Poly1305 => "rfc7539esp(chacha20,poly1305)",
+                _ => "rfc4106(gcm(aes))",
+            }),
             alg_key_len,
-            alg_icv_len: GCM_TAG_BITS,
+            alg_icv_len: TAG_BITS,
             alg_key,
         })];
     };
@@ -163,16 +189,16 @@ fn direction(direction: Direction) -> u8 {
 fn policy_id(id: PolicyId) -> policy::DelGetMessage {
     policy::DelGetMessage {
         user_policy_id: UserPolicyId {
-            selector: selector(id.source, id.destination),
+            selector: policy_selector(id),
             index: 0,
             direction: direction(id.direction),
         },
-        nlas: Vec::new(),
+        nlas: Vec::from_iter(interface(id.interface)),
     }
 }
 
 fn policy(policy: &Policy) -> policy::ModifyMessage {
-    let (action, nlas) = match policy.rule {
+    let (action, mut nlas) = match policy.rule {
         Rule::Protect { reqid, tunnel } => {
             let address = |ip: Option<IpAddr>| ip.as_ref().map(Address::from_ip);
             let (source, destination) = tunnel.unzip();
@@ -190,10 +216,12 @@ fn policy(policy: &Policy) -> policy::ModifyMessage {
             };
             (XFRM_POLICY_ALLOW, vec![XfrmAttrs::Template(vec![template])])
         }
+        Rule::Pass => (XFRM_POLICY_ALLOW, Vec::new()),
         Rule::Block | Rule::Other => (XFRM_POLICY_BLOCK, Vec::new()),
     };
+    nlas.extend(interface(policy.id.interface));
     let user_policy_info = UserPolicyInfo {
-        selector: selector(policy.id.source, policy.id.destination),
+        selector: policy_selector(policy.id),
         priority: policy.priority,
         direction: direction(policy.id.direction),
         action,

@@ -27,8 +27,11 @@ fn default(ipv4: bool) -> Thresholds {
 
 pub(super) fn best(policies: &[Policy], ipv4: bool) -> Thresholds {
     let outbound = || {
-        let fits =
-            |id: PolicyId| id.direction == Direction::Out && id.source.addr().is_ipv4() == ipv4;
+        let fits = |id: PolicyId| {
+            id.direction == Direction::Out
+                && id.interface.is_none()
+                && id.source.addr().is_ipv4() == ipv4
+        };
         policies.iter().filter(move |it| fits(it.id))
     };
     let mut shapes = BTreeMap::<Thresholds, usize>::new();

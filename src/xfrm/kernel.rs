@@ -9,6 +9,7 @@ use netlink_packet_xfrm::constants::{XFRM_MSG_GETPOLICY, XFRM_MSG_GETSA, XFRMNLG
 use rustix::io::Errno;
 
 use super::hashing::Thresholds;
+use super::links::Links;
 use super::socket::{BATCH, Error, Requests};
 use super::uplink::Interfaces;
 use super::{Listener, decode, encode, listeners};
@@ -38,7 +39,7 @@ pub struct Refused<'a> {
 impl Kernel {
     pub fn open() -> Result<Self, Error> {
         let mut kernel = Self {
-            requests: Requests::open()?,
+            requests: Requests::open(libc::NETLINK_XFRM)?,
             events_port: 0,
             population: 0,
             thresholds: [None; 2],
@@ -48,14 +49,16 @@ impl Kernel {
         Ok(kernel)
     }
 
-    /// Carries out all of `ops` in order, whichever of them fail.
+    /// Carries out all of `ops`, whichever of them fail: those on SAs and policies in order, and then
+    /// those on interfaces.
     pub fn apply<'a>(&mut self, ops: &'a [KernelOp]) -> Result<Vec<Refused<'a>>, Error> {
         let (mut refused, mut interfaces) = (Vec::new(), Interfaces::default());
         for batch in ops.chunks(BATCH) {
             let (mut sent, mut requests) = (Vec::new(), Vec::new());
             for op in batch {
                 match encode::operation(op, &mut interfaces) {
-                    Ok(request) => {
+                    Ok(None) => {}
+                    Ok(Some(request)) => {
                         sent.push(op);
                         requests.push(request);
                     }
@@ -83,6 +86,7 @@ impl Kernel {
                 _ => {}
             }
         }
+        change_interfaces(ops, &mut refused);
         Ok(refused)
     }
 
@@ -122,7 +126,12 @@ impl Kernel {
             policies.extend(decode::policy(entry));
         })?;
         let has_others = (policies.iter()).any(|it| !POLICY_PRIORITIES.contains(&it.priority));
+        let interfaces = match policies.iter().any(|it| it.id.interface.is_some()) {
+            true => Links::open()?.list()?,
+            false => Vec::new(),
+        };
         Ok(Dump {
+            interfaces,
             sas: self.sas()?,
             other_daemon: has_others && self.has_other_daemon(),
             policies,
@@ -161,11 +170,34 @@ impl Kernel {
             },
             encapsulation: None,
             selector: None,
+            interface: None,
             soft_packets: None,
         };
-        let add = KernelOp::AddSa(Box::new((sa, encode::blank_keys(protection))));
-        self.requests
-            .ask(encode::operation(&add, &mut Interfaces::default())?)?;
+        let add = encode::sa(&sa, &encode::blank_keys(protection));
+        self.requests.ask(XfrmMessage::AddSa(add))?;
         self.apply(&[KernelOp::RemoveSa(id)]).map(drop)
+    }
+}
+
+fn change_interfaces<'a>(ops: &'a [KernelOp], refused: &mut Vec<Refused<'a>>) {
+    let (mut links, mut removals) = (None, Vec::new());
+    let mut with_links = |work: &dyn Fn(&mut Links) -> Result<(), Error>| {
+        let links = links.get_or_insert_with(Links::open);
+        work(links.as_mut().map_err(|error| error.clone())?)
+    };
+    for op in ops {
+        match op {
+            KernelOp::SetInterface(setting) => {
+                let error = with_links(&|links| links.set(setting)).err();
+                refused.extend(error.map(|error| Refused { op, error }));
+            }
+            KernelOp::RemoveInterface(name) => removals.push((op, &**name)),
+            _ => {}
+        }
+    }
+    if let Some((op, _)) = removals.first()
+        && let Err(error) = with_links(&|links| links.remove(removals.iter().map(|it| it.1)))
+    {
+        refused.push(Refused { op, error });
     }
 }

@@ -1,4 +1,4 @@
-//! The kernel's SAs, policies and events, over netlink.
+//! The kernel's SAs, policies, xfrm interfaces and events, over netlink.
 //!
 //! The netlink crate's messages print their keys, so none of them leaves this module or is logged.
 
@@ -7,6 +7,7 @@ mod encode;
 mod events;
 mod hashing;
 mod kernel;
+mod links;
 mod listeners;
 mod socket;
 mod stamp;

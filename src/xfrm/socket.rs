@@ -31,6 +31,11 @@ pub struct Error {
 }
 
 impl Error {
+    pub(super) fn new(errno: Errno, detail: String) -> Self {
+        let detail = Some(detail);
+        Self { errno, detail }
+    }
+
     /// The kernel lacks ESP, the address family or an algorithm.
     pub fn is_unsupported(&self) -> bool {
         use Errno as E;
@@ -109,8 +114,9 @@ pub(super) struct Requests {
 }
 
 impl Requests {
-    pub fn open() -> Result<Self, Error> {
-        let socket = Socket::new(libc::NETLINK_XFRM)?;
+    /// For any family but xfrm, the requests are `XfrmMessage::Other`.
+    pub fn open(family: i32) -> Result<Self, Error> {
+        let socket = Socket::new(family)?;
         let port = socket.bind_auto()?.port_number();
         // Otherwise an error echoes the request, keys included.
         socket.set_cap_ack(true)?;
@@ -129,9 +135,16 @@ impl Requests {
     pub fn exchange(
         &mut self,
         requests: impl IntoIterator<Item = XfrmMessage>,
-        mut reply: impl FnMut(usize, Result<&[u8], Error>),
+        reply: impl FnMut(usize, Result<&[u8], Error>),
     ) -> Result<(), Error> {
         self.send(requests, NLM_F_REQUEST)?;
+        self.read_replies(reply)
+    }
+
+    fn read_replies(
+        &mut self,
+        mut reply: impl FnMut(usize, Result<&[u8], Error>),
+    ) -> Result<(), Error> {
         // The kernel handles requests within the send, so all replies are queued by now.
         loop {
             let received = self.receive(|message| {
@@ -151,13 +164,25 @@ impl Requests {
 
     /// One request, with its answer if it has one. The answer must hold no key.
     pub fn ask(&mut self, request: XfrmMessage) -> Result<Vec<u8>, Error> {
+        self.ask_with(0, request)
+    }
+
+    pub fn ask_with(&mut self, flags: u16, request: XfrmMessage) -> Result<Vec<u8>, Error> {
         let mut answer = Ok(Vec::new());
-        self.exchange([request], |_, reply| answer = reply.map(<[u8]>::to_vec))?;
+        self.send([request], NLM_F_REQUEST | flags)?;
+        self.read_replies(|_, reply| answer = reply.map(<[u8]>::to_vec))?;
         answer
     }
 
-    pub fn dump(&mut self, kind: u16, mut entry: impl FnMut(&[u8])) -> Result<(), Error> {
-        let request = XfrmMessage::Other((kind, Vec::new()));
+    pub fn dump(&mut self, kind: u16, entry: impl FnMut(&[u8])) -> Result<(), Error> {
+        self.dump_by(XfrmMessage::Other((kind, Vec::new())), entry)
+    }
+
+    pub fn dump_by(
+        &mut self,
+        request: XfrmMessage,
+        mut entry: impl FnMut(&[u8]),
+    ) -> Result<(), Error> {
         self.send([request], NLM_F_REQUEST | NLM_F_DUMP)?;
         let mut end = None;
         loop {

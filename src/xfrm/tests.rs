@@ -17,17 +17,16 @@ fn bytes(message: &XfrmMessage) -> Vec<u8> {
 }
 
 fn policy(source: &str, destination: &str, rule: Rule) -> Policy {
-    let id = PolicyId {
-        source: source.parse().unwrap(),
-        destination: destination.parse().unwrap(),
-        direction: Direction::Forward,
-    };
+    let subnets = Subnets::new(destination.parse().unwrap(), source.parse().unwrap());
+    let id = PolicyId::new(subnets, Direction::Forward);
     let priority = 9;
     Policy { id, priority, rule }
 }
 
 fn operation(op: &KernelOp) -> XfrmMessage {
-    encode::operation(op, &mut Default::default()).unwrap()
+    encode::operation(op, &mut Default::default())
+        .unwrap()
+        .unwrap()
 }
 
 fn sa() -> Sa {
@@ -49,6 +48,7 @@ fn sa() -> Sa {
             destination_port: 61000,
         }),
         selector: None,
+        interface: None,
         soft_packets: None,
     }
 }
@@ -62,7 +62,12 @@ fn policies_read_back_as_they_were_written() {
     let reqid = Reqid(5);
     let across_families = Some((sa().source, sa().id.destination));
     let protect = |tunnel| Rule::Protect { reqid, tunnel };
-    for rule in [Rule::Block, protect(None), protect(across_families)] {
+    for rule in [
+        Rule::Block,
+        Rule::Pass,
+        protect(None),
+        protect(across_families),
+    ] {
         for (source, destination) in [("0.0.0.0/1", "10.0.0.0/8"), ("::/0", "fd00::1/128")] {
             let policy = policy(source, destination, rule);
             let written = bytes(&operation(&KernelOp::SetPolicy(policy)));

@@ -34,10 +34,12 @@ impl Script<'_> {
             peer,
             ike,
             child,
-            ..
+            subnets,
+            origin,
+            routing,
         } = &mut connection;
         loop {
-            match self.byte() % 10 {
+            match self.byte() % 14 {
                 0 => return Some(connection),
                 1 => *name = String::from_utf8_lossy(&self.bytes()).into(),
                 2 => {
@@ -64,6 +66,21 @@ impl Script<'_> {
                     ])?],
                     esn: vec![self.flag()],
                 }),
+                9 => {
+                    (*name, *origin) = (format!("site/{}", self.byte() % 4), Origin::Config);
+                    subnets.local = subnet(A, usize::from(self.byte() % 2));
+                }
+                10 => {
+                    subnets.remote = self
+                        .pick(&["10.1.0.0/16", "10.0.0.0/8", "10.1.0.128/25"])?
+                        .parse()
+                        .ok()?
+                }
+                11 => (routing.priority, routing.exempt) = (self.byte() % 2, [subnet(B, 2)].into()),
+                12 => {
+                    let (name, mtu) = ("ipsec0".into(), self.flag().then_some(1400));
+                    routing.interface = Some(Box::new(Interface { name, mtu }));
+                }
                 _ => child.rekey_packets = Some(self.byte().into()),
             }
         }
@@ -85,7 +102,11 @@ impl Script<'_> {
                 let mut connections: Vec<_> = (1..count).filter_map(entry).collect();
                 let faulty = |(it, _): (Connection, bool)| Faulty {
                     name: it.name,
-                    subnets: it.subnets,
+                    subnets: Subnets {
+                        interface: it.routing.interface_id(),
+                        ..it.subnets
+                    },
+                    routing: it.routing,
                     reason: "it has a mistake".into(),
                 };
                 let faulty = connections
@@ -139,7 +160,11 @@ impl Script<'_> {
                 sa: self.pick(&sas)?,
                 from: self.endpoint(),
             },
-            2 => KernelEvent::Acquire(self.pick(&policies)?),
+            2 => {
+                let policy = self.pick(&policies)?;
+                let packet = (policy.source.broadcast(), policy.destination.addr());
+                KernelEvent::Acquire { policy, packet }
+            }
             3 => {
                 let sa = self.pick(&sas)?;
                 self.world.nodes[A].kernel.sas.remove(&sa);

@@ -93,7 +93,13 @@ impl Script<'_> {
     }
 
     fn identity(&mut self) -> Option<Identity> {
-        let text = self.pick(&["192.0.2.2", "2001:db8::2", "@node-1", "ike@node-1"])?;
+        let text = self.pick(&[
+            "192.0.2.2",
+            "2001:db8::2",
+            "@node-1",
+            "ike@node-1",
+            "@#0102",
+        ])?;
         text.parse().ok()
     }
 
@@ -161,8 +167,9 @@ fn play(mut input: &[u8]) {
     world.nodes[A].wanted.clear();
     world.nodes[A].crash = None;
     world.nodes[A].kernel.refuses.clear();
-    // A new engine knows nothing of an earlier one's blocks. Those expire, or the daemon sweeps them.
+    // A new engine knows nothing of an earlier one's blocks or spare interfaces. The daemon sweeps those.
     world.nodes[A].kernel.uplink_blocks.clear();
+    world.nodes[A].kernel.interfaces.clear();
     world.start(A, Role::Primary);
     check_reports(world);
     world.command(A, Command::Cleanup).expect("a cleanup works");

@@ -11,6 +11,7 @@ pub mod report;
 mod restart;
 mod scale;
 mod site;
+mod sites;
 mod storm;
 mod throughput;
 mod vici;
@@ -34,13 +35,14 @@ enum Work {
     Plain(fn()),
 }
 
-pub const PARTS: [Part; 9] = [
+pub const PARTS: [Part; 10] = [
     Part::new("cost", Work::Esp(cost::run)),
     Part::new("restart", Work::Esp(restart::run)),
     Part::new("whack", Work::Native(whack::run)),
     Part::new("throughput", Work::Esp(throughput::run)),
     Part::new("core", Work::Plain(core::run)),
     Part::new("scale", Work::Esp(scale::run)),
+    Part::new("sites", Work::Esp(sites::run)),
     Part::new("storm", Work::Esp(storm::run)),
     Part::new("idle", Work::Esp(endurance::idle)),
     Part::new("flat", Work::Esp(endurance::flat)),
@@ -91,5 +93,7 @@ fn title(engine: Engine) -> &'static str {
         Engine::Libreswan4 => "Libreswan 4.10",
         Engine::Libreswan5 => "Libreswan 5.2",
         Engine::Strongswan => "strongSwan 6.0",
+        Engine::Strongswan5 => "strongSwan 5.9",
+        Engine::Openiked => "OpenIKED 7.4",
     }
 }

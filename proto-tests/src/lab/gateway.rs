@@ -42,7 +42,8 @@ impl Gateway {
     /// A pod in which nothing runs yet.
     pub fn new(node: &Node, engine: Engine) -> Self {
         let command = match engine {
-            Engine::Strongswan => "/usr/lib/ipsec/charon",
+            Engine::Strongswan | Engine::Strongswan5 => "/usr/lib/ipsec/charon",
+            Engine::Openiked => "/usr/sbin/iked -dv",
             _ => "/usr/local/bin/pluto --stderrlog",
         };
         Self {
@@ -81,7 +82,7 @@ impl Gateway {
     pub fn launch(&mut self) {
         assert!(self.daemon.is_none(), "{} runs already", self.label());
         self.write_secrets();
-        if self.engine == Engine::Strongswan {
+        if self.engine.is_strongswan() {
             let settings = swanctl::strongswan_conf(&self.charon_settings);
             self.pod.write("/etc/strongswan.conf", settings);
         }
@@ -97,7 +98,8 @@ impl Gateway {
     pub fn start(&mut self) {
         self.launch();
         let socket = match self.engine {
-            Engine::Strongswan => "/run/charon.vici",
+            Engine::Strongswan | Engine::Strongswan5 => "/run/charon.vici",
+            Engine::Openiked => "/run/iked.sock",
             _ if self.command.contains("pluto") => "/run/pluto/pluto.ctl",
             _ => return,
         };
@@ -176,7 +178,7 @@ impl Gateway {
     #[track_caller]
     pub fn listen(&self) {
         match self.engine {
-            Engine::Strongswan => {
+            Engine::Strongswan | Engine::Strongswan5 => {
                 self.load_swanctl(&swanctl::swanctl_conf(&self.connections, &self.psk));
             }
             _ => drop(self.whack("--listen")),
@@ -192,7 +194,7 @@ impl Gateway {
             self.polling.lock().unwrap().get_or_insert_with(start);
         }
         for connection @ Connection { name, .. } in connections {
-            if self.engine == Engine::Strongswan {
+            if self.engine.is_strongswan() {
                 if connection.cable.starts() {
                     self.run(&format!("swanctl --initiate --child {name} --timeout=-1"));
                 }
@@ -319,11 +321,14 @@ impl Gateway {
         match (self.engine, ike) {
             (Engine::Ikeep, false) => format!("ikeep rekey {name}"),
             (Engine::Ikeep, true) => format!("ikeep rekey {name} --ike"),
+            (Engine::Openiked, _) => panic!("OpenIKED rekeys only when a lifetime ends"),
             (Engine::Libreswan4, false) => whack("--rekey-ipsec"),
             (Engine::Libreswan5, false) => whack("--rekey-child"),
             (Engine::Libreswan4 | Engine::Libreswan5, true) => whack("--rekey-ike"),
-            (Engine::Strongswan, false) => format!("swanctl --rekey --child {name}"),
-            (Engine::Strongswan, true) => {
+            (Engine::Strongswan | Engine::Strongswan5, false) => {
+                format!("swanctl --rekey --child {name}")
+            }
+            (Engine::Strongswan | Engine::Strongswan5, true) => {
                 let ike = swanctl::ike_name(&self.connections, name);
                 format!("swanctl --rekey --ike {ike}")
             }

@@ -20,6 +20,10 @@ pub enum Engine {
     Libreswan5,
     /// strongSwan 6.0.
     Strongswan,
+    /// strongSwan 5.9. It needs [`Engine::install`].
+    Strongswan5,
+    /// OpenIKED 7.4, which only reads its own file. It needs [`Engine::install`].
+    Openiked,
 }
 
 impl Engine {
@@ -29,6 +33,26 @@ impl Engine {
             Self::Libreswan4 => "libreswan4",
             Self::Libreswan5 => "libreswan5",
             Self::Strongswan => "strongswan6",
+            Self::Strongswan5 => "strongswan5",
+            Self::Openiked => "openiked",
+        }
+    }
+
+    pub fn is_strongswan(self) -> bool {
+        matches!(self, Self::Strongswan | Self::Strongswan5)
+    }
+
+    /// Builds the root of a peer that only some tests need. A test calls this before it enters the lab.
+    pub fn install(self) {
+        const STRONGSWAN: [&str; 3] = [
+            "strongswan-charon",
+            "strongswan-swanctl",
+            "libstrongswan-standard-plugins",
+        ];
+        match self {
+            Self::Strongswan5 => drop(host::debian_root(self.name(), "bookworm", &STRONGSWAN)),
+            Self::Openiked => drop(host::debian_root(self.name(), "trixie", &["openiked"])),
+            _ => {}
         }
     }
 

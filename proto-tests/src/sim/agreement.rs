@@ -46,6 +46,7 @@ impl World {
         assert_eq!(node.kernel.own_sas(), [].into());
         assert_eq!(node.kernel.own_policies(), [].into());
         assert_eq!(node.kernel.uplink_blocks, [].into());
+        assert_eq!(node.kernel.interfaces, [].into());
         assert_eq!(node.store, Store::default());
         if node.foreign.is_none() {
             assert_eq!(node.listeners, [].into());
@@ -54,25 +55,22 @@ impl World {
     }
 
     pub fn agreement(&self) -> Result<(), String> {
-        let mut children = BTreeMap::new();
+        let mut children = BTreeSet::new();
         for index in 0..self.nodes.len() {
             let found = self.children(index);
             children.extend(found.map_err(|why| format!("node {index}: {why}"))?);
         }
-        for (&Subnets { local, remote }, &ours) in &children {
-            let mirror = Subnets {
-                local: remote,
-                remote: local,
-            };
-            let theirs = (children.get(&mirror)).map(|it| (it.1, it.0, it.2));
-            if theirs != Some(ours) {
-                return Err(format!("{mirror} has the SPIs {ours:x?} and {theirs:x?}"));
+        for &(subnets, (inbound, outbound, ike)) in &children {
+            if !children.contains(&(subnets.mirrored(), (outbound, inbound, ike))) {
+                return Err(format!(
+                    "only one end of {subnets} has the SPIs {inbound:x?}, {outbound:x?} on {ike:x?}"
+                ));
             }
         }
         Ok(())
     }
 
-    /// The one child of each wanted connection, if the node has nothing besides.
+    /// The child of each wanted connection, if the node has nothing besides.
     fn children(&self, index: usize) -> Result<Vec<(Subnets, ChildSpis)>, String> {
         let node = &self.nodes[index];
         if !node.is_primary() {
@@ -89,32 +87,56 @@ impl World {
         let (mut children, mut spis, mut ike_sas) = (Vec::new(), BTreeSet::new(), BTreeMap::new());
         for status in node.engine().status(self.now) {
             let (name, state, count) = (status.name, status.state, status.children.len());
-            let ([child], State::Up) = (status.children.as_slice(), state) else {
+            // Two ends that regroup their pairs at once may each choose other groups, which overlap.
+            let reqid = |it: &ChildStatus| {
+                node.kernel
+                    .sas
+                    .iter()
+                    .find(|(id, _)| id.spi == it.inbound_spi)
+                    .map(|(_, sa)| sa.sa.reqid)
+            };
+            let bundles: BTreeSet<_> = status
+                .children
+                .iter()
+                .filter(|it| it.connections > 1)
+                .map(reqid)
+                .collect();
+            if state != State::Up || (count != 1 && count != bundles.len()) {
                 return Err(format!(
                     "{name} is {state:?} with {count} children: {:?}",
                     status.cause
                 ));
-            };
-            let shared = *ike_sas.entry(status.peer).or_insert(child.ike_spis);
-            // Only two engines gather their children on one IKE SA.
-            if shared != child.ike_spis && self.nodes.iter().all(|it| it.foreign.is_none()) {
-                return Err(format!("{name} has an IKE SA of its own"));
             }
             (self.passage(index, hosts(status.subnets)))
                 .map_err(|why| format!("a packet of {name} is lost: {why}"))?;
-            spis.extend([child.inbound_spi, child.outbound_spi]);
-            let child_spis = (child.inbound_spi, child.outbound_spi, child.ike_spis);
-            children.push((status.subnets, child_spis));
+            for child in &status.children {
+                let shared = *ike_sas.entry(status.peer).or_insert(child.ike_spis);
+                // Only two engines gather their children on one IKE SA.
+                if shared != child.ike_spis && self.nodes.iter().all(|it| it.foreign.is_none()) {
+                    return Err(format!("{name} has an IKE SA of its own"));
+                }
+                spis.extend([child.inbound_spi, child.outbound_spi]);
+                let child_spis = (child.inbound_spi, child.outbound_spi, child.ike_spis);
+                let Subnets { local, remote, .. } = status.subnets;
+                children.push((Subnets::new(local, remote), child_spis));
+            }
         }
+        let listed = node.engine().status(self.now).count();
         let installed: BTreeSet<_> = node.kernel.own_sas().iter().map(|id| id.spi).collect();
-        let policies = node.kernel.own_policies().len();
-        if children.len() != node.wanted.len() {
-            Err(format!("{} connections are listed", children.len()))
+        let protects = |id: &PolicyId| node.kernel.policies[id].rule != Rule::Pass;
+        let policies = node
+            .kernel
+            .own_policies()
+            .into_iter()
+            .filter(protects)
+            .count();
+        if listed != node.wanted.len() {
+            Err(format!("{listed} connections are listed"))
         } else if installed != spis {
             Err(format!(
                 "the kernel has {installed:x?}, the engine {spis:x?}"
             ))
-        } else if policies != 3 * children.len() {
+        } else if policies != 3 * listed {
             Err(format!("the kernel has {policies} policies"))
         } else {
             Ok(children)

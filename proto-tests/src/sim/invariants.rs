@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ikeep::ike::{KernelOp, Rule};
+use ikeep::ike::{KernelOp, PAIR_SEPARATOR, Rule};
 use ikeep::wire::{Exchange, MessageId, NotifyKind};
 
 use super::kernel::Inner;
@@ -92,6 +92,7 @@ impl World {
             KernelOp::AddSa(_) | KernelOp::SetUplinkBlock(_) | KernelOp::RemoveUplinkBlock(_) => {
                 false
             }
+            KernelOp::SetInterface(_) | KernelOp::RemoveInterface(_) => false,
             KernelOp::MoveSa(sa) => kernel.foreign_sas.contains(&sa.id),
             KernelOp::RemoveSa(id) => kernel.foreign_sas.contains(id),
             KernelOp::SetPolicy(policy) => kernel.foreign_policies.contains(&policy.id),
@@ -116,8 +117,10 @@ impl World {
             Rule::Protect { reqid, .. } => Some(reqid),
             _ => None,
         };
+        // Pairs of ikeep.toml move between their own reqid and a bundle's, which only the probes can judge.
         if let KernelOp::SetPolicy(policy) = op
             && !self.traffic.lossy
+            && !self.has_sites()
             && let Some(old) = kernel
                 .policies
                 .get(&policy.id)
@@ -130,6 +133,11 @@ impl World {
                 "invariant 4: {policy:?} changes its reqid"
             );
         }
+    }
+
+    fn has_sites(&self) -> bool {
+        (self.nodes.iter().flat_map(|it| it.wanted.keys()))
+            .any(|name| name.contains(PAIR_SEPARATOR))
     }
 
     /// The wanted traffic that the node's policies keep from going in the clear.

@@ -23,6 +23,9 @@ pub struct Kernel {
     pub foreign_sas: BTreeSet<SaId>,
     pub foreign_policies: BTreeSet<PolicyId>,
     pub uplink_blocks: BTreeSet<Subnets>,
+    /// With whether each is up, and its MTU if one was asked for. A packet is routed through the one
+    /// that its policy names.
+    pub interfaces: BTreeMap<InterfaceId, (bool, Option<Mtu>)>,
     /// Another IKE daemon runs.
     pub other_daemon: bool,
     /// The kinds of operation that it refuses.
@@ -55,14 +58,18 @@ impl OpKind {
             KernelOp::AddSa(_) => Self::AddSa,
             KernelOp::MoveSa(_) => Self::MoveSa,
             KernelOp::RemoveSa(_) => Self::RemoveSa,
-            KernelOp::SetPolicy(_) | KernelOp::SetUplinkBlock(_) => Self::SetPolicy,
-            KernelOp::RemovePolicy(_) | KernelOp::RemoveUplinkBlock(_) => Self::RemovePolicy,
+            KernelOp::SetPolicy(_) | KernelOp::SetUplinkBlock(_) | KernelOp::SetInterface(_) => {
+                Self::SetPolicy
+            }
+            KernelOp::RemovePolicy(_)
+            | KernelOp::RemoveUplinkBlock(_)
+            | KernelOp::RemoveInterface(_) => Self::RemovePolicy,
         }
     }
 }
 
 /// The inner source and destination of a packet.
-pub(super) type Inner = (IpAddr, IpAddr);
+pub type Inner = (IpAddr, IpAddr);
 
 #[derive(Debug, Clone)]
 pub(super) struct Esp {
@@ -79,10 +86,13 @@ impl KernelSa {
             .is_none_or(|(from, to)| from.contains(&source) && to.contains(&destination))
     }
 
-    fn satisfies(&self, rule: Rule) -> bool {
-        let ends = (self.sa.source, self.sa.id.destination);
-        matches!(rule, Rule::Protect { reqid, tunnel }
-            if reqid == self.sa.reqid && tunnel.is_none_or(|tunnel| tunnel == ends))
+    fn satisfies(&self, policy: &Policy) -> bool {
+        let Rule::Protect { reqid, tunnel } = policy.rule else {
+            return false;
+        };
+        (reqid == self.sa.reqid || (reqid == Reqid(0) && self.sa.inbound))
+            && tunnel.is_none_or(|ends| ends == (self.sa.source, self.sa.id.destination))
+            && policy.id.interface == self.sa.interface
     }
 
     fn cipher(&self) -> (Protection, bool, SaKeys) {
@@ -120,6 +130,14 @@ impl Kernel {
             KernelOp::RemovePolicy(id) => drop(self.policies.remove(&id)),
             KernelOp::SetUplinkBlock(block) => drop(self.uplink_blocks.insert(block.subnets)),
             KernelOp::RemoveUplinkBlock(block) => drop(self.uplink_blocks.remove(&block.subnets)),
+            KernelOp::SetInterface(new) => {
+                let (_, mtu) = self
+                    .interfaces
+                    .entry(InterfaceId::of(&new.name))
+                    .or_insert((true, None));
+                *mtu = new.mtu.or(*mtu);
+            }
+            KernelOp::RemoveInterface(name) => _ = self.interfaces.remove(&InterfaceId::of(&name)),
         }
         Ok(())
     }
@@ -135,6 +153,11 @@ impl Kernel {
         Dump {
             sas: self.sas.values().map(found).collect(),
             policies: self.policies.values().copied().collect(),
+            interfaces: (self
+                .interfaces
+                .iter()
+                .map(|(&id, &(up, _))| FoundInterface { id, up }))
+            .collect(),
             other_daemon: self.other_daemon,
         }
     }
@@ -151,10 +174,25 @@ impl Kernel {
 
     fn policy(&self, direction: Direction, (source, destination): Inner) -> Option<&Policy> {
         (self.policies.values())
-            .filter(|Policy { id, .. }| id.direction == direction)
+            .filter(|Policy { id, .. }| id.direction == direction && id.icmp_type.is_none())
             .filter(|Policy { id, .. }| id.source.contains(&source))
             .filter(|Policy { id, .. }| id.destination.contains(&destination))
             .min_by_key(|policy| policy.priority)
+    }
+
+    /// Whether packets between these two hosts are left alone, in both directions.
+    pub fn passes(&self, (local, remote): Inner) -> bool {
+        self.rules((local, remote))
+            .all(|it| it.is_none_or(|rule| rule == Rule::Pass))
+    }
+
+    fn rules(&self, (local, remote): Inner) -> impl Iterator<Item = Option<Rule>> {
+        let ways = [
+            (Direction::Out, (local, remote)),
+            (Direction::In, (remote, local)),
+            (Direction::Forward, (remote, local)),
+        ];
+        (ways.into_iter()).map(|(direction, inner)| Some(self.policy(direction, inner)?.rule))
     }
 
     /// Whether packets between these two hosts neither leave nor enter in the clear, or, on a node
@@ -162,25 +200,29 @@ impl Kernel {
     pub(super) fn covers(&self, (local, remote): Inner) -> bool {
         let blocks = |it: &Subnets| it.local.contains(&local) && it.remote.contains(&remote);
         self.uplink_blocks.iter().any(blocks)
-            || (self.policy(Direction::Out, (local, remote)).is_some()
-                && self.policy(Direction::In, (remote, local)).is_some()
-                && self.policy(Direction::Forward, (remote, local)).is_some())
+            || self
+                .rules((local, remote))
+                .all(|it| it.is_some_and(|rule| rule != Rule::Pass))
     }
 
     /// Every form in which the packet may leave: of two SAs that fit, Linux may take either.
     pub(super) fn encrypt(&self, inner: Inner) -> Vec<Esp> {
-        let rule = self.policy(Direction::Out, inner).map(|policy| policy.rule);
-        let Some(
-            rule @ Rule::Protect {
-                tunnel: Some(_), ..
-            },
-        ) = rule
-        else {
+        let leads_out = |it: &&Policy| {
+            let is_up = |id| self.interfaces.get(&id).is_some_and(|(up, _)| *up);
+            matches!(
+                it.rule,
+                Rule::Protect {
+                    tunnel: Some(_),
+                    ..
+                }
+            ) && it.id.interface.is_none_or(is_up)
+        };
+        let Some(policy) = self.policy(Direction::Out, inner).filter(leads_out) else {
             return Vec::new();
         };
         (self.sas.values())
             .filter(|entry| entry.sa.suite.esn || entry.usage.sequence < u32::MAX)
-            .filter(|entry| !entry.sa.inbound && entry.satisfies(rule) && entry.selects(inner))
+            .filter(|entry| !entry.sa.inbound && entry.satisfies(policy) && entry.selects(inner))
             .map(|entry| Esp {
                 id: entry.sa.id,
                 source: entry.sa.source,
@@ -194,7 +236,7 @@ impl Kernel {
     pub(super) fn decrypt(&self, esp: &Esp) -> Result<(), &'static str> {
         let entry = self.sas.get(&esp.id).ok_or("no inbound SA has its SPI")?;
         let allowed = |direction| {
-            (self.policy(direction, esp.inner)).is_some_and(|policy| entry.satisfies(policy.rule))
+            (self.policy(direction, esp.inner)).is_some_and(|policy| entry.satisfies(policy))
         };
         if entry.sa.encapsulation.is_some() != esp.encapsulation.is_some() {
             Err("only one end encapsulates")
@@ -215,7 +257,10 @@ impl Kernel {
         let quiet = self.acquired.get(&policy.id).is_some_and(|end| now < *end);
         (!quiet && matches!(policy.rule, Rule::Protect { .. })).then(|| {
             self.acquired.insert(policy.id, now + secs(30));
-            KernelEvent::Acquire(policy.id)
+            KernelEvent::Acquire {
+                policy: policy.id,
+                packet: inner,
+            }
         })
     }
 

@@ -29,6 +29,10 @@ pub struct Setup {
     pub nodes: usize,
     /// Pairs of subnets between each two nodes.
     pub subnets: usize,
+    /// If this is set, they are one tunnel of ikeep.toml, with so many subnets on the second node.
+    pub site: Option<usize>,
+    /// Each ikeep has that tunnel on an interface.
+    pub route_based: bool,
     pub mode: Mode,
     pub ipv6: bool,
     /// The node, of two, that runs another daemon.
@@ -43,6 +47,8 @@ impl Default for Setup {
             seed: 0,
             nodes: 2,
             subnets: 1,
+            site: None,
+            route_based: false,
             mode: Mode::default(),
             ipv6: false,
             foreign: None,
@@ -91,6 +97,22 @@ impl Setup {
         }
     }
 
+    /// One tunnel of ikeep.toml with so many subnets a side.
+    pub fn site(mode: Mode, side: usize) -> Self {
+        Self {
+            site: Some(side),
+            ..Self::with(mode, side * side)
+        }
+    }
+
+    /// What any node calls its connection to `remote`.
+    pub fn name(&self, remote: usize, index: usize) -> String {
+        match self.site {
+            Some(_) => format!("site-{remote}{PAIR_SEPARATOR}{index}"),
+            None => name(remote, index),
+        }
+    }
+
     pub fn address(&self, node: usize) -> IpAddr {
         match self.ipv6 {
             true => [0x2001, 0xdb8, 0, 0, 0, 0, 0, node as u16 + 1].into(),
@@ -112,9 +134,20 @@ impl Setup {
             true => Identity::Name(format!("node-{node}").into()),
             false => Identity::Address(self.address(node)),
         };
+        let subnet = |node| match self.site {
+            Some(side) if node == local.min(remote) => self.subnet(node, index / side),
+            Some(side) => self.subnet(node, index % side),
+            None => self.subnet(node, index),
+        };
+        let has_interface = self.route_based && self.foreign.is_none_or(|(node, _)| node != local);
+        let (name, mtu) = (format!("ipsec{remote}").into(), None);
         Connection {
-            name: name(remote, index),
-            origin: Origin::Whack,
+            name: self.name(remote, index),
+            origin: self.site.map_or(Origin::Whack, |_| Origin::Config),
+            routing: Routing {
+                interface: has_interface.then(|| Box::new(Interface { name, mtu })),
+                ..Routing::default()
+            },
             peer: PeerKey {
                 remote_id: id(remote),
                 local_id: Some(id(local)),
@@ -125,10 +158,7 @@ impl Setup {
                 },
             },
             ike: self.ike.clone(),
-            subnets: Subnets {
-                local: self.subnet(local, index),
-                remote: self.subnet(remote, index),
-            },
+            subnets: Subnets::new(subnet(local), subnet(remote)),
             child: self.child.clone(),
         }
     }
@@ -147,7 +177,7 @@ impl Setup {
                         self.connection(local, remote, index),
                         self.initiates(local, remote),
                     );
-                    node.wanted.insert(name(remote, index), call);
+                    node.wanted.insert(self.name(remote, index), call);
                 }
             }
             let foreign = self.foreign.filter(|(node, _)| *node == local);

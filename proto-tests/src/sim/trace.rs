@@ -79,6 +79,8 @@ pub(super) fn describe_op(op: &KernelOp) -> String {
                 id.direction, id.source, id.destination, policy.rule
             )
         }
+        KernelOp::SetInterface(it) => format!("sets up {} with {:?}", it.name, it.mtu),
+        KernelOp::RemoveInterface(name) => format!("removes {name}"),
         KernelOp::SetUplinkBlock(it) => format!("blocks the uplink for {}", it.subnets),
         KernelOp::RemoveUplinkBlock(it) => format!("opens the uplink for {}", it.subnets),
         KernelOp::RemovePolicy(id) => {

@@ -22,6 +22,7 @@ mod rekeys;
 mod repair;
 mod restart;
 mod rotation;
+mod sites;
 mod standby;
 mod state;
 mod suites;

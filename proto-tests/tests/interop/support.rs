@@ -9,14 +9,20 @@ use std::collections::BTreeMap;
 use std::collections::BTreeSet;
 
 /// Declares a module named after a scenario function, with one test for each list of arguments.
+/// The tests after `; soak:` are left to `make soak`.
 macro_rules! cases {
-    ($scenario:ident, $options:expr; $($name:ident($($argument:expr),*)),+ $(,)?) => {
+    ($scenario:ident, $options:expr; $($name:ident $arguments:tt),+ $(,)? $(; soak: $($long:ident $more:tt),+ $(,)?)?) => {
         mod $scenario {
             use super::*;
-            $(#[test]
-            fn $name() {
-                $options.run(|lab| super::$scenario(lab, $($argument),*));
-            })+
+            $($crate::support::cases!(@ $scenario, $options, $name $arguments);)+
+            $($($crate::support::cases!(@ $scenario, $options, #[ignore = "for `make soak`"] $long $more);)+)?
+        }
+    };
+    (@ $scenario:ident, $options:expr, $(#[$ignore:meta])? $name:ident($($argument:expr),*)) => {
+        #[test]
+        $(#[$ignore])?
+        fn $name() {
+            $options.run(|lab| super::$scenario(lab, $($argument),*));
         }
     };
 }

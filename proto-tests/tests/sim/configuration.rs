@@ -8,6 +8,7 @@ fn configure(world: &mut World, sound: &[usize], faulty: &[usize]) -> Result<(),
     let fault = |&index| Faulty {
         name: name(B, index),
         subnets: connection(A, B, index).subnets,
+        routing: Routing::default(),
         reason: "a key is misspelt".into(),
     };
     let configuration = Configuration {

@@ -115,7 +115,7 @@ fn the_gateways_own_address_lies_inside_a_tunnelled_subnet() {
     for node in [A, B] {
         let [local, remote] = [node, other(node)].map(|it| address(it).into());
         edit(&mut world, node, |it| {
-            it.subnets = Subnets { local, remote }
+            it.subnets = Subnets::new(local, remote)
         });
     }
     world.start_all();

@@ -79,6 +79,7 @@ fn resume(scene: &Scene, format: Format) -> (Vec<String>, String) {
         format: Format::LATEST,
         journals: vec![journal(&scene.name, format)],
         kernel: Dump {
+            interfaces: Vec::new(),
             other_daemon: false,
             sas: scene.sas.iter().map(found).collect(),
             policies: Vec::new(),

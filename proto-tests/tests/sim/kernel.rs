@@ -53,6 +53,8 @@ fn another_programs_tunnel_outlives_resume_lost_state_and_cleanup() {
 fn with_policy_to_another_gateway(other_daemon: bool) -> (World, PolicyId) {
     let mut world = Setup::default().build();
     let id = PolicyId {
+        interface: None,
+        icmp_type: None,
         source: subnet(A, 0),
         destination: subnet(B, 0),
         direction: Direction::Out,

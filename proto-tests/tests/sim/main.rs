@@ -17,6 +17,7 @@ mod random;
 mod rekeys;
 mod sabotage;
 mod scripted;
+mod sites;
 mod succession;
 mod support;
 mod truth;

@@ -23,6 +23,11 @@ struct Run {
 
 impl Run {
     fn new(seed: u64, profile: Option<Profile>) -> Self {
+        Self::laid_out(seed, profile, false)
+    }
+
+    /// `site`: the subnets are those of one tunnel in ikeep.toml, and so may share a child.
+    fn laid_out(seed: u64, profile: Option<Profile>, site: bool) -> Self {
         let mut rng = Rng::new(seed);
         let mode = rng.pick(&[
             Mode::Both,
@@ -46,6 +51,10 @@ impl Run {
         }
         setup.child.rekey_packets = rng.percent(10).then_some(60);
         setup.foreign = profile.map(|profile| (rng.pick(&[A, B]), profile));
+        if site {
+            (setup.nodes, setup.subnets) = (2, rng.pick(&[2, 3, 4, 4]));
+            (setup.site, setup.route_based) = (Some(2), rng.percent(30));
+        }
         let (mut world, harsh) = (setup.build(), rng.percent(50));
         if let Some((node, _)) = setup.foreign {
             world.foreign(node).computing = millis(rng.pick(&[2, 2, 20, 300]));
@@ -81,7 +90,7 @@ impl Run {
         let (world, rng) = (&mut self.world, &mut self.rng);
         let index = rng.below(self.setup.subnets);
         let rekey = |world: &mut World, node, remote, ike| {
-            let name = name(remote, index);
+            let name = self.setup.name(remote, index);
             // It may not be up just now.
             world.command(node, Command::Rekey { name, ike }).ok();
         };
@@ -162,7 +171,7 @@ impl Run {
                 world.restart(engine, secs(1), false);
             }
             5 => {
-                world.delete(node, &name(remote, index));
+                world.delete(node, &self.setup.name(remote, index));
                 world.run(millis(rng.pick(&[0, 1500, 2010, 9000])));
                 let connection = self.setup.connection(node, remote, index);
                 world.add(node, connection, self.setup.initiates(node, remote));
@@ -240,14 +249,23 @@ fn runs_in_which_the_peer_sees_things_differently_end_well() {
 
 #[test]
 fn random_runs_break_no_invariant_and_end_in_agreement() {
-    random_runs(None, RUNS_IN_CI);
+    random_runs(None, false, RUNS_IN_CI);
 }
 
-against_each_profile!(random_runs, |profile| {
-    random_runs(Some(profile), RUNS_IN_CI_FOR_EACH_PROFILE)
+#[test]
+fn random_runs_of_sites_break_no_invariant_and_end_in_agreement() {
+    random_runs(None, true, RUNS_IN_CI_FOR_EACH_PROFILE);
+}
+
+against_each_profile!(random_runs_of_sites, |profile| {
+    random_runs(Some(profile), true, RUNS_IN_CI_FOR_EACH_PROFILE / 4)
 });
 
-fn random_runs(profile: Option<Profile>, runs_in_ci: u64) {
+against_each_profile!(random_runs, |profile| {
+    random_runs(Some(profile), false, RUNS_IN_CI_FOR_EACH_PROFILE)
+});
+
+fn random_runs(profile: Option<Profile>, site: bool, runs_in_ci: u64) {
     let seeds = match std::env::var("IKEEP_SEED") {
         Ok(text) => {
             let (first, last) = text.split_once('-').unwrap_or((&text, &text));
@@ -257,7 +275,7 @@ fn random_runs(profile: Option<Profile>, runs_in_ci: u64) {
     };
     let threads = thread::available_parallelism().map_or(1, NonZero::get);
     let fails = |seed: &u64| {
-        let result = quietly(|| Run::new(*seed, profile).play());
+        let result = quietly(|| Run::laid_out(*seed, profile, site).play());
         result
             .map_err(|why| eprintln!("IKEEP_SEED={seed}: {why}"))
             .is_err()
@@ -274,7 +292,7 @@ fn random_runs(profile: Option<Profile>, runs_in_ci: u64) {
             .collect()
     });
     if let Some(&seed) = failed.iter().min() {
-        Run::new(seed, profile).play();
+        Run::laid_out(seed, profile, site).play();
         panic!("seed {seed} failed only once");
     }
 }

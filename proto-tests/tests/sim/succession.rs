@@ -169,7 +169,11 @@ fn a_redefinition_that_works_takes_over_at_once() {
         assert_ne!(child_spi(&world), old);
         let kernel = &world.nodes[A].kernel;
         assert_eq!((kernel.sas.len(), kernel.policies.len()), (2, 3));
-        assert_eq!(cause(&world, A), None);
+        // The peer still has the smaller subnet.
+        assert_eq!(
+            cause(&world, A).map(|it| it.label()),
+            lossy.then_some("narrowed")
+        );
     }
 }
 

@@ -169,11 +169,23 @@ pub fn at_every_crash_point(
     story: impl Fn(&mut World),
     verify: impl Fn(&mut World),
 ) {
+    at_every_crash_point_of(&[A, B], prepare, story, verify);
+}
+
+pub fn at_every_crash_point_of(
+    crashing: &[usize],
+    prepare: impl Fn(u64) -> World,
+    story: impl Fn(&mut World),
+    verify: impl Fn(&mut World),
+) {
     // At once; for longer than any patience; and as long, behind a standby.
     let outages = [(millis(0), false), (secs(8), false), (secs(8), true)];
     for seed in 0..if soaking() { 8 } else { 1 } {
         let nodes = prepare(seed).nodes;
-        let engines = [A, B].into_iter().filter(|it| nodes[*it].foreign.is_none());
+        let engines = crashing
+            .iter()
+            .copied()
+            .filter(|it| nodes[*it].foreign.is_none());
         for (node, (down, standby)) in engines.flat_map(|it| outages.map(|o| (it, o))) {
             let crashes_at = |after| {
                 let crash = Crash {

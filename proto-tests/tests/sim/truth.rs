@@ -78,6 +78,8 @@ fn another_programs_policy_that_takes_the_traffic_is_named() {
     let mut world = pair();
     world.traffic.lossy = true;
     let id = PolicyId {
+        interface: None,
+        icmp_type: None,
         source: "10.0.0.0/8".parse().unwrap(),
         destination: "0.0.0.0/0".parse().unwrap(),
         direction: Direction::Out,

@@ -1,15 +1,18 @@
 //! Reads ikeep.toml and the key files that it names, and sorts the tunnels into sound and faulty.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
+use super::others::Others;
 use super::outline::{self, Draft};
+use super::own_networks::{self, OwnAddresses};
 use super::settings::Settings;
-use super::tunnel::{self, Conflict};
-use super::{Flaw, PAIR_SEPARATOR, Pair, Tunnel};
+use super::tunnel::{self, Conflict, Room};
+use super::{Flaw, KeyFile, PAIR_SEPARATOR, Pair, Tunnel};
 use crate::config::{Error, file, psk};
 use crate::crypto::Secret;
-use crate::ike::{PeerKey, Subnets, limits};
+use crate::ike::{Routing, limits};
+use ipnet::IpNet;
 
 #[derive(Debug, Default)]
 pub struct Config {
@@ -50,6 +53,7 @@ pub fn load(path: &Path) -> Config {
         Ok(drafts) => drafts.into_iter().for_each(|draft| reader.add(draft)),
         Err(flaw) => return Config::failed(reader.error(flaw)),
     }
+    own_networks::exempt_each_other(&mut reader.config);
     reader.config
 }
 
@@ -79,19 +83,26 @@ impl Config {
         let by_tunnel: HashMap<_, _> = (self.faults.iter())
             .filter_map(|fault| Some((fault.tunnel.as_deref()?, fault)))
             .collect();
-        let earlier = earlier.map(|pair| {
-            let tunnel = pair.name.split(PAIR_SEPARATOR).next().unwrap_or_default();
-            let error = &by_tunnel.get(tunnel).unwrap_or(&first).error;
-            (pair, error)
-        });
-        let found = (self.faults.iter())
-            .flat_map(|fault| fault.pairs.iter().map(|pair| (pair.clone(), &fault.error)));
-
         let mut subnets: HashSet<_> = self.sound_pairs().map(|it| it.subnets).collect();
-        let held = earlier
-            .chain(found)
-            .filter(|(pair, _)| subnets.insert(pair.subnets));
-        held.take(limits::CONNECTIONS).collect()
+        let (sound, mut seen) = (subnets.clone(), HashSet::new());
+        // A faulty tunnel is held even if a sound one has its subnets too, since it may be a spare.
+        let earlier = earlier.filter_map(|pair| {
+            let fault = by_tunnel.get(pair.name.split(PAIR_SEPARATOR).next().unwrap_or_default());
+            let is_held = (fault.is_some() || !sound.contains(&pair.subnets))
+                && seen.insert((pair.name.clone(), pair.subnets));
+            is_held.then(|| (pair, &fault.unwrap_or(&first).error))
+        });
+        let mut held: Vec<_> = earlier.collect();
+        subnets.extend(held.iter().map(|(pair, _)| pair.subnets));
+        for fault in &self.faults {
+            let found = fault
+                .pairs
+                .iter()
+                .filter(|pair| subnets.insert(pair.subnets));
+            held.extend(found.map(|pair| (pair.clone(), &fault.error)));
+        }
+        held.truncate(limits::CONNECTIONS);
+        held
     }
 }
 
@@ -104,10 +115,10 @@ struct Reader<'a> {
     /// The number of lines that end before each stretch.
     lines: Vec<usize>,
     config: Config,
-    /// Which sound tunnel has each pair of subnets, and which was the first with each peer.
-    subnets: HashMap<Subnets, usize>,
-    peers: BTreeMap<PeerKey, usize>,
-    key_files: HashMap<String, Result<Secret, psk::Unusable>>,
+    others: Others,
+    own_addresses: OwnAddresses,
+    exemptions_left: usize,
+    key_files: HashMap<KeyFile, Result<Secret, psk::Unusable>>,
     /// The number of pairs in `config.faults`.
     salvaged: usize,
 }
@@ -128,8 +139,9 @@ impl<'a> Reader<'a> {
             text,
             lines: [0].into_iter().chain(sums).collect(),
             config: Config::default(),
-            subnets: HashMap::new(),
-            peers: BTreeMap::new(),
+            others: Others::default(),
+            own_addresses: own_networks::own_addresses(),
+            exemptions_left: limits::EXEMPTIONS,
             key_files: HashMap::new(),
             salvaged: 0,
         }
@@ -149,20 +161,13 @@ impl<'a> Reader<'a> {
         let read = draft.flaw.take().map_or_else(|| self.read(&draft), Err);
         match read {
             Ok((tunnel, key)) => {
-                let index = self.config.tunnels.len();
-                (self.subnets).extend(tunnel.pairs.iter().map(|pair| (pair.subnets, index)));
-                self.peers.entry(tunnel.peer.clone()).or_insert(index);
+                self.others.add(&tunnel, self.config.tunnels.len());
                 self.config.tunnels.push((tunnel, key));
             }
             Err(flaw) => {
                 let error = self.error(flaw);
                 let line = format!("line {}", error.line.unwrap_or_default());
-                let pairs = tunnel::pairs(
-                    draft.name.as_ref().unwrap_or(&line),
-                    &draft.salvage(self.text, "local_subnets"),
-                    &draft.salvage(self.text, "remote_subnets"),
-                    limits::CONNECTIONS - self.salvaged,
-                );
+                let pairs = self.salvage(&draft, draft.name.as_ref().unwrap_or(&line));
                 self.salvaged += pairs.len();
                 let tunnel = draft.name;
                 self.config.faults.push(Fault {
@@ -174,6 +179,26 @@ impl<'a> Reader<'a> {
         }
     }
 
+    /// The pairs of a faulty tunnel whose traffic can be dropped without cutting this machine off.
+    fn salvage(&self, draft: &Draft, name: &str) -> Vec<Pair> {
+        let Ok(interface) = draft.salvage_interface(self.text) else {
+            return Vec::new();
+        };
+        let [locals, remotes] = ["local_subnets", "remote_subnets"].map(|key| {
+            let mut list = draft.salvage(self.text, key);
+            list.extend((list.is_empty() && interface.is_some()).then(IpNet::default));
+            list
+        });
+        let routing = Routing {
+            interface,
+            ..Routing::default()
+        };
+        let room = limits::CONNECTIONS - self.salvaged;
+        let mut pairs = tunnel::pairs(name, &locals, &remotes, &routing, room);
+        pairs.retain(|pair| own_networks::lock_out(pair, &self.own_addresses).is_none());
+        pairs
+    }
+
     fn read(&mut self, draft: &Draft) -> Result<(Tunnel, Secret), Flaw> {
         let flaw = |Conflict(key, why)| match key {
             Some(key) => Flaw::new(draft.place_of(key), format!("{key}: {why}")),
@@ -181,53 +206,36 @@ impl<'a> Reader<'a> {
         };
         let settings = Settings::read(draft, self.text)?;
         let name = draft.name.as_deref().unwrap_or_default();
-        let room = limits::CONNECTIONS.saturating_sub(self.subnets.len() + self.salvaged);
-        let tunnel = Tunnel::new(name, settings, room).map_err(flaw)?;
-        let key = self.key(&tunnel.psk_file, draft.place_of("psk_file"))?;
-        self.check_against_others(&tunnel, &key).map_err(flaw)?;
+        let mut room = Room {
+            pairs: limits::CONNECTIONS.saturating_sub(self.others.pairs() + self.salvaged),
+            exemptions: self.exemptions_left,
+        };
+        let tunnel = Tunnel::new(name, settings, &mut room).map_err(flaw)?;
+        if let Some(why) =
+            (tunnel.pairs.iter()).find_map(|it| own_networks::lock_out(it, &self.own_addresses))
+        {
+            return Err(flaw(Conflict(Some("remote_subnets"), why)));
+        }
+        let key = self.key(&tunnel.key_file, draft.place_of("psk_file"))?;
+        (self.others.check(&tunnel, &key, &self.config.tunnels)).map_err(flaw)?;
+        self.exemptions_left = room.exemptions;
         Ok((tunnel, key))
     }
 
     /// Each file is read, and warned of, once.
-    fn key(&mut self, psk_file: &str, at: usize) -> Result<Secret, Flaw> {
+    fn key(&mut self, file: &KeyFile, at: usize) -> Result<Secret, Flaw> {
         let flaw = |why: &str| Flaw::new(at, format!("psk_file: {why}"));
-        let read = self.key_files.get(psk_file).cloned().unwrap_or_else(|| {
-            let path = key_path(self.path, psk_file);
-            let read = psk::read(&path);
+        let read = self.key_files.get(file).cloned().unwrap_or_else(|| {
+            let path = key_path(self.path, &file.path);
+            let read = psk::read(&path, file.encoding);
             if let Ok(key) = &read {
                 for why in psk::doubts(key).chain(psk::exposure(&path)) {
                     self.config.warnings.push(self.error(flaw(why)));
                 }
             }
-            self.key_files.insert(psk_file.into(), read.clone());
+            self.key_files.insert(file.clone(), read.clone());
             read
         });
         read.map_err(|why| flaw(&why.to_string()))
-    }
-
-    fn check_against_others(&self, tunnel: &Tunnel, key: &Secret) -> Result<(), Conflict> {
-        let sound = |index: Option<&usize>| self.config.tunnels.get(*index?);
-        if let Some((other, other_key)) = sound(self.peers.get(&tunnel.peer)) {
-            let shared = format!(
-                "tunnel {:?} has the same peer and IDs, so the two share an IKE SA; give them the same",
-                other.name
-            );
-            if other.ike != tunnel.ike {
-                let what = "ports, encapsulation, ike_proposals, ike_lifetime and dpd_delay";
-                return Err(Conflict(Some("peer"), format!("{shared} {what}")));
-            }
-            if other_key != key {
-                return Err(Conflict(Some("psk_file"), format!("{shared} key")));
-            }
-        }
-        let mut own = HashSet::new();
-        for &Pair { subnets, .. } in &tunnel.pairs {
-            let other = sound(self.subnets.get(&subnets)).map(|(other, _)| other);
-            if let Some(other) = other.or((!own.insert(subnets)).then_some(tunnel)) {
-                let why = format!("{subnets} is already in tunnel {:?}", other.name);
-                return Err(Conflict(Some("remote_subnets"), why));
-            }
-        }
-        Ok(())
     }
 }

@@ -5,7 +5,9 @@
 //! own tunnel, and the file is never in memory as a tree, which would take 70 times its size.
 
 mod load;
+mod others;
 mod outline;
+mod own_networks;
 mod proposal;
 mod remembered;
 mod settings;
@@ -17,13 +19,12 @@ mod value;
 pub use load::{Config, Fault, key_path, load};
 pub use remembered::{Remembered, SubnetList};
 pub use source::Source;
-pub use tunnel::{Pair, Tunnel};
+pub use tunnel::{KeyFile, Pair, Tunnel};
+
+pub use crate::ike::PAIR_SEPARATOR;
 
 pub const DEFAULT_PATH: &str = "/etc/ikeep/ikeep.toml";
 pub const DEFAULT_DATA_DIR: &str = "/var/lib/ikeep";
-/// A tunnel with several pairs of subnets has connections named `TUNNEL/1-1`, `TUNNEL/1-2`...
-pub const PAIR_SEPARATOR: char = '/';
-
 /// A mistake, at an offset in the text.
 #[derive(Debug, Clone)]
 struct Flaw {

@@ -9,7 +9,7 @@ use toml::de::DeTable;
 use super::statements::{Statement, Statements};
 use super::{Flaw, PAIR_SEPARATOR, settings};
 use crate::config::values;
-use crate::ike::limits;
+use crate::ike::{Interface, limits};
 
 /// Statements with a mistake, past which the file is not worth reading on.
 const MAX_FLAWS: usize = 2 * limits::CONNECTIONS;
@@ -184,6 +184,23 @@ impl Draft {
     pub(super) fn place_of(&self, key: &str) -> usize {
         let found = self.values.iter().find(|(it, _)| *it == key);
         found.map_or(self.start, |(_, value)| value.start)
+    }
+
+    /// The interface, if the tunnel is meant to have one. If its name cannot be made out, the error says
+    /// that the tunnel's subnets stand for nothing that is known.
+    pub(super) fn salvage_interface(&self, text: &str) -> Result<Option<Box<Interface>>, ()> {
+        let Some((_, value)) = self.values.iter().find(|(it, _)| *it == "interface") else {
+            return Ok(None);
+        };
+        let name = text
+            .get(value.clone())
+            .unwrap_or_default()
+            .trim_matches(['"', '\'', ' ']);
+        Interface::check_name(name).or(Err(()))?;
+        Ok(Some(Box::new(Interface {
+            name: name.into(),
+            mtu: None,
+        })))
     }
 
     /// Whatever looks like a subnet in the key's value, however badly that is written.

@@ -4,7 +4,7 @@ use crate::config::values::hint;
 use crate::crypto::{Algorithm, Cipher, Group, Integrity, Prf};
 use crate::ike::{EspProposal, IkeProposal};
 
-const ALIASES: [(&str, &str); 9] = [
+const ALIASES: [(&str, &str); 10] = [
     ("aes256gcm", "aes256gcm16"),
     ("aes128gcm", "aes128gcm16"),
     ("aes256gcm128", "aes256gcm16"),
@@ -12,6 +12,7 @@ const ALIASES: [(&str, &str); 9] = [
     ("sha2_256", "sha256"),
     ("sha2_384", "sha384"),
     ("sha2_512", "sha512"),
+    ("chacha20_poly1305", "chacha20poly1305"),
     ("x25519", "curve25519"),
     ("modpnone", "none"),
 ];
@@ -100,7 +101,7 @@ impl Words {
         } else if words.ciphers.is_empty() {
             Err(format!("{text:?} has no cipher, such as aes256gcm16"))
         } else if words.ciphers.iter().any(|cipher| cipher.is_aead() != aead) {
-            Err("GCM and CBC ciphers go in separate proposals".into())
+            Err("CBC and the other ciphers go in separate proposals".into())
         } else {
             Ok(words)
         }
@@ -133,7 +134,7 @@ impl Words {
     fn integrities(&self) -> Result<Vec<Integrity>, String> {
         match (self.is_aead(), self.integrities.is_empty()) {
             (true, true) => Ok(Vec::new()),
-            (true, false) => Err("GCM takes no integrity algorithm".into()),
+            (true, false) => Err("only CBC takes an integrity algorithm".into()),
             (false, _) => Ok(or(self.integrities.clone(), Integrity::ALL)),
         }
     }

@@ -11,8 +11,9 @@ use ipnet::IpNet;
 use rustix::fs::{CWD, renameat};
 use serde::{Deserialize, Serialize};
 
-use super::Pair;
-use crate::ike::Subnets;
+use super::{KeyFile, Pair};
+use crate::config::psk::Encoding;
+use crate::ike::{Interface, Routing, Subnets};
 
 /// One line of the list, in JSON.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -20,28 +21,46 @@ pub struct Remembered {
     name: String,
     local: IpNet,
     remote: IpNet,
+    #[serde(default, skip_serializing_if = "Routing::is_default")]
+    routing: Routing,
     /// The file from which the pair's key was last read, as ikeep.toml named it.
-    pub psk_file: Option<String>,
+    psk_file: Option<String>,
+    #[serde(default)]
+    psk_encoding: Encoding,
 }
 
 impl Remembered {
-    pub fn new(pair: &Pair, psk_file: Option<String>) -> Self {
+    pub fn new(pair: &Pair, key_file: Option<&KeyFile>) -> Self {
         Self {
             name: pair.name.clone(),
             local: pair.subnets.local,
             remote: pair.subnets.remote,
-            psk_file,
+            routing: pair.routing.clone(),
+            psk_file: key_file.map(|it| it.path.clone()),
+            psk_encoding: key_file.map(|it| it.encoding).unwrap_or_default(),
         }
     }
 
+    pub fn key_file(&self) -> Option<KeyFile> {
+        let (path, encoding) = (self.psk_file.clone()?, self.psk_encoding);
+        Some(KeyFile { path, encoding })
+    }
+
     pub fn pair(&self) -> Pair {
-        let (local, remote) = (self.local.trunc(), self.remote.trunc());
-        let (name, subnets) = (self.name.clone(), Subnets { local, remote });
-        Pair { name, subnets }
+        Pair {
+            name: self.name.clone(),
+            subnets: Subnets {
+                local: self.local.trunc(),
+                remote: self.remote.trunc(),
+                interface: self.routing.interface_id(),
+            },
+            routing: self.routing.clone(),
+        }
     }
 
     fn is_valid(&self) -> bool {
         self.local.addr().is_ipv4() == self.remote.addr().is_ipv4()
+            && (self.routing.interface.iter()).all(|it| Interface::check_name(&it.name).is_ok())
     }
 }
 

@@ -15,16 +15,25 @@ use serde::de::value::MapDeserializer;
 use super::outline::Draft;
 use super::value::{Error, Is, Spelled, Written};
 use super::{Flaw, proposal};
+use crate::config::psk::Encoding;
 use crate::config::values;
-use crate::ike::{EspProposal, Host, Identity, IkeProposal};
+use crate::ike::{EspProposal, Host, Identity, IkeProposal, Interface};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Settings {
     pub peer: Is<Host>,
+    #[serde(default)]
     pub local_subnets: Vec<Is<IpNet>>,
+    #[serde(default)]
     pub remote_subnets: Vec<Is<IpNet>>,
     pub psk_file: Is<FileName>,
+    pub psk_encoding: Option<Is<Encoding>>,
+    #[serde(default)]
+    pub exempt: Vec<Is<IpNet>>,
+    pub interface: Option<Is<InterfaceName>>,
+    pub mtu: Option<Is<Mtu>>,
+    pub priority: Option<Is<u8>>,
     pub local_address: Option<Is<IpAddr>>,
     pub local_id: Option<Is<Identity>>,
     pub remote_id: Option<Is<Identity>>,
@@ -43,6 +52,8 @@ pub(super) struct Settings {
 }
 
 pub(super) struct FileName(pub String);
+pub(super) struct InterfaceName(pub Box<str>);
+pub(super) struct Mtu(pub u16);
 pub(super) struct Port(pub u16);
 pub(super) struct Lifetime(pub Duration);
 pub(super) struct DpdDelay(pub Duration);
@@ -63,6 +74,10 @@ spellings! {
     IpNet => subnet,
     Identity => identity,
     FileName => file_name,
+    Encoding => encoding,
+    InterfaceName => interface_name,
+    Mtu => mtu,
+    u8 => priority,
     bool => flag,
     NonZeroU64 => count,
     IkeProposal => proposal::ike,
@@ -82,7 +97,7 @@ static KEYS: LazyLock<&[&str]> =
     );
 
 /// From ipsec.conf and swanctl.conf, and first guesses.
-const OTHER_NAMES: [(&str, &str); 22] = [
+const OTHER_NAMES: [(&str, &str); 26] = [
     ("right", "peer"),
     ("remote", "peer"),
     ("remote_address", "peer"),
@@ -105,6 +120,10 @@ const OTHER_NAMES: [(&str, &str); 22] = [
     ("encap", "force_encapsulation"),
     ("encapsulation", "force_encapsulation"),
     ("auto", "initiate"),
+    ("ipsec_interface", "interface"),
+    ("if_id", "interface"),
+    ("bypass", "exempt"),
+    ("passthrough", "exempt"),
 ];
 
 impl Settings {
@@ -191,4 +210,27 @@ fn flag(text: &str) -> Result<bool, String> {
 
 fn count(text: &str) -> Result<NonZeroU64, String> {
     (text.parse()).map_err(|_| format!("{text:?} is not a whole number above zero"))
+}
+
+fn encoding(text: &str) -> Result<Encoding, String> {
+    match text.to_ascii_lowercase().as_str() {
+        "text" => Ok(Encoding::Text),
+        "hex" => Ok(Encoding::Hex),
+        "base64" => Ok(Encoding::Base64),
+        _ => Err("expected text, hex or base64".into()),
+    }
+}
+
+fn interface_name(text: &str) -> Result<InterfaceName, String> {
+    Interface::check_name(text)?;
+    Ok(InterfaceName(text.into()))
+}
+
+fn mtu(text: &str) -> Result<Mtu, String> {
+    let mtu = text.parse().ok().filter(|it| *it >= 576).map(Mtu);
+    mtu.ok_or_else(|| format!("{text:?} is not a length from 576 to 65535"))
+}
+
+fn priority(text: &str) -> Result<u8, String> {
+    (text.parse()).map_err(|_| format!("{text:?} is not a number from 0 to 255"))
 }

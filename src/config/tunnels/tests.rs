@@ -292,3 +292,126 @@ proptest::proptest! {
         }
     }
 }
+
+fn with_subnets(local: &str, remote: &str) -> String {
+    OFFICE
+        .replace("10.1.0.0/24", local)
+        .replace("10.2.0.0/24", remote)
+}
+
+fn exempt(tunnel: &Tunnel) -> Vec<String> {
+    let of = |pair: &Pair| format!("{:?}", pair.routing.exempt);
+    tunnel.pairs.iter().map(of).collect()
+}
+
+#[test]
+fn local_subnets_stay_out_of_a_wide_tunnel_unless_they_are_another_tunnels_far_side() {
+    let hub = with_subnets("10.1.0.0/24, 10.3.0.0/24", "10.0.0.0/8");
+    assert_eq!(exempt(&one(&hub)), ["[10.3.0.0/24]", "[10.1.0.0/24]"]);
+    let listed = one(&(hub.clone() + "exempt = ['10.9.0.0/16']"));
+    assert_eq!(exempt(&listed)[0], "[10.3.0.0/24, 10.9.0.0/16]");
+
+    let spoke = another("spoke", 3)
+        .replace("10.1.0.0/24", "172.16.0.0/24")
+        .replace(".7", ".8");
+    assert_eq!(exempt(&one(&(hub + &spoke))), ["[]", "[10.1.0.0/24]"]);
+}
+
+#[test]
+fn an_interface_needs_no_subnets_and_many_tunnels_may_have_all_of_them() {
+    let tunnel = |n: usize| {
+        format!(
+            "[tunnels.t{n}]\npeer = 'gw{n}.example.com'\npsk_file = 'office.psk'\ninterface = 'ipsec{n}'\n"
+        )
+    };
+    let config = read((0..=4096).map(tunnel).collect::<String>());
+    assert_eq!(config.tunnels.len(), 4096);
+    assert_eq!(
+        config.tunnels[0].0.pairs[0].subnets.remote.to_string(),
+        "0.0.0.0/0"
+    );
+    assert!(config.faults[0].error.message.contains("4,096 interfaces"));
+}
+
+#[test]
+fn a_spare_needs_another_peer_and_another_priority() {
+    let spare = another("spare", 2).replace(".7", ".8");
+    assert!(mistake(&format!("{OFFICE}{spare}")).contains("`priority`"));
+    assert_eq!(
+        read(format!("{OFFICE}{spare}priority = 1")).tunnels.len(),
+        2
+    );
+    assert!(mistake(&format!("{OFFICE}{}priority = 1", another("spare", 2))).contains("same peer"));
+}
+
+#[test]
+fn mistakes_about_a_site_name_the_key_and_the_remedy() {
+    let many = |second: u8| {
+        Vec::from_iter((0..=255).map(|it| format!("10.{second}.{it}.0/24"))).join("', '")
+    };
+    let crowded = format!(
+        "{}exempt = ['{}']",
+        with_subnets("LOCAL", "10.0.0.0/8"),
+        many(9)
+    )
+    .replace("\"LOCAL\"", &format!("'{}'", many(1)));
+    for (text, words) in [
+        (with_subnets("0.0.0.0/0", "0.0.0.0/0"), "set `interface`"),
+        (
+            format!("{OFFICE}exempt = ['10.3.0.0/24']"),
+            "exempt: 10.3.0.0/24 is not a part",
+        ),
+        (
+            format!("{OFFICE}mtu = 1400"),
+            "mtu: only a tunnel with an `interface`",
+        ),
+        (format!("{OFFICE}interface = 'a'\nmtu = 20"), "mtu"),
+        (
+            format!("{OFFICE}interface = 'a'\nexempt = '10.2.0.1'"),
+            "the routes decide",
+        ),
+        (
+            format!("{OFFICE}interface = 'far-too-long-a-name'"),
+            "1 to 15",
+        ),
+        (format!("{OFFICE}interface = 'a/b'"), "1 to 15"),
+        (format!("{OFFICE}priority = 256"), "priority"),
+        (format!("{OFFICE}remote_id = '@#abc'"), "hex"),
+        (
+            format!("{OFFICE}psk_encoding = 'hex'"),
+            "not in the encoding",
+        ),
+        (format!("{OFFICE}psk_encoding = 'rot13'"), "base64"),
+        (crowded, "65,536 exemptions"),
+    ] {
+        let said = mistake(&text);
+        assert!(said.contains(words), "{said}");
+    }
+}
+
+#[test]
+fn a_key_is_decoded_only_when_the_tunnel_says_so() {
+    let folder = tempfile::tempdir().unwrap();
+    let key = |encoding: &str, text: &str| {
+        fs::write(folder.path().join("office.psk"), text).unwrap();
+        fs::write(
+            folder.path().join("ikeep.toml"),
+            format!("{OFFICE}psk_encoding = '{encoding}'"),
+        )
+        .unwrap();
+        load(&folder.path().join("ikeep.toml")).tunnels[0]
+            .1
+            .expose()
+            .to_vec()
+    };
+    for (encoding, text) in [
+        ("hex", "00fF0a"),
+        ("HEX", "\u{feff}0x00 ff\r\n0A\r\n"),
+        ("base64", "AP8K\n"),
+        ("base64", "0sAP8K"),
+    ] {
+        assert_eq!(key(encoding, text), [0, 255, 10], "{text}");
+    }
+    assert_eq!(key("base64", "0sAA"), [0xd2, 0xc0, 0]);
+    assert_eq!(key("text", "0x00ff"), b"0x00ff");
+}

@@ -2,12 +2,13 @@
 
 use ipnet::IpNet;
 
-use super::PAIR_SEPARATOR;
 use super::settings::Settings;
 use super::value::Is;
+use super::{PAIR_SEPARATOR, own_networks};
+use crate::config::psk::Encoding;
 use crate::ike::{
     ChildSettings, Connection, DEFAULT_DPD_DELAY, DEFAULT_LIFETIME, Host, Identity, IkeSettings,
-    Origin, PeerKey, Subnets,
+    Interface, Origin, PeerKey, Routing, Subnets,
 };
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -18,35 +19,60 @@ pub struct Tunnel {
     pub child: ChildSettings,
     pub pairs: Vec<Pair>,
     pub initiate: bool,
-    /// As it is written.
-    pub psk_file: String,
+    pub key_file: KeyFile,
 }
 
-/// A connection's name and subnets.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct KeyFile {
+    /// As it is written.
+    pub path: String,
+    pub encoding: Encoding,
+}
+
+/// A connection's name, and the traffic that it is for.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Pair {
     pub name: String,
     pub subnets: Subnets,
+    pub routing: Routing,
 }
 
 /// Settings that do not go together: the key to blame, if it is one alone, and why.
 pub(super) struct Conflict(pub Option<&'static str>, pub String);
 
-fn conflict<T>(key: &'static str, why: impl Into<String>) -> Result<T, Conflict> {
+/// What the file may still have.
+pub(super) struct Room {
+    pub pairs: usize,
+    pub exemptions: usize,
+}
+
+pub(super) fn conflict<T>(key: &'static str, why: impl Into<String>) -> Result<T, Conflict> {
     Err(Conflict(Some(key), why.into()))
 }
 
 impl Tunnel {
-    /// `room` is the number of pairs that the file may still have.
-    pub(super) fn new(name: &str, settings: Settings, room: usize) -> Result<Self, Conflict> {
+    pub(super) fn new(name: &str, settings: Settings, room: &mut Room) -> Result<Self, Conflict> {
         let peer = peer(&settings)?;
         let can_call = peer.remote != Host::Any;
-        let initiate = settings.initiate.map_or(can_call, |Is(it)| it);
+        let initiate = settings.initiate.as_ref().map_or(can_call, |Is(it)| *it);
         if initiate && !can_call {
             return conflict("initiate", "a peer of \"any\" has no address to call");
         }
-        let (locals, remotes) = (all(settings.local_subnets), all(settings.remote_subnets));
-        check_lists(&locals, &remotes, room)?;
+        let routing = routing(&settings)?;
+        let subnets = |key, list| match (all(list), &routing.interface) {
+            (list, _) if !list.is_empty() => Ok(list),
+            (_, Some(_)) => Ok(vec![IpNet::default()]),
+            (_, None) => conflict(
+                key,
+                "this setting is required without `interface`, and is missing",
+            ),
+        };
+        let locals = subnets("local_subnets", settings.local_subnets)?;
+        let remotes = subnets("remote_subnets", settings.remote_subnets)?;
+        check_lists(&locals, &remotes, room.pairs)?;
+        let mut pairs = pairs(name, &locals, &remotes, &routing, room.pairs);
+        let exempt = all(settings.exempt);
+        own_networks::exempt_listed(&mut pairs, &exempt, room)?;
         let tunnel = Self {
             name: name.into(),
             peer,
@@ -67,9 +93,12 @@ impl Tunnel {
                     .map_or(DEFAULT_LIFETIME, |Is(it)| it.0),
                 rekey_packets: settings.rekey_packets.map(|Is(it)| it.get()),
             },
-            pairs: pairs(name, &locals, &remotes, room),
+            pairs,
             initiate,
-            psk_file: settings.psk_file.0.0,
+            key_file: KeyFile {
+                path: settings.psk_file.0.0,
+                encoding: settings.psk_encoding.map(|Is(it)| it).unwrap_or_default(),
+            },
         };
         // The engine's own check has the last word, so that the two never disagree.
         let checked = tunnel.connections().try_for_each(|it| it.check());
@@ -85,6 +114,7 @@ impl Tunnel {
             ike: self.ike.clone(),
             subnets: pair.subnets,
             child: self.child.clone(),
+            routing: pair.routing.clone(),
         })
     }
 }
@@ -93,6 +123,29 @@ fn all<T>(list: Vec<Is<T>>) -> Vec<T> {
     let mut list: Vec<_> = list.into_iter().map(|Is(it)| it).collect();
     list.shrink_to_fit();
     list
+}
+
+/// What all of the tunnel's pairs have in common.
+fn routing(settings: &Settings) -> Result<Routing, Conflict> {
+    let mtu = settings.mtu.as_ref().map(|Is(it)| it.0);
+    let interface = (settings.interface.as_ref()).map(|Is(it)| {
+        Box::new(Interface {
+            name: it.0.clone(),
+            mtu,
+        })
+    });
+    match &interface {
+        None if mtu.is_some() => conflict("mtu", "only a tunnel with an `interface` has one"),
+        Some(_) if !settings.exempt.is_empty() => conflict(
+            "exempt",
+            "with an `interface`, the routes decide what stays out of the tunnel",
+        ),
+        _ => Ok(Routing {
+            interface,
+            exempt: Box::default(),
+            priority: settings.priority.as_ref().map_or(0, |Is(it)| *it),
+        }),
+    }
 }
 
 fn peer(settings: &Settings) -> Result<PeerKey, Conflict> {
@@ -145,13 +198,25 @@ fn check_lists(locals: &[IpNet], remotes: &[IpNet], room: usize) -> Result<(), C
 }
 
 /// Each local subnet with each remote one of its IP version, up to `room` pairs.
-pub(super) fn pairs(name: &str, locals: &[IpNet], remotes: &[IpNet], room: usize) -> Vec<Pair> {
+pub(super) fn pairs(
+    name: &str,
+    locals: &[IpNet],
+    remotes: &[IpNet],
+    routing: &Routing,
+    room: usize,
+) -> Vec<Pair> {
+    let interface = routing.interface_id();
     let lists = [true, false].map(|v4| (of_version(locals, v4), of_version(remotes, v4)));
     let crossed = lists.iter().flat_map(|(locals, remotes)| {
         locals.iter().flat_map(move |&(i, local)| {
             remotes.iter().map(move |&(j, remote)| Pair {
                 name: format!("{name}{PAIR_SEPARATOR}{i}-{j}"),
-                subnets: Subnets { local, remote },
+                subnets: Subnets {
+                    local,
+                    remote,
+                    interface,
+                },
+                routing: routing.clone(),
             })
         })
     });

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use super::{abridged, give_keys, warn};
 use crate::config::psk::{self, Unusable};
-use crate::config::tunnels::{Config, Fault, Pair, Remembered, Source, key_path};
+use crate::config::tunnels::{Config, Fault, KeyFile, Pair, Remembered, Source, key_path};
 use crate::config::{Key, Keys};
 use crate::control::Host;
 use crate::ike::{Cause, Command, Configuration, Faulty, Origin, PeerKey, State, Subnets};
@@ -42,18 +42,24 @@ impl TunnelsFile {
             .collect();
         let mut faulty = Vec::with_capacity(held.len());
         for (pair, error) in held {
-            let (psk_file, mut reason) = (earlier.psk_files.get(&pair.subnets), error.to_string());
-            if let Some(peer) = earlier.running.get(&pair.subnets) {
-                let kept = || self.kept_key(psk_file, keys.tunnels.get(peer));
+            let named = (pair.name.clone(), pair.subnets);
+            let (key_file, mut reason) = (earlier.key_files.get(&named), error.to_string());
+            if let Some(peer) = earlier.running.get(&named) {
+                let kept = || self.kept_key(key_file, keys.tunnels.get(peer));
                 if *new_keys.entry(peer.clone()).or_insert_with(kept) == Key::Withdrawn {
                     reason += "; the key is withdrawn, which ends its SAs after an hour";
                 }
             }
-            list.push(Remembered::new(&pair, psk_file.cloned()));
-            let Pair { name, subnets } = pair;
+            list.push(Remembered::new(&pair, key_file));
+            let Pair {
+                name,
+                subnets,
+                routing,
+            } = pair;
             faulty.push(Faulty {
                 name,
                 subnets,
+                routing,
                 reason,
             });
         }
@@ -86,8 +92,8 @@ impl TunnelsFile {
 
     /// A connection that runs on under its old definition still has its old key file, whatever the
     /// faulty definition names. So a misspelt path withdraws no key, and a deleted file does.
-    fn kept_key(&self, psk_file: Option<&String>, before: Option<&Key>) -> Key {
-        match psk_file.map(|it| psk::read(&key_path(&self.source.path, it))) {
+    fn kept_key(&self, file: Option<&KeyFile>, before: Option<&Key>) -> Key {
+        match file.map(|it| psk::read(&key_path(&self.source.path, &it.path), it.encoding)) {
             Some(Ok(key)) => Key::Known(key),
             Some(Err(Unusable::Missing)) => Key::Withdrawn,
             _ => before.cloned().unwrap_or(Key::Unknown),
@@ -119,8 +125,8 @@ impl TunnelsFile {
 struct Earlier {
     pairs: Vec<Pair>,
     /// The peers of the connections that can have SAs.
-    running: HashMap<Subnets, PeerKey>,
-    psk_files: HashMap<Subnets, String>,
+    running: HashMap<(String, Subnets), PeerKey>,
+    key_files: HashMap<(String, Subnets), KeyFile>,
 }
 
 impl Earlier {
@@ -131,16 +137,27 @@ impl Earlier {
             if status.origin != Origin::Config {
                 continue;
             }
-            earlier.pairs.push(Pair { name, subnets });
+            let routing = status.routing.clone();
+            earlier.pairs.push(Pair {
+                name,
+                subnets,
+                routing,
+            });
             let only_drops = status.state == State::Broken
                 && matches!(status.cause, Some(Cause::Misconfigured { .. }));
             if !only_drops {
-                earlier.running.insert(subnets, status.peer.clone());
+                earlier
+                    .running
+                    .insert((status.name.into(), subnets), status.peer.clone());
             }
         }
         for entry in remembered {
             let pair = entry.pair();
-            (earlier.psk_files).extend(entry.psk_file.map(|it| (pair.subnets, it)));
+            (earlier.key_files).extend(
+                entry
+                    .key_file()
+                    .map(|it| ((pair.name.clone(), pair.subnets), it)),
+            );
             earlier.pairs.push(pair);
         }
         earlier
@@ -159,7 +176,7 @@ fn refused(host: &dyn Host) -> Vec<String> {
 
 fn sound_entries(config: &Config) -> Vec<Remembered> {
     let entries = config.tunnels.iter().flat_map(|(tunnel, _)| {
-        (tunnel.pairs.iter()).map(|pair| Remembered::new(pair, Some(tunnel.psk_file.clone())))
+        (tunnel.pairs.iter()).map(|pair| Remembered::new(pair, Some(&tunnel.key_file)))
     });
     entries.collect()
 }

@@ -61,14 +61,22 @@ fn row(tunnel: &Status<'_>) -> Row {
         let mut given = [name, tunnel.peer.remote.to_string(), state].into_iter();
         return std::array::from_fn(|_| given.next().unwrap_or_else(|| "-".into()));
     };
+    // A child of several connections counts for the first of them.
+    let total = |count| {
+        if count == 0 && child.connections > 1 {
+            "-".into()
+        } else {
+            bytes(count)
+        }
+    };
     [
         name,
         child.path.remote.to_string(),
         state,
         child.suite.to_string(),
         if child.encapsulated { "udp" } else { "none" }.into(),
-        bytes(tunnel.total_in.bytes),
-        bytes(tunnel.total_out.bytes),
+        total(tunnel.total_in.bytes),
+        total(tunnel.total_out.bytes),
         span(child.ike_age),
         span(child.rekey_in),
         child.restarts_survived.to_string(),
@@ -82,6 +90,12 @@ fn describe(tunnel: &Status<'_>, text: &mut String) {
         .as_ref()
         .map_or("our address".into(), ToString::to_string);
     let _ = writeln!(text, "\n{}\n  subnets   {}", tunnel.name, tunnel.subnets);
+    if let Some(interface) = &tunnel.routing.interface {
+        let _ = writeln!(text, "  interface {}", interface.name);
+    }
+    for net in &tunnel.routing.exempt {
+        let _ = writeln!(text, "  exempt    {net}");
+    }
     let _ = writeln!(text, "  IDs       {local_id} <-> {}", peer.remote_id);
     for child in &tunnel.children {
         let _ = writeln!(
@@ -101,6 +115,15 @@ fn describe(tunnel: &Status<'_>, text: &mut String) {
             child.suite,
             span(child.age),
         );
+        let _ = match child.connections {
+            1 if child.covers == tunnel.subnets.into() => Ok(()),
+            1 => writeln!(text, "  covers    {}", child.covers),
+            count => writeln!(
+                text,
+                "  covers    {}, as one of {count} connections",
+                child.covers
+            ),
+        };
     }
 }
 

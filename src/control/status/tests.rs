@@ -50,7 +50,13 @@ fn up(peer: &PeerKey) -> Status<'_> {
             sequence: 20,
         },
     );
+    let subnets = Subnets::new(
+        "10.1.0.0/24".parse().unwrap(),
+        "10.2.0.0/24".parse().unwrap(),
+    );
     let child = ChildStatus {
+        covers: subnets.into(),
+        connections: 1,
         inbound_spi: EspSpi(256),
         outbound_spi: EspSpi(257),
         suite: EspSuite {
@@ -82,10 +88,8 @@ fn up(peer: &PeerKey) -> Status<'_> {
         name: "office",
         origin: Origin::Config,
         peer,
-        subnets: Subnets {
-            local: "10.1.0.0/24".parse().unwrap(),
-            remote: "10.2.0.0/24".parse().unwrap(),
-        },
+        subnets,
+        routing: Box::leak(Box::default()),
         listeners: [Some(LISTENER), None],
         state: State::Up,
         cause: None,

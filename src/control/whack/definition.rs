@@ -91,6 +91,7 @@ impl Definition {
         let subnets = Subnets {
             local: local.client.unwrap_or(address.into()).trunc(),
             remote: remote_net.ok_or_else(|| needs("--client"))?.trunc(),
+            interface: None,
         };
         if subnets.local.addr().is_ipv4() != subnets.remote.addr().is_ipv4() {
             return Err("the two --client subnets are of different IP versions".into());
@@ -117,6 +118,7 @@ impl Definition {
                 lifetime: self.child_lifetime.unwrap_or(DEFAULT_LIFETIME),
                 ..ChildSettings::default()
             },
+            routing: Default::default(),
         })
     }
 }

@@ -74,6 +74,18 @@ pub enum Cause {
     },
     /// Another connection for the same subnets gets the outbound traffic.
     SubnetsShared,
+    /// The other connection's peer groups the subnets into children differently, and the kernel
+    /// takes inbound packets on only one kind.
+    GroupedDifferently,
+    /// The children cover only a part of the subnets. `wanted`: ikeep is to keep all of them up.
+    Narrowed {
+        covered: String,
+        missing: String,
+        wanted: bool,
+    },
+    InterfaceDown {
+        name: Box<str>,
+    },
     /// A caller was turned away before it had proved who it is, so it may have been anyone.
     Caller(Box<Cause>),
 }
@@ -98,16 +110,22 @@ impl Cause {
             Self::Outdated { .. } => "outdated",
             Self::EarlierDefinition { .. } => "earlier_definition",
             Self::SubnetsShared => "subnets_shared",
+            Self::GroupedDifferently => "grouped_differently",
+            Self::Narrowed { .. } => "narrowed",
+            Self::InterfaceDown { .. } => "interface_down",
             Self::Caller(cause) => cause.label(),
         }
     }
 
-    /// Whether it calls for an alarm. The others are worth knowing, but cost no traffic, or are
-    /// in any stranger's power to bring about.
+    /// Whether it calls for an alarm. The others are worth knowing, but cost no traffic that was asked
+    /// for, or are in any stranger's power to bring about.
     pub fn is_fault(&self) -> bool {
         !matches!(
             self,
-            Self::EarlierDefinition { .. } | Self::SubnetsShared | Self::Caller(_)
+            Self::EarlierDefinition { .. }
+                | Self::SubnetsShared
+                | Self::Narrowed { wanted: false, .. }
+                | Self::Caller(_)
         )
     }
 
@@ -128,10 +146,14 @@ impl Cause {
             Self::Outdated { .. } => "give both ends the same key and settings, or undo the change",
             Self::EarlierDefinition { .. } => "it stays until the new definition works",
             Self::SubnetsShared => "this one takes over if that one fails",
+            Self::GroupedDifferently => "give both peers the same subnets in each child SA",
+            Self::InterfaceDown { .. } => "bring it up with `ip link set`, and check its routes",
             Self::Caller(cause) => cause.advice(),
             Self::AuthenticationFailed { .. } => "check that both ends have the same PSK and IDs",
             Self::NoProposal { .. } => "allow a common suite on both ends",
-            Self::SubnetsRefused { .. } => "make the two ends' subnets mirror each other",
+            Self::SubnetsRefused { .. } | Self::Narrowed { .. } => {
+                "make the two ends' subnets mirror each other"
+            }
             Self::Protocol { .. } => "see the peer's log",
             Self::KernelRefused { .. } => {
                 "load the kernel module or choose another suite; `ikeep doctor` lists what this kernel has"
@@ -183,6 +205,19 @@ impl fmt::Display for Cause {
             Self::SubnetsShared => {
                 f.write_str("another connection with the same subnets gets the outbound traffic")
             }
+            Self::GroupedDifferently => f.write_str(
+                "this peer's packets are dropped while another connection has the same subnets in \
+                 a different kind of child SA",
+            ),
+            Self::Narrowed {
+                covered, missing, ..
+            } => {
+                write!(
+                    f,
+                    "the peer has agreed to {covered} only, so {missing} is dropped"
+                )
+            }
+            Self::InterfaceDown { name } => write!(f, "the interface {name} is down"),
             Self::Caller(cause) => write!(f, "the last caller was refused: {cause}"),
             Self::AuthenticationFailed { by_peer: true } => {
                 f.write_str("authentication failed: the peer refused our PSK or ID")

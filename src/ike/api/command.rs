@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Connection, Subnets};
+use super::{Connection, Routing, Subnets};
 
 /// Repeating a command changes nothing, except for `Rekey`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -49,6 +49,7 @@ pub struct Configuration {
 pub struct Faulty {
     pub name: String,
     pub subnets: Subnets,
+    pub routing: Routing,
     pub reason: String,
 }
 

@@ -7,13 +7,17 @@ use std::time::Duration;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use super::Identity;
+use super::{Identity, InterfaceId, Subnets};
 use crate::crypto::{Cipher, Group, Integrity, Prf, Secret};
 
 /// Later than Libreswan rekeys (by 7 h 56 min), because a rekey that it starts loses nothing,
 /// and before its SAs expire (8 h).
 pub const DEFAULT_LIFETIME: Duration = Duration::from_secs(8 * 3600 - 60);
 pub const DEFAULT_DPD_DELAY: Duration = Duration::from_secs(30);
+
+/// The connections of one tunnel in ikeep.toml are named `TUNNEL/1-1`, `TUNNEL/1-2` and so on. The
+/// engine asks for those in one child.
+pub const PAIR_SEPARATOR: char = '/';
 
 /// A tunnel between one pair of subnets.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -26,6 +30,8 @@ pub struct Connection {
     pub ike: IkeSettings,
     pub subnets: Subnets,
     pub child: ChildSettings,
+    #[serde(default, skip_serializing_if = "Routing::is_default")]
+    pub routing: Routing,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -77,7 +83,7 @@ pub struct ChildSettings {
     pub rekey_packets: Option<u64>,
 }
 
-/// Any one of each list. The ciphers are all GCM, with no integrity algorithm, or all CBC.
+/// Any one of each list. The ciphers are all CBC, or none is and there is no integrity algorithm.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct IkeProposal {
     pub ciphers: Vec<Cipher>,
@@ -95,11 +101,33 @@ pub struct EspProposal {
     pub esn: Vec<bool>,
 }
 
-/// Two networks of one family.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Subnets {
-    pub local: IpNet,
-    pub remote: IpNet,
+/// Which of the traffic between a connection's subnets goes into its tunnel.
+#[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Routing {
+    /// If this is set, the operator's routes decide, and the subnets only bound what they can send.
+    pub interface: Option<Box<Interface>>,
+    /// Parts of the remote subnet whose traffic with the local one stays out of the tunnel.
+    pub exempt: Box<[IpNet]>,
+    /// Among the working tunnels for the same subnets, the lowest gets the outbound traffic.
+    pub priority: u8,
+}
+
+/// An xfrm interface that ikeep makes.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Interface {
+    pub name: Box<str>,
+    /// `None`: what fits the route to the peer.
+    pub mtu: Option<u16>,
+}
+
+impl Routing {
+    pub fn interface_id(&self) -> Option<InterfaceId> {
+        self.interface.as_ref().map(|it| InterfaceId::of(&it.name))
+    }
+
+    pub fn is_default(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 /// The pre-shared keys. The engine asks when it needs one, and never saves it.
@@ -153,11 +181,5 @@ impl fmt::Display for Host {
             Self::Address(ip) => ip.fmt(f),
             Self::Name(name) => f.write_str(name),
         }
-    }
-}
-
-impl fmt::Display for Subnets {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} <-> {}", self.local, self.remote)
     }
 }

@@ -14,6 +14,7 @@ const IPV4: u8 = 1;
 const FQDN: u8 = 2;
 const EMAIL: u8 = 3;
 const IPV6: u8 = 5;
+const KEY_ID: u8 = 11;
 
 /// Names are printable ASCII, in lower case.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -21,15 +22,24 @@ pub enum Identity {
     Address(IpAddr),
     Name(Box<str>),
     Email(Box<str>),
+    /// Opaque bytes, which are written as `@#` and their hex digits.
+    KeyId(Box<[u8]>),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("an ID is an IP address, @name or user@name, in at most 255 printable ASCII characters")]
+#[error(
+    "an ID is an IP address, @name or user@name in at most 255 printable ASCII characters, or @# and \
+     the hex digits of at most 255 bytes"
+)]
 pub struct BadIdentity;
 
 fn name(bytes: &[u8]) -> Option<Box<str>> {
     let valid = (1..=MAX_LEN).contains(&bytes.len()) && bytes.iter().all(u8::is_ascii_graphic);
     valid.then(|| String::from_utf8_lossy(bytes).to_ascii_lowercase().into())
+}
+
+fn key_id(bytes: &[u8]) -> Option<Identity> {
+    ((1..=MAX_LEN).contains(&bytes.len())).then(|| Identity::KeyId(bytes.into()))
 }
 
 impl Identity {
@@ -44,6 +54,7 @@ impl Identity {
                 .map(|bytes| Self::Address(bytes.into())),
             FQDN => name(data).map(Self::Name),
             EMAIL => name(data).map(Self::Email),
+            KEY_ID => key_id(data),
             _ => None,
         }
     }
@@ -64,6 +75,7 @@ impl Identity {
             Self::Address(ip) => (if ip.is_ipv4() { IPV4 } else { IPV6 }, wire::octets(*ip)),
             Self::Name(name) => (FQDN, name.as_bytes().to_vec()),
             Self::Email(name) => (EMAIL, name.as_bytes().to_vec()),
+            Self::KeyId(bytes) => (KEY_ID, bytes.to_vec()),
         };
         Id {
             kind,
@@ -77,6 +89,10 @@ impl FromStr for Identity {
     type Err = BadIdentity;
 
     fn from_str(text: &str) -> Result<Self, BadIdentity> {
+        if let Some(digits) = text.strip_prefix("@#") {
+            let bytes = hex::decode(digits.trim_start_matches("0x")).or(Err(BadIdentity))?;
+            return key_id(&bytes).ok_or(BadIdentity);
+        }
         match text.strip_prefix('@') {
             Some(rest) => name(rest.as_bytes()).map(Self::Name),
             None if text.contains('@') => name(text.as_bytes()).map(Self::Email),
@@ -92,6 +108,7 @@ impl fmt::Display for Identity {
             Self::Address(ip) => ip.fmt(f),
             Self::Name(name) => write!(f, "@{name}"),
             Self::Email(name) => f.write_str(name),
+            Self::KeyId(bytes) => write!(f, "@#{}", hex::encode(bytes)),
         }
     }
 }

@@ -5,10 +5,11 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use crate::crypto::{EspSuite, SaKeys};
+use super::{Gateways, InterfaceId};
+use crate::crypto::{EspSuite, Protection, SaKeys};
 use crate::wire::EspSpi;
 
-/// Ties a pair of subnets' policies to their SAs. Never zero in an object that ikeep makes.
+/// Ties policies to their SAs. In an inbound policy, zero stands for any SA from one gateway.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Reqid(pub u32);
 
@@ -36,8 +37,9 @@ pub struct Sa {
     pub reqid: Reqid,
     pub suite: EspSuite,
     pub encapsulation: Option<Encapsulation>,
-    /// Inner source and destination, if the peer narrowed the child to less than its policies.
+    /// Inner source and destination, unless the child is for exactly one pair's policies.
     pub selector: Option<(IpNet, IpNet)>,
+    pub interface: Option<InterfaceId>,
     /// The kernel reports [`KernelEvent::Worn`] after this many packets.
     pub soft_packets: Option<u64>,
 }
@@ -49,12 +51,15 @@ pub enum Direction {
     Out,
 }
 
-/// What names a policy in the kernel: all protocols and ports, with no mark or interface.
+/// What names a policy in the kernel. It has no mark.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PolicyId {
     pub source: IpNet,
     pub destination: IpNet,
     pub direction: Direction,
+    pub interface: Option<InterfaceId>,
+    /// The one type of ICMPv6 message that it is for. `None`: all protocols and ports.
+    pub icmp_type: Option<u8>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -68,6 +73,8 @@ pub struct Policy {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Rule {
     Block,
+    /// The traffic is left unencrypted.
+    Pass,
     /// One required ESP template in tunnel mode, with its outer source and destination. `None`
     /// stands for zero addresses, with which an inbound policy takes any SA of the reqid.
     Protect {
@@ -87,6 +94,48 @@ pub struct UplinkBlock {
     pub address: IpAddr,
 }
 
+/// An xfrm interface as it should be.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct InterfaceSetting {
+    pub name: Box<str>,
+    /// `None` leaves an interface's MTU as it is, and gives a new one a cautious value.
+    pub mtu: Option<Mtu>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Mtu {
+    Fixed(u16),
+    /// The longest packet that still fits the route between the gateways once it is in such ESP.
+    Fitted(Wrapping),
+}
+
+/// What ESP puts around a packet.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Wrapping {
+    pub gateways: Gateways,
+    pub encapsulated: bool,
+    pub protection: Protection,
+}
+
+impl Wrapping {
+    /// The longest inner packet for an outer one of this length (RFC 4303 section 2).
+    pub fn room_in(self, outer: u32) -> u32 {
+        let ip = if self.gateways.remote.is_ipv4() {
+            20
+        } else {
+            40
+        };
+        let udp = if self.encapsulated { 8 } else { 0 };
+        let (iv, block, checksum) = match self.protection.integrity() {
+            Some(integrity) => (16, 16, integrity.checksum_len() as u32),
+            None => (8, 4, 16),
+        };
+        let (header, trailer) = (8, 2);
+        let padded = outer.saturating_sub(ip + udp + header + iv + checksum);
+        (padded - padded % block).saturating_sub(trailer)
+    }
+}
+
 /// A failure comes back as `Input::Refused`.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum KernelOp {
@@ -102,6 +151,10 @@ pub enum KernelOp {
     RemovePolicy(PolicyId),
     SetUplinkBlock(UplinkBlock),
     RemoveUplinkBlock(UplinkBlock),
+    /// Makes the interface, or changes it. Fails if another program's has that name.
+    SetInterface(Box<InterfaceSetting>),
+    /// An interface that is already gone, or is not ikeep's, is no error.
+    RemoveInterface(Box<str>),
 }
 
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -123,11 +176,20 @@ pub struct FoundSa {
     pub usage: Usage,
 }
 
+/// An xfrm interface whose ID is that of its name, as ikeep makes them.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct FoundInterface {
+    pub id: InterfaceId,
+    pub up: bool,
+}
+
 /// Everyone's ESP SAs (but not larval ones), and the policies that a [`PolicyId`] can name.
 #[derive(Debug, Default, Clone, PartialEq, Eq)]
 pub struct Dump {
     pub sas: Vec<FoundSa>,
     pub policies: Vec<Policy>,
+    /// They are listed only if one of the policies has an interface.
+    pub interfaces: Vec<FoundInterface>,
     /// Another IKE daemon is running, so the objects that are not ikeep's may be in its care.
     pub other_daemon: bool,
 }
@@ -135,8 +197,11 @@ pub struct Dump {
 /// A hint from the kernel. Any of them may be lost.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum KernelEvent {
-    /// Traffic met this outbound policy and found no SA.
-    Acquire(PolicyId),
+    /// A packet with this source and destination met this outbound policy, and found no SA.
+    Acquire {
+        policy: PolicyId,
+        packet: (IpAddr, IpAddr),
+    },
     /// The SA reached its soft limit.
     Worn(SaId),
     /// Authentic ESP for this inbound SA came from another address or port.
@@ -152,4 +217,6 @@ pub enum KernelEvent {
     Lost,
     /// Another program changed SAs or policies.
     Changed,
+    /// A network interface came, went or changed.
+    LinksChanged,
 }

@@ -10,6 +10,7 @@ mod inconsistency;
 mod io;
 mod kernel;
 mod status;
+mod subnets;
 mod time;
 
 pub use cause::*;
@@ -23,4 +24,5 @@ pub(super) use inconsistency::{Checked, Required};
 pub use io::*;
 pub use kernel::*;
 pub use status::*;
+pub use subnets::*;
 pub use time::*;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Cause, Listener, Origin, Path, PeerKey, Subnets, Usage};
+use super::{Cause, Listener, Origin, Path, PeerKey, Routing, Selectors, Subnets, Usage};
 use crate::crypto::{EspSuite, IkeSuite};
 use crate::wire::{EspSpi, IkeSpi};
 
@@ -14,6 +14,7 @@ pub struct Status<'a> {
     pub origin: Origin,
     pub peer: &'a PeerKey,
     pub subnets: Subnets,
+    pub routing: &'a Routing,
     /// The ports that the connection needs.
     pub listeners: [Option<Listener>; 2],
     pub state: State,
@@ -22,7 +23,8 @@ pub struct Status<'a> {
     /// The children that carry traffic, oldest first. Those of a peer that has shown no life for
     /// a minute are left out.
     pub children: Vec<ChildStatus>,
-    /// Counted over all its children that this process has seen.
+    /// Counted over all its children that this process has seen. A child of several connections
+    /// counts for the first of them alone.
     pub total_in: Usage,
     pub total_out: Usage,
 }
@@ -45,6 +47,10 @@ pub enum State {
 pub struct ChildStatus {
     pub inbound_spi: EspSpi,
     pub outbound_spi: EspSpi,
+    /// What it carries of this connection's subnets.
+    pub covers: Selectors,
+    /// How many connections it was made for.
+    pub connections: usize,
     pub suite: EspSuite,
     pub path: Path,
     pub encapsulated: bool,

@@ -101,7 +101,7 @@ impl Engine {
         if let Some(peer) = self
             .peers
             .touch(id)
-            .filter(|peer| peer.tunnels.iter().all(|tunnel| tunnel.down))
+            .filter(|peer| peer.pairs().all(|tunnel| tunnel.down))
         {
             for id in peer.sessions.ids() {
                 peer.end_session(
@@ -123,12 +123,13 @@ impl Engine {
             .tunnels
             .get(tunnel_id)
             .into_iter()
-            .flat_map(|tunnel| peer.children_of(tunnel));
+            .flat_map(|tunnel| peer.serving(tunnel));
         let active: Vec<_> = children
             .filter(|(child, _)| child.is_active())
-            .map(|(child, _)| (child.inbound_spi, child.session))
+            .map(|(child, _)| (child.inbound_spi, child.session, child.scope.tunnel))
             .collect();
-        for (spi, session) in &active {
+        for (spi, session, home) in &active {
+            peer.agenda.unsettle(*home);
             let flag = match ike {
                 true => peer
                     .sessions

@@ -80,6 +80,9 @@ impl Engine {
         }
         (definitions.into_iter())
             .for_each(|definition| _ = self.define(definition).or_report(&mut self.cx));
+        self.settle_exemptions();
+        let cx = &mut self.cx;
+        (cx.leftovers).end_harmful(|it| cx.policies.covers(it), &mut cx.out);
         for (name, reason) in &reasons {
             if self.mistakes.get(name) != Some(reason) {
                 let reason = reason.clone();
@@ -102,7 +105,7 @@ impl Engine {
         let by_name: BTreeMap<&str, _> = faulty.iter().map(|it| (&*it.name, it)).collect();
         let keep = |name: &str| {
             let (peer, tunnel) = self.tunnel(*self.directory.names.get(name)?)?;
-            let fault = by_subnets.get(&tunnel.subnets).or(by_name.get(name))?;
+            let fault = by_name.get(name).or(by_subnets.get(&tunnel.subnets))?;
             let kept = !peer.key.is_nobody() && names.insert(name.to_string());
             kept.then(|| (name.into(), fault.reason.clone()))
         };
@@ -118,8 +121,11 @@ impl Engine {
             && !by_whack
             && !taken.contains(&fault.name);
         let mut connection = Connection::dropping(fault.subnets);
+        connection.routing.clone_from(&fault.routing);
         if usable {
             connection.name.clone_from(&fault.name);
+        } else if let Some(interface) = &fault.routing.interface {
+            connection.name += &format!(" on {}", interface.name);
         }
         connection
     }
@@ -135,6 +141,7 @@ impl Connection {
             ike: Default::default(),
             subnets,
             child: Default::default(),
+            routing: Default::default(),
         }
     }
 }

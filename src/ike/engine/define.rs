@@ -6,7 +6,8 @@ use crate::ike::context::OrReport;
 use crate::ike::journaling::Journaling;
 use crate::ike::peer::Peer;
 use crate::ike::spd::Existing;
-use crate::ike::tunnel::{Name, Standing, Tunnel, Unsaved};
+use crate::ike::timers::Wake;
+use crate::ike::tunnel::{Name, Standing, Tunnel};
 use crate::ike::{Checked, Required};
 use crate::ike::{
     CommandError, Connection, EventKind, Gateways, JournalId, Subnets, TunnelId, limits,
@@ -93,10 +94,13 @@ impl Engine {
             origin,
             subnets,
             child,
+            routing,
             ..
         } = connection;
         let existing = self.cx.policies.tunnel_of(id, subnets);
         let number = existing.map_or_else(|| self.new_tunnel(id, subnets, &name), Ok)?;
+        // Another peer's tunnel for these subnets has a spare now.
+        self.touch_claimants(subnets);
         let peer = self.peers.touch_tunnel(id, number)?;
         peer.failures.on_tunnel_defined();
         let tunnel = peer.tunnels.edit(number)?;
@@ -112,6 +116,11 @@ impl Engine {
             added: true,
         });
         tunnel.settings = child;
+        self.cx.hold_routing(subnets, &routing);
+        let earlier = std::mem::replace(&mut tunnel.routing, routing);
+        if existing.is_some() {
+            self.cx.release_routing(subnets, &earlier);
+        }
         tunnel.routed |= (routed && !peer.key.is_nobody()) || start.is_some();
         tunnel.keep_up = start.unwrap_or(tunnel.keep_up || keep_up);
         (tunnel.unsaved.create_retry, tunnel.unsaved.rekey_retry) = Default::default();
@@ -170,11 +179,7 @@ impl Engine {
             .policies
             .reqid(subnets)
             .or(inherited.map(|(reqid, _)| reqid))
-            .unwrap_or_else(|| {
-                cx.policies.unused_reqid(cx.random.as_mut(), |reqid| {
-                    cx.leftovers.with_reqid(reqid).next().is_some()
-                })
-            });
+            .unwrap_or_else(|| cx.unused_reqid());
         cx.leftovers.forget_own_policies(subnets);
         cx.policies.open(subnets, reqid, false);
         if inherited.is_some() {
@@ -187,19 +192,12 @@ impl Engine {
             .map(|(local, remote)| Gateways { local, remote });
         let tunnel_id = peer.journaling.new_tunnel_id()?;
         let tunnel = Tunnel {
-            id: tunnel_id,
-            subnets,
-            reqid,
-            names: Vec::new(),
-            settings: Default::default(),
             gateways: inherited.map(|(_, gateways)| gateways).or(configured),
             routed: matches!(existing, Existing::Inherited(_)),
-            keep_up: false,
-            down: false,
-            standing: Standing::Named,
-            unsaved: Unsaved::default(),
+            ..Tunnel::new(tunnel_id, subnets, reqid)
         };
-        cx.policies.claim(subnets, peer.claim(&tunnel));
+        let claim = peer.claim(&tunnel, &mut Wake::new(cx.now), cx);
+        cx.policies.claim(subnets, claim);
         peer.tunnels.insert(Box::new(tunnel));
         Ok(tunnel_id)
     }

@@ -3,11 +3,13 @@
 use std::time::Duration;
 
 use crate::crypto::{Cipher, Integrity, Prf};
-use crate::ike::{CommandError, Connection, EspProposal, IkeProposal, limits};
+use crate::ike::{CommandError, Connection, EspProposal, IkeProposal, Interface, limits};
 use crate::wire::IKE_PORT;
 
 const LIFETIMES: std::ops::RangeInclusive<Duration> =
     Duration::from_secs(1)..=Duration::from_secs(30 * 24 * 3600);
+
+const INTERFACE_NAMES: &str = "an interface's name has 1 to 15 letters, digits, `-`, `_` or `.`";
 
 /// A connection that has been checked, and is in the one form in which equal ones compare equal.
 pub struct Definition {
@@ -22,7 +24,14 @@ impl Definition {
         connection
             .check()
             .map_err(|reason| connection.invalid(reason))?;
-        let Connection { subnets, ike, .. } = &mut connection;
+        let Connection {
+            subnets,
+            ike,
+            routing,
+            ..
+        } = &mut connection;
+        subnets.interface = routing.interface_id();
+        routing.exempt.iter_mut().for_each(|it| *it = it.trunc());
         (subnets.local, subnets.remote) = (subnets.local.trunc(), subnets.remote.trunc());
         ike.local_port.take_if(|port| *port == IKE_PORT);
         ike.remote_port.take_if(|port| *port == IKE_PORT);
@@ -64,6 +73,17 @@ impl Connection {
     }
 }
 
+impl Interface {
+    /// The kernel takes more, but these are safe in any message and any command.
+    pub fn check_name(name: &str) -> Result<(), &'static str> {
+        let is_plain = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '_' | '.');
+        let fits = (1..=15).contains(&name.len())
+            && name.chars().all(is_plain)
+            && !name.starts_with(['.', '-']);
+        fits.then_some(()).ok_or(INTERFACE_NAMES)
+    }
+}
+
 fn fault(connection: &Connection) -> Option<&'static str> {
     let Connection {
         name,
@@ -71,6 +91,7 @@ fn fault(connection: &Connection) -> Option<&'static str> {
         ike,
         subnets,
         child,
+        routing,
         ..
     } = connection;
     let hosts = [peer.local, peer.remote.address()];
@@ -101,6 +122,10 @@ fn fault(connection: &Connection) -> Option<&'static str> {
             "a host needs a unicast address",
         ),
         (
+            (routing.interface.as_ref()).is_some_and(|it| Interface::check_name(&it.name).is_err()),
+            INTERFACE_NAMES,
+        ),
+        (
             [ike.local_port, ike.remote_port].contains(&Some(0)),
             "port 0 cannot be used",
         ),
@@ -118,7 +143,7 @@ fn fault(connection: &Connection) -> Option<&'static str> {
         ),
         (
             !ike.proposals.iter().all(ike_fits) || !child.proposals.iter().all(esp_fits),
-            "a proposal is incomplete, or mixes GCM with CBC",
+            "a proposal is incomplete, or mixes CBC with another kind of cipher",
         ),
     ];
     let first = faults

@@ -68,9 +68,10 @@ impl Engine {
             .collect();
         candidates.retain(|peer| caller.could_be(peer));
         if candidates.len() > 1 {
-            let selectors = caller.contents.selectors(false);
-            let has_tunnel =
-                |peer: &Peer| selectors.is_some_and(|it| peer.match_tunnel(it, &self.cx).is_some());
+            let proposed = caller.contents.selectors(false).map(|it| it.proposed());
+            let has_tunnel = |peer: &Peer| {
+                (proposed.as_ref()).is_some_and(|it| peer.grant(it, &self.cx).is_some())
+            };
             candidates.sort_by_cached_key(|peer| {
                 (!has_tunnel(peer), peer.key.remote.address().is_none())
             });
@@ -79,6 +80,10 @@ impl Engine {
             .iter()
             .map(|peer| (peer.id, caller.verify(peer, &self.cx)));
         match verdicts.min_by_key(|(_, verdict)| verdict.is_err()) {
+            Some((id, Ok(_))) if self.peers.get(id).is_some_and(Peer::awaits_first_contact) => {
+                self.directory.responder.put_back(caller);
+                return Ok(());
+            }
             Some((id, Ok(psk))) => {
                 return self
                     .peers

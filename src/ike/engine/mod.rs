@@ -17,6 +17,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use self::directory::Directory;
 use super::context::{Context, OrReport};
 
+use super::exchange::Neighbours;
 use super::peer::Peer;
 use super::{
     Action, Checked, Commit, Controller, Dump, EventKind, Format, Input, Journal, JournalId,
@@ -200,14 +201,25 @@ impl Engine {
         self.next_audit = Some(self.next_audit.map_or(deadline, |at| at.min(deadline)));
     }
 
+    fn settle_exemptions(&mut self) {
+        let cx = &mut self.cx;
+        cx.policies
+            .settle_exemptions(&mut cx.leftovers, &mut cx.out);
+    }
+
     /// Ends an input.
     fn settle(&mut self) {
+        // New exemptions come before the policies that they are exempt from, and old ones go after them.
+        self.settle_exemptions();
         while let Some(id) = self.peers.touched.pop_first() {
             self.peers.working_on = Some(id);
             let Some(peer) = self.peers.all.get_mut(&id) else {
                 continue;
             };
-            peer.settle(&self.directory.responder, &mut self.cx);
+            let Directory {
+                responder, keys, ..
+            } = &self.directory;
+            peer.settle(Neighbours { responder, keys }, &mut self.cx);
             if peer.is_empty() {
                 self.directory.leave(peer, &mut self.cx);
                 self.peers.all.remove(&id);
@@ -217,6 +229,8 @@ impl Engine {
             }
         }
         self.peers.working_on = None;
+        self.settle_exemptions();
+        self.cx.interfaces.settle(&mut self.cx.out);
         if !self.peers.all.is_empty() {
             self.audit_by((self.cx.now + timing::AUDIT).coarse());
         }

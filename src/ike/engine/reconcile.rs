@@ -18,13 +18,19 @@ use crate::wire::EspSpi;
 impl Engine {
     pub(super) fn on_kernel_event(&mut self, event: KernelEvent) -> Checked {
         match event {
-            KernelEvent::Acquire(policy) => {
+            KernelEvent::Acquire { policy, packet } => {
                 let subnets = policy.subnets();
-                for (id, tunnel) in self.cx.policies.claimants(subnets).collect::<Vec<_>>() {
-                    let peer = self.peers.touch_tunnel(id, tunnel)?;
-                    let unsaved = &mut peer.tunnels.edit_unsaved(tunnel)?.unsaved;
-                    unsaved.demanded = unsaved.children.is_empty();
-                    if !unsaved.demanded {
+                for (id, tunnel_id) in self.cx.policies.claimants(subnets).collect::<Vec<_>>() {
+                    let peer = self.peers.touch_tunnel(id, tunnel_id)?;
+                    let tunnel = peer.tunnels.row(tunnel_id)?;
+                    let (is_served, in_gap) =
+                        (peer.is_served(tunnel), peer.gap(tunnel, packet).is_some());
+                    // The gateway's peer has the very same subnets, and needs no hint.
+                    let is_hint = in_gap || (!is_served && tunnel.is_configured());
+                    let unsaved = &mut peer.tunnels.edit_unsaved(tunnel_id)?.unsaved;
+                    (unsaved.demanded, unsaved.trigger) =
+                        (!is_served, is_hint.then(|| Box::new(packet)));
+                    if is_served {
                         self.audit_by(self.cx.now + timing::AUDIT_AFTER_CHANGE);
                     }
                 }
@@ -50,7 +56,10 @@ impl Engine {
                 }
             }
             KernelEvent::Lost => self.dump_wanted = true,
-            KernelEvent::Changed => self.audit_by(self.cx.now + timing::AUDIT_AFTER_CHANGE),
+            KernelEvent::LinksChanged if self.cx.interfaces.is_empty() => {}
+            KernelEvent::Changed | KernelEvent::LinksChanged => {
+                self.audit_by(self.cx.now + timing::AUDIT_AFTER_CHANGE)
+            }
         }
         Ok(())
     }
@@ -76,6 +85,7 @@ impl Engine {
     pub(super) fn reconcile(&mut self, dump: Dump) {
         self.refusals.try_again();
         self.forget_vanished_formers();
+        self.cx.interfaces.reconcile(&dump.interfaces);
         let mut sas: BTreeMap<_, _> = dump.sas.into_iter().map(|sa| (sa.id, sa)).collect();
         for (id, peer) in &mut self.peers.all {
             self.peers.working_on = Some(*id);
@@ -131,11 +141,12 @@ impl Engine {
 impl Peer {
     /// Returns whether the peer has to be settled.
     fn read_usage(&mut self, spi: EspSpi, side: Side, usage: Usage, cx: &Context) -> Checked<bool> {
+        let counted_under = self.counted_under(self.children.row(spi)?);
         let child = self.children.edit_unsaved(spi)?;
         let (new, heard_after) = child.meter.read(side, usage, cx.now);
         if let Ok(unsaved) = self
             .tunnels
-            .edit_unsaved(child.scope.tunnel)
+            .edit_unsaved(counted_under)
             .map(|tunnel| &mut tunnel.unsaved)
         {
             let total = if side == Side::Inbound {

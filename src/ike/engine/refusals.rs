@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use super::Engine;
 use crate::ike::context::OrReport;
 use crate::ike::sa::{ChildState, EspSa};
-use crate::ike::{Cause, EventKind, KernelOp, Path, SaId, Subnets, timing};
+use crate::ike::spd::exemption_policies;
+use crate::ike::tunnel::Tunnel;
+use crate::ike::{Cause, EventKind, InterfaceId, KernelOp, Path, SaId, Subnets, timing};
 use crate::ike::{Checked, Required};
 use crate::wire::{Datagram, Header};
 
@@ -14,6 +16,7 @@ use crate::wire::{Datagram, Header};
 enum Subject {
     /// Their traffic may not pass.
     Subnets(Subnets),
+    Interface(InterfaceId),
     /// It is left in the kernel, and does no harm there.
     Sa(SaId),
 }
@@ -28,8 +31,13 @@ pub struct Refusals {
 }
 
 impl Refusals {
-    pub fn get(&self, subnets: Subnets) -> Option<&Cause> {
-        self.current.get(&Subject::Subnets(subnets))
+    /// What keeps the tunnel's policies, exemptions or interface from being as they should.
+    pub fn of(&self, tunnel: &Tunnel) -> Option<&Cause> {
+        let subnets = (!self.current.is_empty()).then_some(tunnel.subnets)?;
+        let exempt = exemption_policies(subnets, &tunnel.routing.exempt).map(|it| it.id.subnets());
+        let mut subjects = ([subnets].into_iter().chain(exempt).map(Subject::Subnets))
+            .chain(subnets.interface.map(Subject::Interface));
+        subjects.find_map(|it| self.current.get(&it))
     }
 
     pub fn try_again(&mut self) {
@@ -65,6 +73,15 @@ impl Engine {
                 self.cx.policies.note_block_refused(it.subnets);
                 ("set a policy", Subject::Subnets(it.subnets))
             }
+            KernelOp::SetInterface(it) => {
+                let id = InterfaceId::of(&it.name);
+                self.cx.interfaces.note_refused(id);
+                ("set up the interface", Subject::Interface(id))
+            }
+            KernelOp::RemoveInterface(name) => (
+                "remove an interface",
+                Subject::Interface(InterfaceId::of(name)),
+            ),
             // It is behind the tunnel's policies, and ends by itself.
             KernelOp::RemoveUplinkBlock(_) => return,
         };

@@ -9,6 +9,8 @@ use crate::ike::context::Context;
 use crate::ike::context::OrReport;
 use crate::ike::peer::Peer;
 use crate::ike::sa::{EspSa, Liveness, Meter, Purpose, Side};
+use crate::ike::timers::Wake;
+use crate::ike::tunnel::Tunnel;
 use crate::ike::{JournalId, Rejected, Time};
 
 impl Engine {
@@ -63,18 +65,16 @@ impl Engine {
     /// Journals of one directory never clash, but a file can have been copied in.
     fn has_room_for(&self, peer: &Peer) -> bool {
         let policies = &self.cx.policies;
-        let reqid_fits = |subnets, reqid| {
-            policies.reqid(subnets).is_none_or(|it| it == reqid)
+        let reqid_fits = |tunnel: &Tunnel| {
+            let (subnets, reqid) = (tunnel.subnets, tunnel.reqid);
+            (tunnel.is_bundle() || policies.reqid(subnets).is_none_or(|it| it == reqid))
                 && policies.subnets(reqid).is_none_or(|it| it == subnets)
         };
         let mut pairs = BTreeSet::new();
         !self.directory.keys.contains_key(&peer.key)
-            && peer.tunnels.iter().all(|it| pairs.insert(it.subnets))
+            && peer.pairs().all(|it| pairs.insert(it.subnets))
             && self.peers.get(peer.id).is_none()
-            && peer
-                .tunnels
-                .iter()
-                .all(|tunnel| reqid_fits(tunnel.subnets, tunnel.reqid))
+            && peer.tunnels.iter().all(reqid_fits)
             && peer
                 .children
                 .iter()
@@ -90,9 +90,15 @@ impl Engine {
         peer.revive(cx);
 
         for tunnel in peer.tunnels.iter() {
+            if let Some(bundle) = &tunnel.bundle {
+                cx.policies.open_bundle(&bundle.selectors, tunnel.reqid);
+                continue;
+            }
             cx.policies
                 .open(tunnel.subnets, tunnel.reqid, tunnel.routed);
-            cx.policies.claim(tunnel.subnets, peer.claim(tunnel));
+            let claim = peer.claim(tunnel, &mut Wake::new(cx.now), cx);
+            cx.policies.claim(tunnel.subnets, claim);
+            cx.hold_routing(tunnel.subnets, &tunnel.routing);
         }
         self.peers.touched.insert(peer.id);
         self.peers.all.insert(peer.id, peer);
@@ -113,6 +119,10 @@ impl Peer {
             if let Ok(child) = self.children.edit_unsaved(spi) {
                 child.meter = Meter::new(cx.now);
             }
+        }
+        let bundles = self.tunnels.iter().filter(|it| it.is_bundle());
+        for id in Vec::from_iter(bundles.map(|it| it.id)) {
+            self.link_bundle(id).or_report(cx);
         }
         self.unsettle_all();
         for session in self.sessions.edit_all_unsaved() {

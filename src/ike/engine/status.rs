@@ -41,7 +41,7 @@ impl Engine {
                     _ => Cause::EarlierDefinition { because },
                 });
             }
-            let children = (peer.children_of(tunnel))
+            let children = (peer.serving(tunnel))
                 .filter(|(child, on)| {
                     state != State::Broken && !child.is_broken() && on.is_listed(now)
                 })
@@ -51,6 +51,7 @@ impl Engine {
                 origin: own_tunnel.names.iter().find(|it| it.text == *name)?.origin,
                 peer: &own_peer.key,
                 subnets: own_tunnel.subnets,
+                routing: &own_tunnel.routing,
                 listeners: peer.listeners(),
                 state,
                 cause,
@@ -74,8 +75,10 @@ impl Engine {
             reason: reason.into(),
         };
         let mistake = self.mistakes.get(name).map(|it| misconfigured(it));
-        let refused = self.refusals.get(subnets).cloned();
-        if let Some(fault) = refused.or_else(|| policies.fault(subnets)) {
+        let fault = (self.refusals.of(tunnel).cloned())
+            .or_else(|| policies.fault(subnets))
+            .or_else(|| self.cx.interfaces.fault(subnets.interface?));
+        if let Some(fault) = fault {
             return (State::Broken, Some(fault));
         }
         if peer.key.is_nobody() {
@@ -85,6 +88,13 @@ impl Engine {
         let state = peer.state(tunnel);
         let shared =
             state == State::Up && policies.claimants(subnets).next() != Some((peer.id, tunnel.id));
+        let of_coverage = || match state {
+            State::Up if shared && policies.turns_away(subnets, (peer.id, tunnel.id)) => {
+                Some(Cause::GroupedDifferently)
+            }
+            State::Up => peer.narrowing(tunnel, peer.best_carrier(tunnel)),
+            _ => None,
+        };
         let cause = match (peer.cause(tunnel, now), mistake) {
             // The time that is left matters most, and the mistake is why nothing replaces the SA.
             (Some(Cause::Outdated { what, left, .. }), Some(mistake)) => {
@@ -95,7 +105,10 @@ impl Engine {
                     because,
                 })
             }
-            (cause, mistake) => mistake.or(cause).or(shared.then_some(Cause::SubnetsShared)),
+            (cause, mistake) => mistake
+                .or(cause)
+                .or_else(of_coverage)
+                .or(shared.then_some(Cause::SubnetsShared)),
         };
         (state, cause.filter(|_| !tunnel.down))
     }
@@ -108,16 +121,18 @@ impl Engine {
         session: &Session,
         now: Time,
     ) -> Option<ChildStatus> {
-        let sa = session.current()?;
+        let (sa, home) = (session.current()?, peer.tunnels.get(child.scope.tunnel)?);
         Some(ChildStatus {
             inbound_spi: child.inbound_spi,
             outbound_spi: child.outbound_spi,
+            covers: child.scope.selectors.within(tunnel.subnets)?,
+            connections: home.bundle.as_ref().map_or(1, |it| it.members.len()),
             suite: child.suite,
             path: child.path,
             encapsulated: child.encapsulated,
             inbound: child.meter.inbound,
             outbound: child.meter.outbound,
-            one_way: child.meter.is_one_way(now) && tunnel.unsaved.children.len() == 1,
+            one_way: child.meter.is_one_way(now) && peer.serving(tunnel).count() == 1,
             age: now.since(child.created),
             rekey_in: child.rekey_time(tunnel.settings.lifetime).since(now),
             ike_spis: (IkeSpi(sa.spis.initiator), IkeSpi(sa.spis.responder)),
@@ -131,8 +146,11 @@ impl Engine {
 
 impl Peer {
     fn cause(&self, tunnel: &Tunnel, now: Time) -> Option<Cause> {
-        let sessions = || self.children_of(tunnel).map(|(_, session)| session);
-        let negotiation = self.failures.of_ike_sa().or(tunnel.unsaved.failure.cause());
+        let sessions = || self.serving(tunnel).map(|(_, session)| session);
+        let negotiation = (self.failures.of_ike_sa()).or_else(|| {
+            self.carriers(tunnel)
+                .find_map(|it| it.unsaved.failure.cause())
+        });
         match self.state(tunnel) {
             State::Up => {
                 let session = sessions().filter(|it| it.is_answering()).last()?;
@@ -162,12 +180,9 @@ impl Peer {
     }
 
     fn state(&self, tunnel: &Tunnel) -> State {
-        let whole = self
-            .children_of(tunnel)
-            .filter(|(child, _)| !child.is_broken());
+        let whole = self.serving(tunnel).filter(|(child, _)| !child.is_broken());
         let can_ask = self.key.remote != Host::Any || self.best_session().is_some();
-        let wanted =
-            tunnel.keep_up || tunnel.unsaved.demanded || !tunnel.unsaved.children.is_empty();
+        let wanted = tunnel.keep_up || tunnel.unsaved.demanded || self.is_served(tunnel);
         match whole.clone().next() {
             _ if tunnel.down => State::Down,
             Some(_) if whole.clone().any(|(_, session)| session.is_answering()) => State::Up,

@@ -34,7 +34,7 @@ impl Engine {
     pub(super) fn carrier(&self, name: &str) -> Option<TunnelRef> {
         let has_child = |it: &TunnelRef| {
             self.tunnel(*it)
-                .is_some_and(|(_, it)| !it.unsaved.children.is_empty())
+                .is_some_and(|(peer, it)| peer.is_served(it))
         };
         let own = *self.directory.names.get(name)?;
         let former = || self.former(name).filter(has_child);
@@ -71,7 +71,7 @@ impl Engine {
 
     /// Of the tunnels that have lost a name, the last one with a child is remembered.
     pub(super) fn remember_former(&mut self, name: &str, place: TunnelRef) {
-        let works = |(_, it): (_, &Tunnel)| !it.is_named() && !it.unsaved.children.is_empty();
+        let works = |(peer, it): (&Peer, &Tunnel)| !it.is_named() && peer.is_served(it);
         if self.former(name).is_none() || self.tunnel(place).is_some_and(works) {
             self.directory.former.insert(name.into(), place);
         }
@@ -99,7 +99,7 @@ impl Engine {
         let (old_peer, old) = self.tunnel(place).required()?;
         let own = self.directory.names.get(name);
         let (new_peer, new) = own.and_then(|it| self.tunnel(*it)).required()?;
-        let works = !old.unsaved.children.is_empty();
+        let works = old_peer.is_served(old);
         let standing = match old_peer.key.remote_id == new_peer.key.remote_id {
             true => Standing::Replaced,
             false => Standing::Deleted {
@@ -118,10 +118,15 @@ impl Engine {
             return Ok(());
         };
         let claims = self.cx.policies.claims(tunnel.subnets);
-        let works = |it: &&Claim| it.demand == Demand::Wanted && it.answered.is_some();
+        // The claim of a peer that is yet to be settled in this step may be out of date.
+        let is_wanted = |claim: &Claim| {
+            self.tunnel(claim.place)
+                .is_some_and(|(_, it)| it.demand() == Demand::Wanted)
+        };
+        let works = |it: &&Claim| it.answered.is_some() && is_wanted(it);
         let successor = claims.iter().find(works);
         let mut ended: Vec<TunnelRef> = (claims.iter())
-            .filter(|claim| successor.is_some() && claim.demand != Demand::Wanted)
+            .filter(|claim| successor.is_some() && !is_wanted(claim))
             .map(|claim| claim.place)
             .collect();
         if claims
@@ -209,10 +214,7 @@ impl Engine {
     /// peer, so that two tunnels have it, or none.
     pub(super) fn resume_names(&mut self) -> Checked {
         let mut named = self.tunnels_where(Tunnel::is_named);
-        named.sort_by_key(|it| {
-            self.tunnel(*it)
-                .map(|(_, it)| !it.unsaved.children.is_empty())
-        });
+        named.sort_by_key(|it| self.tunnel(*it).map(|(peer, it)| peer.is_served(it)));
         for place in named {
             for name in self.names_at(place) {
                 if *self.directory.names.entry(name.clone()).or_insert(place) != place {

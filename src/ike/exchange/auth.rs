@@ -60,11 +60,15 @@ impl Peer {
             nonces,
             ..
         } = *handshake;
+        let called = sa.created;
         let session = self.add_session(
             Session::new(sa, path, detected, (local_id, psk), &self.settings, cx),
             cx,
         );
         self.establish(session, cx)?;
+        if contents.notification(NotifyKind::INITIAL_CONTACT).is_some() {
+            self.on_initial_contact(session, called, cx)?;
+        }
         // The IKE SA stands even if its first child is refused, or if none is asked for.
         if contents.proposals().is_some() {
             let nonces = Pair {
@@ -87,6 +91,7 @@ impl Peer {
         handshake: Handshake,
         path: Path,
         tunnel: TunnelId,
+        first_contact: bool,
         cx: &mut Context,
     ) -> Checked {
         let local_id = self.local_id(path.local.ip());
@@ -103,6 +108,7 @@ impl Peer {
         ];
         let (child, asked) = self.child_request(tunnel, None, None, path, cx)?;
         payloads.extend(asked);
+        payloads.extend(first_contact.then(|| Payload::notify(NotifyKind::INITIAL_CONTACT, &[])));
 
         let Handshake {
             mut sa,
@@ -118,10 +124,9 @@ impl Peer {
             child,
         };
         sa.ask(Purpose::Auth(Box::new(request)), payloads, path, cx);
-        self.add_session(
-            Session::new(sa, path, detected, (local_id, &psk), &self.settings, cx),
-            cx,
-        );
+        let mut session = Session::new(sa, path, detected, (local_id, &psk), &self.settings, cx);
+        session.pending.first_contact = first_contact;
+        self.add_session(session, cx);
         Ok(())
     }
 
@@ -199,8 +204,8 @@ impl Peer {
     }
 
     fn establish(&mut self, id: SessionId, cx: &mut Context) -> Checked {
-        // A peer that makes a new IKE SA may have lost the others. Asking them tells as much as
-        // INITIAL_CONTACT would, and cannot be wrong about SAs that crossed.
+        // A peer that makes a new IKE SA may have lost the others. Asking them tells, whether or not
+        // it sends INITIAL_CONTACT, and cannot be wrong about SAs that crossed.
         let others = self.sessions.iter().any(Session::is_established);
         if self.sessions.row(id)?.initiator {
             self.sessions

@@ -4,18 +4,44 @@ use std::time::Duration;
 
 use crate::crypto::{EspSuite, Pair, Secret};
 use crate::ike::context::Context;
+use crate::ike::narrowing::{Grant, grant_among};
 use crate::ike::peer::Peer;
 use crate::ike::sa::{ChildSa, ChildState, EspSa, Meter, Scope, SessionId, Side};
+use crate::ike::selectors::Proposed;
 use crate::ike::{Checked, Required};
-use crate::ike::{EventKind, Path, SaId, limits};
+use crate::ike::{EventKind, Path, SaId, Selectors, TunnelId, limits};
 use crate::wire::EspSpi;
 
 /// Lower SPIs are reserved, or by custom left to manual keying.
 const LOWEST_SPI: u32 = 0x1000;
 
+/// Where a new child goes.
+pub(super) enum Home {
+    /// To the tunnel of the request, or of the child that it replaces.
+    Known(Scope),
+    Granted(Grant),
+}
+
+impl Home {
+    pub fn selectors(&self) -> &Selectors {
+        match self {
+            Self::Known(scope) => &scope.selectors,
+            Self::Granted(grant) => &grant.selectors,
+        }
+    }
+
+    /// A tunnel that has the child's settings.
+    pub fn lead(&self) -> TunnelId {
+        match self {
+            Self::Known(scope) => scope.tunnel,
+            Self::Granted(grant) => grant.lead,
+        }
+    }
+}
+
 pub(super) struct Negotiated<'a> {
     pub session: SessionId,
-    pub scope: Scope,
+    pub home: Home,
     pub suite: EspSuite,
     pub inbound_spi: EspSpi,
     pub outbound_spi: EspSpi,
@@ -32,6 +58,18 @@ impl Peer {
                 spi,
                 destination: path.local.ip(),
             })
+    }
+
+    /// A rekey can narrow a child, but not widen it (section 2.9.2).
+    pub(super) fn home_after_rekey(&self, old: &Scope, proposed: &Proposed) -> Option<Home> {
+        let (tunnel, selectors) = (
+            self.tunnels.get(old.tunnel)?,
+            proposed.narrow(&old.selectors)?,
+        );
+        match tunnel.is_bundle() && selectors != old.selectors {
+            true => grant_among(self.members(tunnel), &(&selectors).into()).map(Home::Granted),
+            false => Some(Home::Known(old.with(selectors))),
+        }
     }
 
     pub(super) fn new_inbound_spi(&self, path: Path, cx: &mut Context) -> EspSpi {
@@ -53,11 +91,8 @@ impl Peer {
             rekey,
             ..
         } = made;
-        let (session, tunnel) = (
-            self.sessions.row(made.session)?,
-            self.tunnels.row(made.scope.tunnel)?,
-        );
-        let (sa, path) = (session.current().required()?, session.path);
+        let session = self.sessions.row(made.session)?;
+        let path = session.path;
         // Or a peer could name another's SA behind the same NAT, and have it removed with its own.
         let taken = cx.sa_exists(SaId {
             spi: outbound_spi,
@@ -70,6 +105,12 @@ impl Peer {
             return Ok(false);
         }
 
+        let scope = match made.home {
+            Home::Known(scope) => scope,
+            Home::Granted(grant) => self.place(grant, cx)?,
+        };
+        let (session, home) = (self.sessions.row(made.session)?, scope.tunnel);
+        let (sa, tunnel) = (session.current().required()?, self.tunnels.row(home)?);
         let keys = sa.suite.prf.child_keys(
             suite.protection,
             &sa.sk_d,
@@ -86,7 +127,7 @@ impl Peer {
             inbound_spi,
             outbound_spi,
             session: session.id,
-            scope: made.scope,
+            scope,
             reqid: tunnel.reqid,
             suite,
             path,
@@ -117,12 +158,10 @@ impl Peer {
                 rekey,
             },
         );
-        if !tunnel.routed {
-            self.tunnels.edit(made.scope.tunnel)?.routed = true;
+        self.on_served(home)?;
+        if !rekey && !made.initiator {
+            (self.tunnels.edit_unsaved(home)?.unsaved.comebacks).note_new_child(cx.now);
         }
-        let unsaved = &mut self.tunnels.edit_unsaved(made.scope.tunnel)?.unsaved;
-        (unsaved.demanded, unsaved.group) = (false, None);
-        unsaved.failure.clear();
         // Its first child can make a session the best one, which concerns every tunnel.
         if self.sessions.len() > 1 && self.sessions.row(made.session)?.pending.children_in_use == 0
         {

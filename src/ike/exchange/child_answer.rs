@@ -1,6 +1,6 @@
 //! Answering a request for a child, new or rekeyed (RFC 7296 sections 1.3.1, 1.3.3 and 2.25.1).
 
-use super::child::Negotiated;
+use super::child::{Home, Negotiated};
 use crate::crypto::Pair;
 use crate::ike::Checked;
 use crate::ike::context::Context;
@@ -8,40 +8,13 @@ use crate::ike::message::{Contents, NotGranted, Refusal};
 use crate::ike::peer::Peer;
 use crate::ike::proposals::{self, EspTerms, Pfs};
 use crate::ike::quirks::Quirk;
-use crate::ike::sa::{ChildState, Purpose, Rival, Scope, SessionId};
-use crate::ike::selectors::{self, Selectors};
+use crate::ike::sa::{ChildState, Purpose, Rival, SessionId};
+use crate::ike::selectors;
 use crate::ike::tunnel::Tunnel;
 use crate::ike::{Cause, limits, timing};
 use crate::wire::{EspSpi, KeyShare, NotifyKind, Payload, Protocol};
 
 impl Peer {
-    /// The tunnel that the selectors ask for, and the part of it that they cover. Only this
-    /// peer's tunnels are searched, which is all the authorisation there is to it.
-    pub fn match_tunnel(&self, selectors: Selectors<'_>, cx: &Context) -> Option<Scope> {
-        let open = |tunnel: &&Tunnel| !tunnel.down;
-        let named = selectors
-            .pairs()
-            .filter_map(|subnets| self.tunnels.get(cx.policies.tunnel_of(self.id, subnets)?))
-            .filter(open);
-        // Of several that are named at once, one that still lacks a child comes first.
-        if let Some(tunnel) = named.min_by_key(|tunnel| !tunnel.unsaved.children.is_empty()) {
-            return Some(tunnel.scope());
-        }
-        let parts = self
-            .tunnels
-            .iter()
-            .filter(open)
-            .filter_map(|it| Some((it, selectors.narrow(it.subnets)?)));
-        let best = parts.min_by_key(|(it, part)| {
-            (
-                !it.is_named(),
-                !it.unsaved.children.is_empty(),
-                part.prefix_bits(),
-            )
-        });
-        best.map(|(tunnel, part)| tunnel.scope().narrowed_to(part))
-    }
-
     /// The child that a request wants to rekey, if it is a rekey.
     fn rekeyed_child(
         &mut self,
@@ -134,7 +107,7 @@ impl Peer {
         };
         let old = replaced
             .and_then(|spi| self.children.get(spi))
-            .map(|old| old.scope);
+            .map(|old| old.scope.clone());
         let session = self.sessions.row(id)?;
         let (path, courteous) = (
             session.path,
@@ -145,15 +118,12 @@ impl Peer {
             return Err(Refusal::LATER.into());
         }
 
-        let matched = match old {
-            Some(scope) => asked
-                .narrow(scope.subnets)
-                .map(|part| scope.narrowed_to(part)),
-            None => self.match_tunnel(asked, cx),
+        let proposed = asked.proposed();
+        let home = match &old {
+            Some(old) => self.home_after_rekey(old, &proposed),
+            None => self.grant(&proposed, cx).map(Home::Granted),
         };
-        let Some((tunnel, scope)) =
-            matched.and_then(|it| Some((self.tunnels.edit_unsaved(it.tunnel).ok()?, it)))
-        else {
+        let Some(home) = home else {
             if self.tunnels.iter().next().is_some_and(Tunnel::is_enabled) {
                 let cause = Cause::SubnetsRefused {
                     by_peer: false,
@@ -167,7 +137,15 @@ impl Peer {
             }
             return Err(Refusal::of(NotifyKind::TS_UNACCEPTABLE).into());
         };
-        if tunnel.unsaved.children.len() >= limits::CHILDREN_PER_CONNECTION {
+        let (has_room, left_out) = match &home {
+            Home::Granted(grant) => (self.has_room_for(grant), grant.left_out.clone()),
+            Home::Known(scope) => {
+                let children = &self.tunnels.row(scope.tunnel)?.unsaved.children;
+                (children.len() < limits::CHILDREN_PER_CONNECTION, Vec::new())
+            }
+        };
+        let tunnel = self.tunnels.edit_unsaved(home.lead())?;
+        if !has_room {
             return Err(Refusal::of(NotifyKind::NO_ADDITIONAL_SAS).into());
         }
         let pfs = match contents.key_share() {
@@ -210,11 +188,11 @@ impl Peer {
             }));
             shared = Some(agreed.shared);
         }
-        payloads.extend(selectors::payloads(scope.subnets, false));
+        payloads.extend(selectors::payloads(home.selectors(), None, false));
 
         let made = Negotiated {
             session: id,
-            scope,
+            home,
             suite: choice.suite,
             inbound_spi,
             outbound_spi: choice.spi,
@@ -226,8 +204,15 @@ impl Peer {
         if !self.add_child(made, cx)? {
             return Err(Refusal::NO_PROPOSAL.into());
         }
+        // The peer wants these too, and cannot know that it has to ask again.
+        for id in left_out {
+            let is_served = self.is_served(self.tunnels.row(id)?);
+            self.tunnels.edit_unsaved(id)?.unsaved.demanded = !is_served;
+            self.agenda.unsettle(id);
+        }
         if let Some(old) = replaced {
             let old = self.children.edit(old)?;
+            self.agenda.unsettle(old.scope.tunnel);
             // The peer could not name a child that it lacks.
             old.confirmed = true;
             old.state = ChildState::Superseded {

@@ -1,17 +1,20 @@
 //! Asking for a child, new or rekeyed (RFC 7296 sections 1.3.1, 1.3.3 and 2.8.1).
 
-use super::child::Negotiated;
+use super::child::{Home, Negotiated};
 use crate::crypto::{Group, Pair, PrivateKey};
 use crate::ike::context::Context;
 use crate::ike::message::Contents;
+use crate::ike::narrowing::{grant_among, grant_around};
 use crate::ike::outbox::Stage;
 use crate::ike::peer::Peer;
 use crate::ike::proposals::{self, EspTerms, Pfs};
 use crate::ike::quirks::Software;
-use crate::ike::sa::{ChildRequest, ChildSa, ChildState, Purpose, SessionId};
+use crate::ike::sa::{ChildRequest, ChildSa, ChildState, Purpose, Scope, SessionId};
+use crate::ike::selectors::{Proposed, Trigger};
 use crate::ike::tunnel::Tunnel;
-use crate::ike::{Action, Cause, Checked, Path, Required, Time, TunnelId, selectors};
+use crate::ike::{Action, Cause, Checked, Path, Required, Time, TunnelId, selectors, timing};
 use crate::wire::{EspSpi, KeyShare, Notify, NotifyKind, Payload, Protocol};
+use std::collections::BTreeSet;
 
 /// Names the child to be replaced, by our inbound SPI.
 pub(super) fn rekey_notice(spi: EspSpi) -> Payload {
@@ -24,6 +27,9 @@ pub(super) fn rekey_notice(spi: EspSpi) -> Payload {
 }
 
 impl ChildRequest {
+    fn is_for_several(&self) -> bool {
+        self.replaces.is_none() && !self.scope.selectors.is_one_pair()
+    }
     fn pfs(&self, in_auth: bool) -> Pfs {
         match &self.key {
             _ if in_auth => Pfs::NotInAuth,
@@ -41,6 +47,40 @@ impl Peer {
         child.created.max(cx.started) + software.time_to_get_answer()
     }
 
+    /// What to ask for when this tunnel needs a child: the gap in which a packet fell, or all of its
+    /// group that lack a child too, or its own subnets.
+    fn scope_to_ask(
+        &self,
+        tunnel: &Tunnel,
+        trigger: Option<Trigger>,
+        in_auth: bool,
+        cx: &Context,
+    ) -> Scope {
+        let own = tunnel.scope();
+        if let Some(gap) = trigger.and_then(|it| self.gap(tunnel, it)) {
+            return own.with(gap.into());
+        }
+        if tunnel.group().is_none() || cx.now < self.agenda.one_by_one_until {
+            return own;
+        }
+        // A new IKE SA takes over all children, unless the peer has no room for them on one.
+        let moves_all = in_auth && !self.sessions.iter().any(|it| it.pending.refuses_children);
+        let lacking = |it: &&Tunnel| {
+            it.id == tunnel.id || (it.is_enabled() && (moves_all || !self.is_covered(it)))
+        };
+        let group: Vec<_> = self.group_of(tunnel).filter(lacking).collect();
+        let side = |of: fn(&Tunnel) -> _| {
+            Vec::from_iter(BTreeSet::from_iter(group.iter().map(|it| of(it))))
+        };
+        let all = Proposed {
+            local: side(|it| it.subnets.local),
+            remote: side(|it| it.subnets.remote),
+            first: None,
+        };
+        let grant = grant_around(tunnel, group.iter().copied(), &all);
+        grant.map_or(own.clone(), |it| own.with(it.selectors))
+    }
+
     /// `ike_group` is `None` in IKE_AUTH, where a child has no nonce or key exchange of its own.
     pub(super) fn child_request(
         &mut self,
@@ -50,12 +90,11 @@ impl Peer {
         path: Path,
         cx: &mut Context,
     ) -> Checked<(ChildRequest, Vec<Payload>)> {
+        let mut trigger = None;
         if replaces.is_none() {
-            self.tunnels
-                .edit_unsaved(key)?
-                .unsaved
-                .create_retry
-                .spend(cx.now, cx.random.as_mut());
+            let unsaved = &mut self.tunnels.edit_unsaved(key)?.unsaved;
+            unsaved.create_retry.spend(cx.now, cx.random.as_mut());
+            trigger = unsaved.trigger.take().map(|it| *it);
         }
         let tunnel = self.tunnels.row(key)?;
         let old = replaces.and_then(|spi| self.children.get(spi));
@@ -68,7 +107,10 @@ impl Peer {
                 .unwrap_or(ike)
         });
         let request = ChildRequest {
-            scope: old.map_or(tunnel.scope(), |old| old.scope),
+            scope: old.map_or_else(
+                || self.scope_to_ask(tunnel, trigger, ike_group.is_none(), cx),
+                |old| old.scope.clone(),
+            ),
             inbound_spi: self.new_inbound_spi(path, cx),
             nonce: if ike_group.is_some() {
                 cx.nonce()
@@ -93,7 +135,7 @@ impl Peer {
                 public: key.public().required()?,
             }));
         }
-        payloads.extend(selectors::payloads(request.scope.subnets, true));
+        payloads.extend(selectors::payloads(&request.scope.selectors, trigger, true));
         self.hold_overtakers(&request, cx);
         Ok((request, payloads))
     }
@@ -102,7 +144,7 @@ impl Peer {
     /// the subnets carry traffic already, so a first connection is spared the work of holding them.
     pub fn hold_overtakers(&self, request: &ChildRequest, cx: &mut Context) {
         let in_use = |tunnel: &Tunnel| {
-            !tunnel.unsaved.children.is_empty()
+            self.is_served(tunnel)
                 || (cx.policies.claims(tunnel.subnets).iter()).any(|claim| claim.sending)
                 || cx.leftovers.with_reqid(tunnel.reqid).next().is_some()
         };
@@ -149,15 +191,23 @@ impl Peer {
 
         let pfs = request.pfs(auth_nonces.is_some());
         if let Some(kind) = contents.error() {
-            return self.on_child_refused(request, kind, contents.wanted_group(), pfs, cx);
+            return self.on_child_refused(id, request, kind, contents.wanted_group(), pfs, cx);
         }
         let nonces = auth_nonces.or(contents.nonce().map(|responder| Pair {
             initiator: request.nonce.as_slice(),
             responder,
         }));
-        let made = nonces
-            .as_ref()
+        let is_outdated = request.is_for_several() && !self.still_has(&request.scope);
+        let made = (nonces.as_ref().filter(|_| !is_outdated))
             .and_then(|nonces| self.negotiated(id, request, contents, nonces, pfs));
+        // Unless the peer has granted all, those that are left would get the same answer again.
+        if request.is_for_several()
+            && made
+                .as_ref()
+                .is_none_or(|it| *it.home.selectors() != request.scope.selectors)
+        {
+            self.agenda.one_by_one_until = cx.now + timing::ONE_BY_ONE;
+        }
         let added = match made {
             Some(made) => self.add_child(made, cx)?,
             None => false,
@@ -166,7 +216,7 @@ impl Peer {
             // The peer has made a child that we cannot use, or no longer want.
             self.sessions.edit(id)?.abandoned.push(request.inbound_spi);
             if let Ok(tunnel) = self.tunnels.edit_unsaved(request.scope.tunnel)
-                && !tunnel.down
+                && !(tunnel.down || is_outdated)
             {
                 tunnel.unsaved.rekey_retry.spend(cx.now, cx.random.as_mut());
                 tunnel.fail(Cause::nonsense("a child SA"), cx);
@@ -174,7 +224,6 @@ impl Peer {
             return Ok(());
         };
 
-        let session = self.sessions.edit_unsaved(id)?;
         let rival = request.rival.as_ref().filter(|rival| {
             self.children
                 .get(rival.spi)
@@ -200,16 +249,23 @@ impl Peer {
             Some(old) => self.close_child(old, ChildState::Closing, None, cx),
             // With an older child to send on, the peer waits for a request to show that we have this one.
             None => {
-                session.liveness.probe_wanted |= self
+                let home = self
                     .tunnels
-                    .row(request.scope.tunnel)?
-                    .unsaved
-                    .children
-                    .len()
-                    > 1;
+                    .row(self.children.row(request.inbound_spi)?.scope.tunnel)?;
+                let has_others = |it: &Tunnel| self.serving(it).count() > 1;
+                let has_older = has_others(home) || self.members(home).any(has_others);
+                self.sessions.edit_unsaved(id)?.liveness.probe_wanted |= has_older;
             }
         }
         Ok(())
+    }
+
+    /// Whether each pair that was asked for is still wanted. To keep only some would leave the peer
+    /// believing in the others.
+    fn still_has(&self, asked: &Scope) -> bool {
+        let grant = (self.tunnels.get(asked.tunnel))
+            .and_then(|it| grant_around(it, self.group_of(it), &(&asked.selectors).into()));
+        grant.is_some_and(|it| it.selectors.contains(&asked.selectors))
     }
 
     /// The child that the response grants, if it is one that we asked for and still want.
@@ -225,15 +281,27 @@ impl Peer {
             .tunnels
             .get(request.scope.tunnel)
             .filter(|tunnel| !tunnel.down)?;
+        let proposed = contents.selectors(true)?.proposed();
+        let home = match request.replaces {
+            Some(_) => self.home_after_rekey(&request.scope, &proposed)?,
+            None if proposed.local == [tunnel.subnets.local]
+                && proposed.remote == [tunnel.subnets.remote] =>
+            {
+                Home::Known(tunnel.scope())
+            }
+            // OpenIKED answers with all of its subnets, whichever were asked for.
+            None => Home::Granted(
+                grant_among(self.group_of(tunnel), &proposed).filter(|it| self.has_room_for(it))?,
+            ),
+        };
         let choice = EspTerms::new(&tunnel.settings).accept(contents.proposals()?, pfs)?;
-        let subnets = contents.selectors(true)?.narrow(request.scope.subnets)?;
         let shared = match choice.suite.group {
             Some(group) => Some(request.key.as_ref()?.agree(contents.public(group)?)?),
             None => None,
         };
         Some(Negotiated {
             session: id,
-            scope: request.scope.narrowed_to(subnets),
+            home,
             suite: choice.suite,
             inbound_spi: request.inbound_spi,
             outbound_spi: choice.spi,
@@ -246,6 +314,7 @@ impl Peer {
 
     fn on_child_refused(
         &mut self,
+        id: SessionId,
         request: &ChildRequest,
         kind: NotifyKind,
         group: Option<Group>,
@@ -267,8 +336,32 @@ impl Peer {
             tunnel.unsaved.create_retry.until = cx.now;
             return Ok(());
         }
+        let is_for_subnets = matches!(
+            kind,
+            NotifyKind::TS_UNACCEPTABLE | NotifyKind::SINGLE_PAIR_REQUIRED
+        );
+        if is_for_subnets && request.is_for_several() {
+            self.agenda.one_by_one_until = cx.now + timing::ONE_BY_ONE;
+            tunnel.unsaved.create_retry.until = cx.now;
+            return Ok(());
+        }
+        // The status shows a gap as such.
+        if is_for_subnets && request.replaces.is_none() && !request.scope.is_whole() {
+            return Ok(());
+        }
         if old.is_some() {
             tunnel.unsaved.rekey_retry.spend(cx.now, cx.random.as_mut());
+        }
+        // Such a peer needs an IKE SA for each child (section 4). An ikeep only says that at its limit.
+        let session = self.sessions.row(id)?;
+        if kind == NotifyKind::NO_ADDITIONAL_SAS && !session.detected.software.is_ikeep() {
+            tunnel.fail(cause, cx);
+            let session = self.sessions.edit(id)?;
+            session.pending.refuses_children = true;
+            session.outdated.failing |= old.is_some();
+            self.review_sessions(cx);
+            self.unsettle_all();
+            return Ok(());
         }
         match kind {
             NotifyKind::TEMPORARY_FAILURE => return Ok(()),
@@ -317,7 +410,7 @@ impl Peer {
             (NotifyKind::TS_UNACCEPTABLE | NotifyKind::SINGLE_PAIR_REQUIRED, _) => {
                 Cause::SubnetsRefused {
                     by_peer: true,
-                    asked: request.scope.subnets.to_string(),
+                    asked: request.scope.selectors.to_string(),
                 }
             }
             _ => Cause::refused("a child SA", kind),

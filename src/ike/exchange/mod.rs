@@ -8,4 +8,7 @@ mod cross_check;
 mod deferral;
 mod dispatch;
 mod informational;
+mod initial_contact;
 mod rekey_ike;
+
+pub use initial_contact::Neighbours;

@@ -75,8 +75,13 @@ impl Responder {
 
     /// The half-open SA stays, to repeat the refusal.
     fn turn_away(&mut self, mut caller: Caller, refusal: Refusal, cx: &mut Context) {
-        let (spi, origin, since) = caller.entry;
         (caller.handshake.sa).respond(caller.header, refusal.payloads(), caller.path, cx);
+        self.put_back(caller);
+    }
+
+    /// A request that is left unanswered is taken up when it comes again.
+    pub fn put_back(&mut self, caller: Caller) {
+        let (spi, origin, since) = caller.entry;
         let progress = Progress::Answered(caller.handshake);
         (self.half_open).insert(
             spi,

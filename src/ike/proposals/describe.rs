@@ -34,7 +34,7 @@ fn describe_transform(transform: &Transform) -> String {
         .or(Group::from_transform(transform).map(Group::name));
     let name = known.or(match (transform.kind, transform.id) {
         (TransformKind::CIPHER, 3) => Some("3des"),
-        (TransformKind::CIPHER, 28) => Some("chacha20poly1305"),
+
         (TransformKind::PRF, 1) => Some("prfmd5"),
         (TransformKind::PRF, 2) => Some("prfsha1"),
         (TransformKind::INTEGRITY, 1) => Some("md5"),

@@ -14,7 +14,7 @@ use crate::wire::{Proposal, Protocol, Transform, TransformKind};
 const NO_INTEGRITY: Transform = Transform::new(TransformKind::INTEGRITY, 0);
 const NO_GROUP: Transform = Transform::new(TransformKind::GROUP, 0);
 
-/// GCM and CBC cannot share a proposal.
+/// CBC cannot share a proposal with a cipher that has integrity built in.
 fn default_protections() -> [(Vec<Cipher>, Vec<Integrity>); 2] {
     let (gcm, cbc) = Cipher::ALL.iter().partition(|cipher| cipher.is_aead());
     [(gcm, Vec::new()), (cbc, Integrity::ALL.to_vec())]

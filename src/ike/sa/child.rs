@@ -7,8 +7,8 @@ use crate::crypto::{EspSuite, SaKeys};
 use crate::ike::context::Context;
 use crate::ike::outbox::Stage;
 use crate::ike::{
-    Action, Encapsulation, KernelOp, Path, Reqid, Sa, SaId, Subnets, Time, TunnelId, Usage, limits,
-    timers, timing,
+    Action, Encapsulation, KernelOp, Path, Reqid, Sa, SaId, Selectors, Subnets, Time, TunnelId,
+    Usage, limits, timers, timing,
 };
 use crate::wire::EspSpi;
 
@@ -50,23 +50,23 @@ pub enum ChildState {
 }
 
 /// What a child covers, or is asked to.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone)]
 pub struct Scope {
     /// A closed child or a request can outlast its tunnel.
     pub tunnel: TunnelId,
     /// The tunnel's subnets.
     pub whole: Subnets,
-    /// The same, or less if the peer has narrowed them.
-    pub subnets: Subnets,
+    /// The same, or less if the peer has narrowed them, or the lists of a bundle.
+    pub selectors: Selectors,
 }
 
 impl Scope {
-    pub fn is_narrowed(self) -> bool {
-        self.subnets != self.whole
+    pub fn is_whole(&self) -> bool {
+        self.selectors == self.whole.into()
     }
 
-    pub fn narrowed_to(self, subnets: Subnets) -> Self {
-        Self { subnets, ..self }
+    pub fn with(&self, selectors: Selectors) -> Self {
+        Self { selectors, ..*self }
     }
 }
 
@@ -218,17 +218,17 @@ impl ChildSa {
 
     pub fn kernel_sa(&self, side: Side) -> Sa {
         let inbound = side == Side::Inbound;
-        let (Path { local, remote }, subnets) = (self.path, self.scope.subnets);
+        let Path { local, remote } = self.path;
         let (from, to) = if inbound {
             (remote, local)
         } else {
             (local, remote)
         };
-        let selector = if inbound {
-            (subnets.remote, subnets.local)
-        } else {
-            (subnets.local, subnets.remote)
+        let selector = |hull: Subnets| match inbound {
+            true => (hull.remote, hull.local),
+            false => (hull.local, hull.remote),
         };
+        let hull = (!self.scope.is_whole()).then(|| self.scope.selectors.hull());
         let ports = Encapsulation {
             source_port: from.port(),
             destination_port: to.port(),
@@ -240,7 +240,8 @@ impl ChildSa {
             reqid: self.reqid,
             suite: self.suite,
             encapsulation: self.encapsulated.then_some(ports),
-            selector: self.scope.is_narrowed().then_some(selector),
+            selector: hull.flatten().map(selector),
+            interface: self.scope.whole.interface,
             soft_packets: self.rekey_packets,
         }
     }
@@ -261,7 +262,7 @@ impl ChildSa {
         !old.is_active()
             && self.session == old.session
             && self.created > old.created
-            && self.scope.subnets.overlaps(old.scope.subnets)
+            && self.scope.selectors.overlaps(&old.scope.selectors)
     }
 
     pub fn is_sending(&self) -> bool {

@@ -88,6 +88,10 @@ pub struct Liveness {
     pub challenge: Option<Time>,
     /// The peer has not spoken since its IKE_AUTH request, and has older IKE SAs with us.
     pub unproven: bool,
+    /// The peer has said with INITIAL_CONTACT that it has lost this SA, and has not answered on it since.
+    pub disowned: bool,
+    /// Another peer stands ready for the same subnets, so its silence has to be noticed on time.
+    pub has_spare: bool,
     pub probe_wanted: bool,
     /// Where ESP has come from lately, if that is not `path`.
     pub candidate: Option<SocketAddr>,
@@ -111,6 +115,10 @@ pub struct Pending {
     pub creates_from: Time,
     /// When the answer that made the unconfirmed child last went out.
     pub answered: Time,
+    /// Our IKE_AUTH request has INITIAL_CONTACT.
+    pub first_contact: bool,
+    /// The peer has refused a child with NO_ADDITIONAL_SAS.
+    pub refuses_children: bool,
     pub rekey_retry: Backoff,
     /// Why the last rekey of the IKE SA failed.
     pub rekey_failure: LastFailure,
@@ -233,6 +241,11 @@ impl Session {
 
     pub fn is_ignored(&self) -> bool {
         matches!(self.liveness.health, Health::Ignored { .. })
+    }
+
+    /// Whether a further child needs another IKE SA.
+    pub fn is_full(&self) -> bool {
+        self.pending.refuses_children && self.pending.children_in_use > 0
     }
 
     pub fn is_outdated(&self) -> bool {

@@ -4,7 +4,8 @@ use std::net::{IpAddr, SocketAddr};
 
 use crate::ike::context::Context;
 use crate::ike::context::OrReport;
-use crate::ike::handshake::{InitTerms, Progress, Responder};
+use crate::ike::exchange::Neighbours;
+use crate::ike::handshake::{InitTerms, Progress};
 use crate::ike::outbox::Stage;
 use crate::ike::peer::Peer;
 use crate::ike::quirks::Quirk;
@@ -87,11 +88,12 @@ impl Peer {
     }
 
     fn needs_ike_sa(&self, cx: &Context) -> bool {
+        let lacking = self.agenda.first_without_ike_sa().is_some();
         let will_do = |it: &Session| {
             (it.is_authenticating() && it.liveness.health == Health::Answering)
-                || (it.is_answering() && !it.is_outdated())
+                || (it.is_answering() && !it.is_outdated() && !(lacking && self.needs_another(it)))
         };
-        let in_use = self.agenda.first_without_ike_sa().is_some()
+        let in_use = lacking
             || self
                 .sessions
                 .iter()
@@ -136,9 +138,8 @@ impl Peer {
 
     fn first_tunnel(&self) -> Option<TunnelId> {
         let in_use = || {
-            self.tunnels
-                .iter()
-                .find(|it| it.is_enabled() && !it.unsaved.children.is_empty())
+            self.pairs()
+                .find(|it| it.is_enabled() && self.is_served(it))
         };
         self.agenda
             .first_without_ike_sa()
@@ -147,7 +148,7 @@ impl Peer {
 
     pub(super) fn connect(
         &mut self,
-        responder: &Responder,
+        neighbours: Neighbours<'_>,
         wake: &mut Wake,
         cx: &mut Context,
     ) -> Checked {
@@ -164,7 +165,7 @@ impl Peer {
         if let Some(remote) = self.initiator.transmit(wake, cx) {
             self.fail(self.failures.silence(remote, cx.now), cx);
         }
-        self.proceed(responder, wake, cx)
+        self.proceed(neighbours, wake, cx)
     }
 
     fn begin_attempt(&mut self, wake: &mut Wake, cx: &mut Context) {
@@ -226,23 +227,32 @@ impl Peer {
     }
 
     /// Goes on to IKE_AUTH, unless waiting a moment may make it needless.
-    fn proceed(&mut self, responder: &Responder, wake: &mut Wake, cx: &mut Context) -> Checked {
+    fn proceed(
+        &mut self,
+        neighbours: Neighbours<'_>,
+        wake: &mut Wake,
+        cx: &mut Context,
+    ) -> Checked {
         let Some((handshake, path)) = self.initiator.answered() else {
             return Ok(());
         };
         let (local, remote) = (path.local.ip(), path.remote.ip());
         let goes_first = handshake.detected.software.is_ikeep()
             && self.goes_first(&self.local_id(local), local, remote);
-        let last_call = responder.last_call(remote).filter(|_| !goes_first);
+        let last_call = neighbours
+            .responder
+            .last_call(remote)
+            .filter(|_| !goes_first);
         let crossed = last_call.is_some_and(|at| !wake.due(at + timing::CROSSING_IS_RECENT));
         let challenged = (self.sessions.iter()).any(|it| it.liveness.challenge.is_some());
         if challenged || (crossed && !wake.due(handshake.sa.created + timing::CROSSING)) {
             return Ok(());
         }
+        let first_contact = self.is_first_contact((handshake, path), neighbours, cx);
         let handshake = self.initiator.finish(cx).required()?;
         self.initiator.plan_wake_up(wake, cx.now);
         match self.first_tunnel() {
-            Some(tunnel) => self.authenticate(handshake, path, tunnel, cx),
+            Some(tunnel) => self.authenticate(handshake, path, tunnel, first_contact, cx),
             None => Ok(()),
         }
     }

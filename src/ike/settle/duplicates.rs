@@ -26,14 +26,16 @@ impl Peer {
         else {
             return Ok(());
         };
-        let others = (self.sessions.iter())
-            .filter(|it| it.id != child.session && it.has(Quirk::NewestChildOwnsPolicy));
+        let is_elsewhere = |other: &&ChildSa| {
+            let on = self.sessions.get(other.session);
+            on.is_some_and(|it| it.id != child.session && it.has(Quirk::NewestChildOwnsPolicy))
+        };
         // One that we have closed since counts too, for the peer's policy may go with it.
-        let may_be_newer = others
-            .flat_map(|it| self.children.of_session(it.id))
+        let may_be_newer = (tunnel.unsaved.children.iter().chain(&tunnel.unsaved.closed))
+            .filter_map(|spi| self.children.get(*spi))
+            .filter(is_elsewhere)
             .any(|other| {
-                other.scope.tunnel == tunnel.id
-                    && !matches!(other.state, ChildState::Superseded { .. })
+                !matches!(other.state, ChildState::Superseded { .. })
                     && (inherited || other.created + timing::CLEARLY_NEWER > first_sent)
             });
         if may_be_newer {
@@ -75,7 +77,7 @@ impl Peer {
         };
         let twins = |of: &ChildSa| {
             active()
-                .filter(|(child, _)| child.scope.subnets == of.scope.subnets)
+                .filter(|(child, _)| child.scope.selectors == of.scope.selectors)
                 .collect::<Vec<_>>()
         };
         let Some(group) = active()
@@ -86,7 +88,9 @@ impl Peer {
         };
         let (newest, session) = *group.last().required()?;
         let ikeep = session.detected.software.is_ikeep();
-        if !self.clears_duplicates_on(session) {
+        let is_futile = group.iter().all(|(_, on)| !on.is_outdated())
+            && !wake.due(tunnel.unsaved.comebacks.tolerated_until());
+        if !self.clears_duplicates_on(session) || is_futile {
             return Ok(());
         }
 
@@ -159,6 +163,7 @@ impl Peer {
             for spi in others.map(|other| other.inbound_spi).collect::<Vec<_>>() {
                 self.close_child(spi, ChildState::Closing, Some("it was a duplicate"), cx);
             }
+            (self.tunnels.edit_unsaved(tunnel_id)?.unsaved.comebacks).note_cleared(cx.now);
         } else if !kept.rekey_now {
             self.children.edit(kept.inbound_spi)?.rekey_now = true;
         }

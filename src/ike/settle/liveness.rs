@@ -54,6 +54,7 @@ impl Peer {
                 session.liveness.challenge,
                 session.liveness.candidate,
             ) = (Health::Answering, None, None);
+            session.liveness.disowned = false;
         } else if was_silent {
             session.resend_now();
         }
@@ -221,6 +222,11 @@ impl Peer {
             timing::MEASURE_WHILE_IGNORED
         } else {
             timing::MEASURE.min(dpd_delay(&self.settings) / 2)
+        };
+        let until_quiet = (session.liveness.life + dpd_delay(&self.settings)).since(cx.now);
+        let interval = match session.liveness.has_spare && session.is_answering() {
+            true => interval.min(until_quiet.max(timing::MEASURE_FOR_SPARE)),
+            false => interval,
         };
         let due = wake.tick(
             &mut session.liveness.next_measure,

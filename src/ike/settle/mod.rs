@@ -1,6 +1,8 @@
 //! From a peer's facts to what they call for. It runs after every input that touched the peer,
 //! and looks only at the tunnels that the input touched.
 
+mod bundle;
+mod claim;
 mod connect;
 mod duplicates;
 mod liveness;
@@ -10,7 +12,7 @@ mod tunnel;
 
 use super::agenda::free_if_empty;
 use super::context::{Context, OrReport};
-use super::handshake::Responder;
+use super::exchange::Neighbours;
 use super::limits;
 use super::outbox::Stage;
 use super::peer::Peer;
@@ -19,7 +21,7 @@ use super::timers::Wake;
 use crate::wire::EspSpi;
 
 impl Peer {
-    pub fn settle(&mut self, responder: &Responder, cx: &mut Context) {
+    pub fn settle(&mut self, neighbours: Neighbours<'_>, cx: &mut Context) {
         let mut wake = loop {
             let mut wake = Wake::new(cx.now);
             for id in self.sessions.ids() {
@@ -31,7 +33,7 @@ impl Peer {
             for id in self.sessions.ids() {
                 self.settle_session(id, &mut wake, cx).or_report(cx);
             }
-            self.connect(responder, &mut wake, cx).or_report(cx);
+            self.connect(neighbours, &mut wake, cx).or_report(cx);
             if self.agenda.is_settled() {
                 break wake;
             }
@@ -57,9 +59,7 @@ impl Peer {
     fn commit(&mut self, spent: Vec<EspSpi>, cx: &mut Context) {
         let changed = self.children.changed();
         self.save(Stage::Save, cx);
-        spent
-            .into_iter()
-            .for_each(|spi| self.children.forget(spi, cx));
+        spent.into_iter().for_each(|spi| self.forget_child(spi, cx));
         for spi in changed {
             for side in Side::BOTH {
                 if self

@@ -30,30 +30,57 @@ impl Peer {
             .find(|request| request.scope.tunnel == tunnel.id)
     }
 
-    pub(super) fn plan(&self, tunnel: &Tunnel, wake: &mut Wake, cx: &Context) -> Plan {
-        if !tunnel.is_enabled() {
-            return Plan::Nothing;
-        }
-        let best = self.best_session_for(tunnel);
+    /// Whether the session's children are to be replaced by ones on `best`.
+    fn is_bettered(&self, session: &Session, best: Option<&Session>) -> bool {
         // Between two ikeeps, children are also gathered on one IKE SA, so that the others can go.
-        let gathers = |session: &Session| {
+        let gathers = || {
             session.detected.software.is_ikeep()
                 && session.is_answering()
                 && self.clears_duplicates_on(session)
         };
-        let bettered = |session: &Session| {
-            best.is_some_and(|best| {
+        (session.is_outdated() && self.needs_another(session))
+            || best.is_some_and(|best| {
                 !best.is_outdated()
-                    && (session.is_outdated() || (best.id != session.id && gathers(session)))
+                    && (session.is_outdated() || (best.id != session.id && gathers()))
             })
-        };
+    }
+
+    /// The tunnel's own children that need no replacement.
+    pub(super) fn lasting_children<'a>(
+        &'a self,
+        tunnel: &'a Tunnel,
+    ) -> impl Iterator<Item = (&'a ChildSa, &'a Session)> {
+        let best = self.best_session_for(tunnel);
+        self.children_of(tunnel).filter(move |(child, session)| {
+            child.is_active()
+                && !session.is_ignored()
+                && !tunnel.is_stale()
+                && !self.is_bettered(session, best)
+        })
+    }
+
+    /// Whether it has such a child, or one of its bundles has.
+    pub fn is_covered(&self, tunnel: &Tunnel) -> bool {
+        (self.carriers(tunnel)).any(|it| self.lasting_children(it).next().is_some())
+    }
+
+    /// It is for its members to ask for a bundle's new children.
+    fn needs_child(&self, tunnel: &Tunnel, cx: &Context) -> bool {
+        let has_gap =
+            (tunnel.unsaved.trigger.as_deref()).is_some_and(|it| self.gap(tunnel, *it).is_some());
+        let had_one = || self.is_served(tunnel) || !self.leftovers(tunnel, cx).is_empty();
+        let is_wanted = || tunnel.keep_up || tunnel.unsaved.demanded || had_one();
+        !tunnel.is_bundle() && (has_gap || (!self.is_covered(tunnel) && is_wanted()))
+    }
+
+    pub(super) fn plan(&self, tunnel: &Tunnel, wake: &mut Wake, cx: &Context) -> Plan {
+        if !tunnel.is_enabled() {
+            return Plan::Nothing;
+        }
+        let (best, needs_child) = (self.best_session_for(tunnel), self.needs_child(tunnel, cx));
         let usable = self
             .children_of(tunnel)
             .filter(|(child, session)| child.is_active() && !session.is_ignored());
-        let covered = usable.clone().any(|(_, session)| !bettered(session));
-        let had_one =
-            || !tunnel.unsaved.children.is_empty() || !self.leftovers(tunnel, cx).is_empty();
-        let needs_child = !covered && (tunnel.keep_up || tunnel.unsaved.demanded || had_one());
         match best {
             None if needs_child => return Plan::NeedsIkeSa,
             _ if self.asked_for(tunnel).is_some() => return Plan::Nothing,

@@ -1,5 +1,6 @@
-//! Which of a tunnel's children send, and its policies. This is where make before break happens.
+//! Which of a tunnel's children send. This is where make before break happens.
 
+use super::claim::delivers;
 use super::plan::{Job, Plan};
 use crate::ike::context::Context;
 use crate::ike::context::OrReport;
@@ -7,55 +8,13 @@ use crate::ike::outbox::Stage;
 use crate::ike::peer::Peer;
 use crate::ike::quirks::Quirk;
 use crate::ike::sa::{ChildSa, ChildState, Session, Side};
-use crate::ike::spd::Claim;
 use crate::ike::timers::Wake;
-use crate::ike::tunnel::{Standing, Tunnel};
-use crate::ike::{Action, FoundSa, Gateways, TunnelId, timing};
+use crate::ike::tunnel::Standing;
+use crate::ike::{Action, TunnelId, timing};
 use crate::ike::{Checked, Required};
 use crate::wire::EspSpi;
 
-impl Tunnel {
-    pub(super) fn is_outbound(&self, sa: &FoundSa) -> bool {
-        self.gateways
-            .is_none_or(|gateways| sa.id.destination != gateways.local)
-    }
-}
-
-/// Whether what is sent on the child can be expected to arrive.
-fn delivers(child: &ChildSa, session: &Session) -> bool {
-    child.is_sending()
-        && !session.is_ignored()
-        && child.path.remote.ip() == session.path.remote.ip()
-}
-
 impl Peer {
-    /// The SAs from before this tunnel's saved state, which forward until a child replaces them.
-    pub(super) fn leftovers(&self, tunnel: &Tunnel, cx: &Context) -> Vec<FoundSa> {
-        if cx.leftovers.with_reqid(tunnel.reqid).next().is_none() {
-            return Vec::new();
-        }
-        cx.leftovers.of_tunnel(
-            tunnel.reqid,
-            tunnel.gateways,
-            cx.policies.claimants(tunnel.subnets).count() <= 1,
-        )
-    }
-
-    pub fn claim(&self, tunnel: &Tunnel) -> Claim {
-        let delivering = || self.children_of(tunnel).filter(|(it, on)| delivers(it, on));
-        let answering = delivering().filter(|(it, on)| !it.is_broken() && on.is_answering());
-        Claim {
-            place: (self.id, tunnel.id),
-            routed: tunnel.routed,
-            gateways: tunnel.gateways,
-            local: self.key.local,
-            sending: delivering().next().is_some(),
-            answered: answering.map(|(_, session)| session.liveness.heard).max(),
-            demand: tunnel.demand(),
-            configured: tunnel.is_configured(),
-        }
-    }
-
     pub(super) fn settle_tunnel(&mut self, tunnel_id: TunnelId, cx: &mut Context) -> Checked {
         let mut wake = Wake::new(cx.now);
         // An exchange or a closed child can name a tunnel that has gone since.
@@ -65,6 +24,9 @@ impl Peer {
         if let Standing::Deleted { until } = tunnel.standing
             && wake.due(until)
         {
+            return self.remove_tunnel(tunnel_id, cx);
+        }
+        if tunnel.is_bundle() && self.is_spent(tunnel, &mut wake) {
             return self.remove_tunnel(tunnel_id, cx);
         }
         self.take_steps(tunnel_id, &mut wake, cx).or_report(cx);
@@ -79,7 +41,9 @@ impl Peer {
     }
 
     fn take_steps(&mut self, tunnel_id: TunnelId, wake: &mut Wake, cx: &mut Context) -> Checked {
+        self.settle_bundles_of(tunnel_id, cx)?;
         self.close_unwanted(tunnel_id, wake, cx)?;
+        self.close_needless(tunnel_id, wake, cx)?;
         self.clear_duplicates(tunnel_id, wake, cx)?;
         for spi in self
             .tunnels
@@ -95,8 +59,13 @@ impl Peer {
         for spi in self.tunnels.row(tunnel_id)?.unsaved.children.clone() {
             self.stop_replaced(tunnel_id, spi, cx)?;
         }
-        self.update_policies(tunnel_id, wake, cx)?;
-        cx.settled.push((self.id, tunnel_id));
+        if self.tunnels.row(tunnel_id)?.is_bundle() {
+            self.inform_members(tunnel_id)?;
+        } else {
+            self.review_bundles_of(tunnel_id, cx)?;
+            self.update_policies(tunnel_id, wake, cx)?;
+            cx.settled.push((self.id, tunnel_id));
+        }
         self.observe(tunnel_id, wake, cx)?;
 
         let plan = self.plan(self.tunnels.row(tunnel_id)?, wake, cx);
@@ -115,9 +84,15 @@ impl Peer {
         for sa in self.leftovers(self.tunnels.row(tunnel_id)?, cx) {
             cx.leftovers.remove_sa(sa.id, Stage::Policies, &mut cx.out);
         }
+        self.unlink_bundle(tunnel_id)?;
         let mut tunnel = self.tunnels.remove(tunnel_id).required()?;
-        cx.policies
-            .release(tunnel.subnets, (self.id, tunnel_id), cx.now, &mut cx.out);
+        if let Some(bundle) = tunnel.bundle.take() {
+            cx.policies.close_bundle(bundle.selectors, tunnel.reqid);
+        } else {
+            (cx.policies).release(tunnel.subnets, (self.id, tunnel_id), cx.now, &mut cx.out);
+            cx.release_routing(tunnel.subnets, &tunnel.routing);
+        }
+        (tunnel.unsaved.bundles.iter()).try_for_each(|it| self.outdate_bundle(*it))?;
         // Where the policies stay for another tunnel, packets that are on their way still arrive.
         let succeeded = !cx.policies.claims(tunnel.subnets).is_empty();
         for spi in &tunnel.unsaved.children {
@@ -157,7 +132,7 @@ impl Peer {
         let has_moved_on = |old: &ChildSa, on: &Session| {
             on.outdated.failing
                 && self.children_of(tunnel).any(|(new, session)| {
-                    new.scope.subnets == old.scope.subnets
+                    new.scope.selectors == old.scope.selectors
                         && new.confirmed
                         && delivers(new, session)
                         && !session.is_outdated()
@@ -197,13 +172,24 @@ impl Peer {
         cx: &mut Context,
     ) -> Checked {
         let (tunnel, child) = (self.tunnels.row(tunnel_id)?, self.children.row(spi)?);
-        let others = || {
-            self.children_of(tunnel).filter(|(other, _)| {
-                other.inbound_spi != spi && other.scope.subnets.overlaps(child.scope.subnets)
-            })
+        let overlaps = |(other, _): &(&ChildSa, &Session)| {
+            other.inbound_spi != spi && other.scope.selectors.overlaps(&child.scope.selectors)
         };
+        let siblings = || self.children_of(tunnel).filter(overlaps);
         let redundant =
-            child.redundant && others().any(|(other, _)| other.is_active() && !other.redundant);
+            child.redundant && siblings().any(|(other, _)| other.is_active() && !other.redundant);
+        let neighbours = match child.is_held() && !child.confirmed {
+            true => self.overlapping(tunnel),
+            false => Vec::new(),
+        };
+        let others = || {
+            siblings().chain(
+                neighbours
+                    .iter()
+                    .flat_map(|it| self.children_of(it))
+                    .filter(overlaps),
+            )
+        };
         // Until a collision is decided, it is not known which of its two children will stay.
         let contested = self
             .asked_for(tunnel)
@@ -222,7 +208,8 @@ impl Peer {
                         it.is_sending() || (it.is_held() && it.confirmed && !it.redundant)
                     };
                     let session = self.sessions.row(child.session)?;
-                    let has_older = others().any(|(other, _)| usable(other));
+                    let has_older =
+                        others().any(|(other, on)| usable(other) && !on.liveness.disowned);
                     let patience = match has_older || session.detected.software.is_ikeep() {
                         true => timing::CHILD_CONFIRMATION,
                         false => timing::LEFTOVER_PATIENCE,
@@ -246,64 +233,11 @@ impl Peer {
         let ignored = self.sessions.row(child.session)?.is_ignored();
         let replaces = |(other, session): (&ChildSa, &Session)| {
             (other.succeeds(child)
-                || (ignored && other.scope.subnets.overlaps(child.scope.subnets)))
+                || (ignored && other.scope.selectors.overlaps(&child.scope.selectors)))
                 && delivers(other, session)
         };
         if child.is_sending() && self.children_of(tunnel).any(replaces) {
             self.children.edit(spi)?.stop_sending(cx);
-        }
-        Ok(())
-    }
-
-    /// Points the policies at the newest child that sends, and clears away what it has replaced.
-    fn update_policies(
-        &mut self,
-        tunnel_id: TunnelId,
-        wake: &mut Wake,
-        cx: &mut Context,
-    ) -> Checked {
-        let tunnel = self.tunnels.row(tunnel_id)?;
-        let claim = self.claim(tunnel);
-        for sa in self.leftovers(tunnel, cx) {
-            match claim.sending || tunnel.down {
-                true if tunnel.is_outbound(&sa) => {
-                    cx.leftovers.remove_sa(sa.id, Stage::Break, &mut cx.out)
-                }
-                true => cx
-                    .leftovers
-                    .expire_by(sa.id, cx.now + timing::LEFTOVER_LINGER),
-                false => cx.leftovers.expire_by(sa.id, cx.now + timing::LEFTOVER),
-            }
-        }
-        let sending = self
-            .children_of(tunnel)
-            .filter(|(child, _)| child.is_sending());
-        let newest =
-            sending.max_by_key(|(child, session)| (delivers(child, session), child.created));
-        let gateways = newest
-            .map(|(child, _)| Gateways::from(child.path))
-            .or(tunnel.gateways);
-        cx.policies
-            .claim(tunnel.subnets, Claim { gateways, ..claim });
-        let event = cx.policies.apply(tunnel.subnets, wake, cx.now, &mut cx.out);
-        // Whether whack's policies stay, or come back, depends on whether the peer still answers.
-        let withdrawn = cx.policies.withdrawn_at(tunnel.subnets);
-        let doubted = |it: &&Session| {
-            let unheard = withdrawn.is_some_and(|at| it.liveness.heard <= at);
-            !claim.configured && (unheard || event.is_some())
-        };
-        let sessions = self.children_of(tunnel).map(|(_, session)| session);
-        let doubted: Vec<_> = sessions.filter(doubted).map(|it| it.id).collect();
-        if let Some(event) = event {
-            cx.out.report(tunnel.name(), event);
-        }
-        if gateways != tunnel.gateways {
-            self.tunnels.edit(tunnel_id)?.gateways = gateways;
-        }
-        for id in doubted {
-            let liveness = &mut self.sessions.edit_unsaved(id)?.liveness;
-            liveness.probe_wanted = true;
-            liveness.unproven |= withdrawn.is_some();
         }
         Ok(())
     }

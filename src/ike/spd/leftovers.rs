@@ -189,6 +189,33 @@ impl Leftovers {
         }
     }
 
+    /// Tells whether an exemption may have this place, which it may unless another program's policy has it.
+    pub fn give_way(&mut self, id: PolicyId) -> bool {
+        let is_foreign = self.policies.get(&id).is_some_and(|(it, _)| !it.is_ours());
+        if !is_foreign {
+            self.policies.remove(&id);
+        }
+        !is_foreign
+    }
+
+    /// Now that ikeep.toml is in effect, removes at once those of our policies that it has no use for and
+    /// that do harm: blocks from the boot, and exemptions that `leak` traffic which a tunnel should get.
+    pub fn end_harmful(&mut self, leaks: impl Fn(Subnets) -> bool, out: &mut Outbox) {
+        let ends = |id: &PolicyId, (policy, _): &mut Leftover<Policy>| {
+            let leaks = || id.icmp_type.is_none() && leaks(id.subnets());
+            policy.is_ours()
+                && (policy.rule == Rule::Block || (policy.rule == Rule::Pass && leaks()))
+        };
+        for (id, _) in self.policies.extract_if(.., ends) {
+            out.kernel(Stage::Policies, KernelOp::RemovePolicy(id));
+        }
+    }
+
+    /// Whether an SA leads to this gateway.
+    pub fn lead_to(&self, gateway: IpAddr) -> bool {
+        self.sas.keys().any(|id| id.destination == gateway)
+    }
+
     pub fn expire_by(&mut self, id: SaId, deadline: Time) {
         if let Some((_, at)) = self.sas.get_mut(&id) {
             *at = Some(at.map_or(deadline, |at| at.min(deadline)));

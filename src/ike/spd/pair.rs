@@ -30,15 +30,27 @@ const REFUSAL_TIME: Duration = Duration::from_millis(10);
 pub struct Claim {
     pub place: TunnelRef,
     pub routed: bool,
+    /// That of the SAs on which it sends: its own, or a bundle's.
+    pub reqid: Reqid,
+    /// That of its inbound SAs if it has any, or [`Claim::SEVERAL`].
+    pub inbound: Option<Reqid>,
     pub gateways: Option<Gateways>,
     /// The address from which the tunnel is made, if that is known.
     pub local: Option<IpAddr>,
     pub sending: bool,
     /// If it sends to a peer that answers, when that peer was last heard.
     pub answered: Option<Time>,
+    /// It has been seen to work, so that it can take the traffic from a tunnel that works too.
+    pub proven: bool,
+    pub priority: u8,
     pub demand: Demand,
     /// It is from ikeep.toml, whose policies are never withdrawn.
     pub configured: bool,
+}
+
+impl Claim {
+    /// A policy cannot name two reqids, so for those it takes any SA between the two gateways.
+    pub const SEVERAL: Reqid = Reqid(0);
 }
 
 /// How much a tunnel is wanted, from least to most.
@@ -241,17 +253,47 @@ impl PairPolicies {
         }
     }
 
+    /// What the inbound policies take: the SAs of all claims if they can, and else the first one's.
+    fn inbound(&self) -> Option<(Reqid, Option<Gateways>)> {
+        let owner = self.claims.first()?;
+        let mut receiving = self
+            .claims
+            .iter()
+            .filter_map(|it| Some((it.inbound?, it.gateways)));
+        let (first, gateways) = receiving.next().unwrap_or((owner.reqid, None));
+        let is_mixed = first == Claim::SEVERAL
+            || receiving.any(|other| other.0 != first && other.1 == gateways);
+        Some(match gateways {
+            // Without gateways, such a policy would take anyone's SAs.
+            Some(_) if is_mixed => (Claim::SEVERAL, gateways),
+            _ if is_mixed => (owner.reqid, owner.gateways),
+            _ => (first, owner.gateways),
+        })
+    }
+
+    pub fn turns_away(&self, place: TunnelRef) -> bool {
+        let claim = self.claims.iter().find(|it| it.place == place);
+        claim
+            .zip(self.inbound())
+            .is_some_and(|(claim, (reqid, gateways))| match reqid {
+                Claim::SEVERAL => claim.inbound.is_some() && claim.gateways != gateways,
+                _ => claim.inbound.is_some_and(|it| it != reqid),
+            })
+    }
+
     /// Brings the kernel in line with the claims, but for [`Self::drop_spare_guard`].
     pub fn apply(&mut self, subnets: Subnets, now: Time, out: &mut Outbox) {
-        let (reqid, [.., outbound]) = (self.reqid, self.slots);
+        let [.., outbound] = self.slots;
         let outbound_id = PolicyId::new(subnets, Direction::Out);
         self.claims.sort_by_key(|it| {
             // No tunnel takes the traffic from an equal one, not even after a restart.
-            let has_it = outbound == Slot::Ours(rule(outbound_id, reqid, it.gateways));
+            let has_it = outbound == Slot::Ours(rule(outbound_id, it.reqid, it.gateways));
             Reverse((
                 it.answered.is_some(),
                 it.sending,
                 it.demand,
+                it.proven || has_it,
+                Reverse(it.priority),
                 it.routed,
                 has_it,
             ))
@@ -265,17 +307,22 @@ impl PairPolicies {
                 self.known_from = now + REFUSAL_TIME;
             }
             let gone = |it: &&mut Slot| matches!(it, Slot::Removed | Slot::Saved);
-            return (self.slots.iter_mut().filter(gone)).for_each(|it| *it = Slot::Empty);
+            (self.slots.iter_mut().filter(gone)).for_each(|it| *it = Slot::Empty);
+            return;
         }
         if self.slots == [Slot::Empty; 3] && !self.claims.iter().any(|claim| claim.routed) {
             return;
         }
+        let inbound = self.inbound();
         for (slot, id) in self.slots.iter_mut().zip(PolicyId::all(subnets)) {
-            let rule = rule(id, reqid, owner.gateways);
+            let (reqid, gateways) = (inbound.filter(|_| id.direction != Direction::Out))
+                .unwrap_or((owner.reqid, owner.gateways));
+            let rule = rule(id, reqid, gateways);
             let stage = match *slot {
                 Slot::Refused => continue,
                 Slot::Ours(old) if old == rule => continue,
-                Slot::Ours(_) => Stage::Switch,
+                Slot::Ours(_) if id.direction == Direction::Out => Stage::Switch,
+                Slot::Ours(_) => Stage::Admit,
                 Slot::Removed if id.direction == Direction::Out => Stage::StopLeaks,
                 Slot::Removed | Slot::Empty | Slot::Saved => Stage::Policies,
             };

@@ -6,20 +6,25 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ipnet::IpNet;
 
-use super::REQIDS;
+use super::exemptions::{Exemptions, exemption_policies};
 use super::pair::{Claim, PairPolicies};
 use super::rules::priority;
+use super::{Leftovers, REQIDS};
 use crate::crypto::Random;
 use crate::ike::outbox::Outbox;
 use crate::ike::timers::Wake;
 use crate::ike::{
-    Cause, Controller, Direction, EventKind, JournalId, Policy, PolicyId, Reqid, Subnets, Time,
-    TunnelId, TunnelRef,
+    Cause, Controller, Direction, EventKind, JournalId, Policy, PolicyId, Reqid, Selectors,
+    Subnets, Time, TunnelId, TunnelRef,
 };
 
 pub struct Policies {
     pairs: BTreeMap<Subnets, Box<PairPolicies>>,
+    /// A bundle's reqid is listed with its first pair.
     reqids: BTreeMap<Reqid, Subnets>,
+    /// With the number of peers that have such a bundle.
+    bundles: BTreeMap<(Selectors, Reqid), usize>,
+    exemptions: Exemptions,
     controller: Box<dyn Controller>,
     /// The subnets whose policies depend on the controller's calls.
     in_doubt: BTreeSet<Subnets>,
@@ -30,6 +35,8 @@ impl Policies {
         Self {
             pairs: BTreeMap::new(),
             reqids: BTreeMap::new(),
+            bundles: BTreeMap::new(),
+            exemptions: Exemptions::default(),
             controller,
             in_doubt: BTreeSet::new(),
         }
@@ -94,6 +101,52 @@ impl Policies {
         }
     }
 
+    pub fn bundle_reqid(&self, selectors: &Selectors) -> Option<Reqid> {
+        let ((found, reqid), _) = self.bundles.range((selectors.clone(), Reqid(0))..).next()?;
+        (found == selectors).then_some(*reqid)
+    }
+
+    pub fn open_bundle(&mut self, selectors: &Selectors, reqid: Reqid) {
+        self.reqids.insert(reqid, selectors.first_pair());
+        *self.bundles.entry((selectors.clone(), reqid)).or_default() += 1;
+    }
+
+    pub fn close_bundle(&mut self, selectors: Selectors, reqid: Reqid) {
+        if let Entry::Occupied(mut users) = self.bundles.entry((selectors, reqid)) {
+            *users.get_mut() -= 1;
+            if *users.get() == 0 {
+                users.remove();
+                self.reqids.remove(&reqid);
+            }
+        }
+    }
+
+    pub fn hold_exemptions(&mut self, subnets: Subnets, exempt: &[IpNet]) {
+        exemption_policies(subnets, exempt).for_each(|it| self.exemptions.hold(it.id));
+    }
+
+    pub fn release_exemptions(&mut self, subnets: Subnets, exempt: &[IpNet]) {
+        exemption_policies(subnets, exempt).for_each(|it| self.exemptions.release(it.id));
+    }
+
+    pub fn settle_exemptions(&mut self, leftovers: &mut Leftovers, out: &mut Outbox) {
+        let is_tunnels =
+            |id: PolicyId| id.icmp_type.is_none() && self.pairs.contains_key(&id.subnets());
+        self.exemptions.settle(is_tunnels, leftovers, out);
+    }
+
+    /// Whether a tunnel's policies cover all of these subnets.
+    pub fn covers(&self, subnets: Subnets) -> bool {
+        self.pairs.keys().any(|it| it.contains(subnets))
+    }
+
+    /// Whether the policies turn away the packets on this tunnel's inbound SAs.
+    pub fn turns_away(&self, subnets: Subnets, place: TunnelRef) -> bool {
+        self.pairs
+            .get(&subnets)
+            .is_some_and(|it| it.turns_away(place))
+    }
+
     /// Records a claim without acting on it.
     pub fn claim(&mut self, subnets: Subnets, claim: Claim) {
         if let Some(pair) = self.pairs.get_mut(&subnets) {
@@ -131,6 +184,7 @@ impl Policies {
             self.reqids.remove(&pair.reqid);
             self.pairs.remove(&subnets);
             self.in_doubt.remove(&subnets);
+            (PolicyId::all(subnets).into_iter()).for_each(|id| self.exemptions.note_gone(id));
         }
     }
 
@@ -146,6 +200,7 @@ impl Policies {
     }
 
     pub fn note_removed(&mut self, id: PolicyId) {
+        self.exemptions.note_gone(id);
         if let Some(pair) = self.pairs.get_mut(&id.subnets()) {
             pair.note_removed(id);
         }
@@ -153,6 +208,7 @@ impl Policies {
 
     /// Returns all pairs of subnets.
     pub fn note_flush(&mut self) -> Vec<Subnets> {
+        self.exemptions.note_flush();
         for (subnets, pair) in &mut self.pairs {
             (PolicyId::all(*subnets).into_iter()).for_each(|id| pair.note_removed(id));
         }
@@ -184,6 +240,7 @@ impl Policies {
                 changed.push(*subnets);
             }
         }
+        self.exemptions.reconcile(found);
         self.find_overridden(found);
         changed
     }
@@ -191,7 +248,7 @@ impl Policies {
     /// Marks the subnets whose whole outbound traffic a wider policy of another program takes.
     fn find_overridden(&mut self, others: &BTreeMap<PolicyId, Policy>) {
         let lengths: BTreeSet<_> = (others.keys())
-            .filter(|id| id.direction == Direction::Out)
+            .filter(|id| id.direction == Direction::Out && id.icmp_type.is_none())
             .map(|id| (id.source.prefix_len(), id.destination.prefix_len()))
             .collect();
         let widen = |net: IpNet, length| {
@@ -208,7 +265,14 @@ impl Policies {
                     .filter_map(|&(local, remote)| {
                         let (local, remote) =
                             widen(subnets.local, local).zip(widen(subnets.remote, remote))?;
-                        others.get(&PolicyId::new(Subnets { local, remote }, Direction::Out))
+                        others.get(&PolicyId::new(
+                            Subnets {
+                                local,
+                                remote,
+                                ..*subnets
+                            },
+                            Direction::Out,
+                        ))
                     });
             pair.overridden = covering.any(|other| other.priority < priority(*subnets));
         }

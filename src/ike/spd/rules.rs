@@ -10,8 +10,12 @@ use crate::ike::{Direction, Policy, PolicyId, Reqid, Rule, Subnets};
 const DIRECTIONS: [Direction; 3] = [Direction::In, Direction::Forward, Direction::Out];
 
 impl PolicyId {
-    pub(in crate::ike) fn new(subnets: Subnets, direction: Direction) -> Self {
-        let Subnets { local, remote } = subnets;
+    pub fn new(subnets: Subnets, direction: Direction) -> Self {
+        let Subnets {
+            local,
+            remote,
+            interface,
+        } = subnets;
         let (source, destination) = match direction {
             Direction::Out => (local, remote),
             Direction::In | Direction::Forward => (remote, local),
@@ -20,6 +24,8 @@ impl PolicyId {
             source,
             destination,
             direction,
+            interface,
+            icmp_type: None,
         }
     }
 
@@ -28,7 +34,11 @@ impl PolicyId {
             Direction::Out => (self.source, self.destination),
             Direction::In | Direction::Forward => (self.destination, self.source),
         };
-        Subnets { local, remote }
+        Subnets {
+            local,
+            remote,
+            interface: self.interface,
+        }
     }
 
     pub(super) fn all(subnets: Subnets) -> [Self; 3] {
@@ -38,7 +48,10 @@ impl PolicyId {
     pub(super) fn with_rule(self, rule: Rule) -> Policy {
         Policy {
             id: self,
-            priority: priority(self.subnets()),
+            priority: match self.icmp_type {
+                Some(_) => *POLICY_PRIORITIES.start(),
+                None => priority(self.subnets()),
+            },
             rule,
         }
     }

@@ -76,6 +76,10 @@ impl Saved<'_> {
         RecordKey(kind << 32 | u64::from(number))
     }
 
+    pub fn fits(self, format: Format) -> bool {
+        format > Format::FIRST || format1::can_hold(self)
+    }
+
     /// Its record, as a change to a journal.
     pub fn change(self, format: Format, unknown: &Unknown) -> (RecordKey, Option<Secret>) {
         (self.key(format), Some(self.encode(format, unknown)))

@@ -1,5 +1,6 @@
 //! Records of format 2 as the working types. What is not saved starts from its default.
 
+use std::net::IpAddr;
 use std::time::Duration;
 
 use ipnet::IpNet;
@@ -14,10 +15,10 @@ use crate::ike::sa::{
     IkeSa, Outdated, Phase, Purpose, Request, Rival, Scope, Session, SessionId,
 };
 use crate::ike::timers::Resend;
-use crate::ike::tunnel::{Name, Standing, Tunnel};
+use crate::ike::tunnel::{Bundle, Name, Standing, Tunnel};
 use crate::ike::{
-    ChildSettings, Gateways, Host, Identity, IkeSettings, Origin, Path, PeerKey, Rejected, Reqid,
-    Subnets, Time, TunnelId,
+    ChildSettings, Gateways, Host, Identity, IkeSettings, Interface, InterfaceId, Origin, Path,
+    PeerKey, Rejected, Reqid, Routing, Selectors, Subnets, Time, TunnelId,
 };
 use crate::wire::{EspSpi, IkeSpi, MessageId};
 
@@ -45,6 +46,7 @@ fn identity(it: r::Identity<'_>) -> Identity {
         r::Identity::Address(address) => Identity::Address(address),
         r::Identity::Name(name) => Identity::Name(name.into()),
         r::Identity::Email(name) => Identity::Email(name.into()),
+        r::Identity::KeyId(id) => Identity::KeyId(id[..].into()),
     }
 }
 
@@ -52,22 +54,36 @@ fn path((local, remote): r::Path) -> Path {
     Path { local, remote }
 }
 
-fn subnets(it: &r::Selectors) -> Read<Subnets> {
-    let net = |list: &[_]| match *list {
-        [(address, length)] => IpNet::new(address, length).map_err(|_| Rejected::Malformed),
-        _ => Err(Rejected::Needs("several selectors in one child".into())),
-    };
-    Ok(Subnets {
-        local: net(&it.local)?,
-        remote: net(&it.remote)?,
-    })
+fn prefix(&(address, length): &(IpAddr, u8)) -> Read<IpNet> {
+    IpNet::new(address, length).map_err(|_| Rejected::Malformed)
+}
+
+fn prefixes(it: &r::Prefixes) -> Read<Vec<IpNet>> {
+    it.all().iter().map(prefix).collect()
+}
+
+fn selectors(it: &r::Selectors) -> Read<Selectors> {
+    let interface = it.interface.map(InterfaceId);
+    if let ([local], [remote]) = (it.local.all(), it.remote.all()) {
+        let (local, remote) = (prefix(local)?, prefix(remote)?);
+        return Ok(Subnets {
+            local,
+            remote,
+            interface,
+        }
+        .into());
+    }
+    Selectors::new(prefixes(&it.local)?, prefixes(&it.remote)?, interface)
+        .ok_or(Rejected::Malformed)
 }
 
 fn scope(it: r::Scope) -> Read<Scope> {
+    let own = selectors(&it.selectors)?;
+    let whole = it.narrowed_from.as_ref().map(selectors).transpose()?;
     Ok(Scope {
         tunnel: TunnelId(it.tunnel),
-        whole: subnets(it.narrowed_from.as_ref().unwrap_or(&it.selectors))?,
-        subnets: subnets(&it.selectors)?,
+        whole: whole.as_ref().unwrap_or(&own).first_pair(),
+        selectors: own,
     })
 }
 
@@ -129,9 +145,35 @@ fn name(it: &r::Name<'_>) -> Name {
 }
 
 pub fn tunnel(it: r::Tunnel<'_>) -> Read<Tunnel> {
+    let (covered, mtu) = (selectors(&it.selectors)?, it.mtu);
+    let routing = Routing {
+        interface: it.interface.map(|name| {
+            Box::new(Interface {
+                name: name.into(),
+                mtu,
+            })
+        }),
+        exempt: it
+            .exempt
+            .as_ref()
+            .map(prefixes)
+            .transpose()?
+            .unwrap_or_default()
+            .into(),
+        priority: it.priority.unwrap_or_default(),
+    };
+    let subnets = covered.first_pair();
+    let is_sound = match it.members {
+        Some(_) => it.names.is_empty(),
+        None => covered.is_one_pair() && subnets.interface == routing.interface_id(),
+    };
+    is_sound.then_some(()).ok_or(Rejected::Malformed)?;
     Ok(Tunnel {
         id: TunnelId(it.id),
-        subnets: subnets(&it.selectors)?,
+        subnets,
+        routing,
+        bundle: (it.members)
+            .map(|ids| Bundle::new(covered, ids.into_iter().map(TunnelId).collect())),
         reqid: Reqid(it.reqid),
         names: it.names.iter().map(name).collect(),
         settings: ChildSettings {

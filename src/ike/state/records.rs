@@ -5,9 +5,11 @@
 //! Times are milliseconds of `CLOCK_BOOTTIME`, and spans are milliseconds.
 
 use std::net::{IpAddr, SocketAddr};
+use std::num::NonZeroU32;
 
 use minicbor::bytes::ByteSlice;
-use minicbor::{CborLen, Decode, Encode};
+use minicbor::encode::Write;
+use minicbor::{CborLen, Decode, Decoder, Encode, Encoder, decode, encode};
 
 type Bytes<'a> = &'a ByteSlice;
 
@@ -63,6 +65,17 @@ pub struct Tunnel<'a> {
     pub down: bool,
     #[n(12)]
     pub standing: Standing,
+    /// For a bundle, the numbers of the tunnels that it was made for.
+    #[n(13)]
+    pub members: Option<Vec<u32>>,
+    #[b(14)]
+    pub interface: Option<&'a str>,
+    #[n(15)]
+    pub mtu: Option<u16>,
+    #[n(16)]
+    pub exempt: Option<Prefixes>,
+    #[n(17)]
+    pub priority: Option<u8>,
 }
 
 #[derive(Encode, Decode, CborLen)]
@@ -156,6 +169,8 @@ pub enum Identity<'a> {
     Name(#[b(0)] &'a str),
     #[n(2)]
     Email(#[b(0)] &'a str),
+    #[n(3)]
+    KeyId(#[b(0)] Bytes<'a>),
 }
 
 #[derive(Encode, Decode, CborLen)]
@@ -175,14 +190,55 @@ pub type Transforms = Vec<(u8, u16, u16)>;
 /// Ours, then the peer's.
 pub type Path = (SocketAddr, SocketAddr);
 
-/// Each is an address and a prefix length.
+/// Each is an address and a prefix length. Nearly always there is one.
+pub enum Prefixes {
+    One([(IpAddr, u8); 1]),
+    Several(Vec<(IpAddr, u8)>),
+}
+
+impl Prefixes {
+    pub fn all(&self) -> &[(IpAddr, u8)] {
+        match self {
+            Self::One(one) => one,
+            Self::Several(list) => list,
+        }
+    }
+}
+
+impl<C> Encode<C> for Prefixes {
+    fn encode<W: Write>(
+        &self,
+        to: &mut Encoder<W>,
+        cx: &mut C,
+    ) -> Result<(), encode::Error<W::Error>> {
+        self.all().encode(to, cx)
+    }
+}
+
+impl<C> CborLen<C> for Prefixes {
+    fn cbor_len(&self, cx: &mut C) -> usize {
+        self.all().cbor_len(cx)
+    }
+}
+
+impl<'b, C> Decode<'b, C> for Prefixes {
+    fn decode(from: &mut Decoder<'b>, cx: &mut C) -> Result<Self, decode::Error> {
+        match from.probe().array()? {
+            Some(1) => from.decode_with(cx).map(Self::One),
+            _ => from.decode_with(cx).map(Self::Several),
+        }
+    }
+}
+
 #[derive(Encode, Decode, CborLen)]
 #[cbor(map)]
 pub struct Selectors {
     #[n(0)]
-    pub local: Vec<(IpAddr, u8)>,
+    pub local: Prefixes,
     #[n(1)]
-    pub remote: Vec<(IpAddr, u8)>,
+    pub remote: Prefixes,
+    #[n(2)]
+    pub interface: Option<NonZeroU32>,
 }
 
 /// What a child covers, or is asked to.
@@ -193,7 +249,7 @@ pub struct Scope {
     pub tunnel: u32,
     #[n(1)]
     pub selectors: Selectors,
-    /// The tunnel's selectors, if they are wider.
+    /// The tunnel's subnets or a bundle's first pair, unless the selectors are just those.
     #[n(2)]
     pub narrowed_from: Option<Selectors>,
 }

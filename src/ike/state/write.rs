@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use ipnet::IpNet;
 use minicbor::bytes::ByteSlice;
 
 use super::algorithms::{write_esp_proposal, write_esp_suite, write_ike_proposal, write_ike_suite};
@@ -12,7 +13,7 @@ use crate::ike::sa::{
     ChildRequest, ChildSa, ChildState, EspSa, IkeSa, Phase, Purpose, Scope, Session,
 };
 use crate::ike::tunnel::{Name, Standing, Tunnel};
-use crate::ike::{Host, Identity, IkeSettings, Origin, PeerKey, Subnets};
+use crate::ike::{Host, Identity, IkeSettings, Origin, PeerKey, Selectors};
 
 fn bytes(it: &[u8]) -> &ByteSlice {
     it.into()
@@ -31,6 +32,7 @@ fn identity(it: &Identity) -> r::Identity<'_> {
         Identity::Address(address) => r::Identity::Address(*address),
         Identity::Name(name) => r::Identity::Name(name),
         Identity::Email(name) => r::Identity::Email(name),
+        Identity::KeyId(id) => r::Identity::KeyId(bytes(id)),
     }
 }
 
@@ -44,18 +46,27 @@ fn transport(
     }
 }
 
-fn selectors(Subnets { local, remote }: Subnets) -> r::Selectors {
-    r::Selectors {
-        local: vec![(local.addr(), local.prefix_len())],
-        remote: vec![(remote.addr(), remote.prefix_len())],
+fn prefixes(list: &[IpNet]) -> r::Prefixes {
+    let prefix = |it: &IpNet| (it.addr(), it.prefix_len());
+    match list {
+        [one] => r::Prefixes::One([prefix(one)]),
+        _ => r::Prefixes::Several(list.iter().map(prefix).collect()),
     }
 }
 
-fn scope(it: Scope) -> r::Scope {
+fn selectors(it: &Selectors) -> r::Selectors {
+    r::Selectors {
+        local: prefixes(it.local()),
+        remote: prefixes(it.remote()),
+        interface: it.first_pair().interface.map(|it| it.0),
+    }
+}
+
+fn scope(it: &Scope) -> r::Scope {
     r::Scope {
         tunnel: it.tunnel.0,
-        selectors: selectors(it.subnets),
-        narrowed_from: it.is_narrowed().then(|| selectors(it.whole)),
+        selectors: selectors(&it.selectors),
+        narrowed_from: (!it.is_whole()).then(|| selectors(&it.whole.into())),
     }
 }
 
@@ -99,9 +110,15 @@ fn name(it: &Name) -> r::Name<'_> {
 }
 
 pub fn tunnel(it: &Tunnel) -> r::Tunnel<'_> {
+    let (routing, interface) = (&it.routing, it.routing.interface.as_deref());
     r::Tunnel {
         id: it.id.0,
-        selectors: selectors(it.subnets),
+        selectors: selectors(&it.scope().selectors),
+        members: (it.bundle.as_ref()).map(|it| it.members.iter().map(|id| id.0).collect()),
+        interface: interface.map(|it| &*it.name),
+        mtu: interface.and_then(|it| it.mtu),
+        exempt: (!routing.exempt.is_empty()).then(|| prefixes(&routing.exempt)),
+        priority: Some(routing.priority).filter(|it| *it != 0),
         reqid: it.reqid.0,
         names: it.names.iter().map(name).collect(),
         proposals: it
@@ -217,7 +234,7 @@ fn purpose(it: &Purpose) -> r::Purpose<'_> {
 
 fn child_request(it: &ChildRequest) -> r::ChildRequest<'_> {
     r::ChildRequest {
-        scope: scope(it.scope),
+        scope: scope(&it.scope),
         inbound_spi: it.inbound_spi.0,
         nonce: bytes(&it.nonce),
         key: it.key.as_ref().map(private_key),
@@ -243,7 +260,7 @@ pub fn child(it: &ChildSa) -> r::Child<'_> {
         inbound_spi: it.inbound_spi.0,
         outbound_spi: it.outbound_spi.0,
         session: it.session.0,
-        scope: scope(it.scope),
+        scope: scope(&it.scope),
         reqid: it.reqid.0,
         suite: write_esp_suite(it.suite),
         path: (it.path.local, it.path.remote),

@@ -35,6 +35,20 @@ fn selectors(subnets: Subnets, initiator: bool) -> [Payload; 2] {
     ]
 }
 
+/// Whether a request has these subnets among its selectors. The model has a child for each pair, and
+/// narrows to the first that it knows.
+fn names(request: &[Payload], subnets: Subnets) -> bool {
+    let (mut theirs, mut ours) = (false, false);
+    for payload in request {
+        match payload {
+            Payload::TsI(list) => theirs = list.contains(&selector(subnets.remote)),
+            Payload::TsR(list) => ours = list.contains(&selector(subnets.local)),
+            _ => {}
+        }
+    }
+    theirs && ours
+}
+
 impl Foreign {
     /// A new SPI with its proposal, and a private key if the child has a key exchange.
     fn esp_terms(&mut self, in_auth: bool) -> (EspSpi, Proposal, Option<PrivateKey>) {
@@ -141,7 +155,7 @@ impl Foreign {
             Err(refusal) => return vec![refusal],
         };
         let outbound = esp_spi(request).expect("a proposal has an SPI");
-        let is_asked = |it: &Subnets| selectors(*it, false).iter().all(|ts| request.contains(ts));
+        let is_asked = |it: &Subnets| names(request, *it);
         // A request that is carried out twice fails here, because the kernel has its SA already.
         let is_new = self.children.iter().all(|it| it.outbound != outbound);
         let Some(subnets) = (self.tunnels.keys().copied().find(is_asked)).filter(|_| is_new) else {

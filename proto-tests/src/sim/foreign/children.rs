@@ -113,6 +113,7 @@ impl Foreign {
                 destination_port: destination.port(),
             }),
             selector: None,
+            interface: None,
             soft_packets: None,
         };
         (sa, keys.clone())
@@ -136,13 +137,9 @@ impl Foreign {
     /// A tunnel without an owner has only the outbound policy, which reports its traffic.
     pub(super) fn policies(&self) -> BTreeMap<PolicyId, Policy> {
         let mut policies = BTreeMap::new();
-        for (&Subnets { local, remote }, tunnel) in &self.tunnels {
-            let mut add = |direction, source, destination, ends| {
-                let id = PolicyId {
-                    source,
-                    destination,
-                    direction,
-                };
+        for (subnets, tunnel) in &self.tunnels {
+            let mut add = |direction, ends| {
+                let id = PolicyId::new(*subnets, direction);
                 let rule = Rule::Protect {
                     reqid: tunnel.reqid,
                     tunnel: ends,
@@ -153,10 +150,10 @@ impl Foreign {
             let owner = (self.children.iter()).find(|it| Some(it.inbound) == tunnel.owner);
             let path = owner.map(|child| self.ike_sas[&child.ike].path);
             let ends = path.map(|it| (it.local.ip(), it.remote.ip()));
-            add(Direction::Out, local, remote, ends);
+            add(Direction::Out, ends);
             if owner.is_some() || !self.has(Quirk::NewestOwnsPolicy) {
-                add(Direction::In, remote, local, None);
-                add(Direction::Forward, remote, local, None);
+                add(Direction::In, None);
+                add(Direction::Forward, None);
             }
         }
         policies

@@ -75,7 +75,7 @@ impl World {
                     foreign.receive(path, message);
                 }
             }
-            Input::Kernel(KernelEvent::Acquire(policy)) => foreign.on_acquire(policy),
+            Input::Kernel(KernelEvent::Acquire { policy, .. }) => foreign.on_acquire(policy),
             _ => {}
         }
         foreign.proceed(&host.kernel);

@@ -157,7 +157,7 @@ impl Foreign {
     /// A packet has met this policy and found no SA.
     pub(super) fn on_acquire(&mut self, policy: PolicyId) {
         let (local, remote) = (policy.source, policy.destination);
-        if let Some(tunnel) = self.tunnels.get_mut(&Subnets { local, remote })
+        if let Some(tunnel) = self.tunnels.get_mut(&Subnets::new(local, remote))
             && tunnel.keep_up
         {
             tunnel.create_at.get_or_insert(self.now);

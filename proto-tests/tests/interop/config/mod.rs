@@ -21,7 +21,7 @@ fn tunnel(name: &str, me: u8, other: u8, subnet: u8) -> String {
 }
 
 /// A plain host, not yet started, whose /etc/ikeep, data and state outlast its daemon.
-fn host(node: &Node, toml: &str, keys: &[&str]) -> Gateway {
+pub fn host(node: &Node, toml: &str, keys: &[&str]) -> Gateway {
     let mut gateway = configured(node, toml);
     for (name, value) in [
         ("IKEEP_CONFIG", "/host/etc/ikeep.toml"),
@@ -38,7 +38,7 @@ fn host(node: &Node, toml: &str, keys: &[&str]) -> Gateway {
     gateway
 }
 
-fn write(host: &Gateway, name: &str, text: &str) {
+pub fn write(host: &Gateway, name: &str, text: &str) {
     host.pod.write(&format!("/host/etc/{name}"), text);
 }
 
@@ -47,7 +47,7 @@ fn delete(host: &Gateway, name: &str) {
 }
 
 #[track_caller]
-fn start(host: &mut Gateway) {
+pub fn start(host: &mut Gateway) {
     host.launch();
     lab::wait_until("ikeep answers", PATIENCE, || {
         assert!(host.daemon().is_running(), "the daemon has ended");

@@ -37,10 +37,7 @@ fn a_peer_gets_no_other_peers_subnets() {
 fn a_peer_that_asks_for_everything_gets_only_its_own() {
     let (mut world, _, mut peer) = two_peers();
     let all = "0.0.0.0/0".parse().unwrap();
-    let request = peer.child_request(Subnets {
-        local: all,
-        remote: all,
-    });
+    let request = peer.child_request(Subnets::new(all, all));
     let answer = peer.request(&mut world, CREATE, &request).unwrap();
     assert!(answer.contains(&Payload::TsI(vec![selector(subnet(C, 0))])));
     assert!(answer.contains(&Payload::TsR(vec![selector(subnet(A, 0))])));

@@ -7,6 +7,7 @@ mod mixups;
 mod negotiation;
 mod quirks;
 mod responses;
+mod selectors;
 mod strangers;
 
 use ikeep::ike::*;

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use crate::crypto::{Cipher, Group, Integrity, Prf};
 use crate::ike;
 pub use read::load;
-pub use write::encode;
+pub use write::{can_hold, encode};
 
 // An algorithm is saved as its position here.
 const CIPHERS: &[Cipher] = &[

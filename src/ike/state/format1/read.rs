@@ -77,7 +77,7 @@ fn identity(it: Identity<'_>) -> ike::Identity {
 }
 
 fn subnets((local, remote): Both<IpNet>) -> Subnets {
-    Subnets { local, remote }
+    Subnets::new(local, remote)
 }
 
 fn path((local, remote): Both<SocketAddr>) -> ike::Path {
@@ -105,7 +105,7 @@ fn scope(it: Scope, numbers: &Numbers) -> sa::Scope {
     sa::Scope {
         tunnel,
         whole,
-        subnets,
+        selectors: subnets.into(),
     }
 }
 
@@ -174,6 +174,8 @@ fn tunnel(it: Tunnel<'_>, numbers: &Numbers) -> Option<tunnel::Tunnel> {
     Some(tunnel::Tunnel {
         id: *numbers.get(&subnets(it.subnets))?,
         subnets: subnets(it.subnets),
+        routing: Default::default(),
+        bundle: None,
         reqid: Reqid(it.reqid),
         names: all(it.names, name)?,
         settings: ike::ChildSettings {

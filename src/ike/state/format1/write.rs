@@ -8,6 +8,30 @@ use crate::ike::sa;
 use crate::ike::state::Saved;
 use crate::ike::tunnel::{self, Standing};
 
+/// Whether the record would mean the same when it is read again.
+pub fn can_hold(saved: Saved<'_>) -> bool {
+    let has_id = |it: &ike::Identity| !matches!(it, ike::Identity::KeyId(_));
+    let has_ciphers = |list: &[Cipher]| list.iter().all(|it| CIPHERS.contains(it));
+    let has_scope = |it: &sa::Scope| it.selectors.is_one_pair() && it.whole.interface.is_none();
+    match saved {
+        Saved::Peer(key, settings) => {
+            key.local_id.iter().chain([&key.remote_id]).all(has_id)
+                && settings.proposals.iter().all(|it| has_ciphers(&it.ciphers))
+        }
+        Saved::Tunnel(it) => {
+            !it.is_bundle()
+                && it.routing.is_default()
+                && (it.settings.proposals.iter()).all(|it| has_ciphers(&it.ciphers))
+        }
+        Saved::Session(it) => it.sas.iter().all(|sa| {
+            let child = sa.request.as_ref().and_then(|it| it.purpose.child());
+            has_ciphers(&[sa.suite.protection.cipher()])
+                && child.is_none_or(|it| has_scope(&it.scope))
+        }),
+        Saved::Child(it) => has_scope(&it.scope) && has_ciphers(&[it.suite.protection.cipher()]),
+    }
+}
+
 pub fn encode(saved: Saved<'_>) -> Secret {
     match saved {
         Saved::Peer(key, settings) => to_bytes(&peer(key, settings)),
@@ -50,6 +74,8 @@ fn identity(it: &ike::Identity) -> Identity<'_> {
         ike::Identity::Address(address) => Identity::Address(*address),
         ike::Identity::Name(name) => Identity::Name(name),
         ike::Identity::Email(name) => Identity::Email(name),
+        // `can_hold` keeps this from being saved.
+        ike::Identity::KeyId(_) => Identity::Name(""),
     }
 }
 
@@ -61,8 +87,8 @@ fn private_key(it: &crypto::PrivateKey) -> PrivateKey<'_> {
     (position(GROUPS, it.group()), it.scalar().expose())
 }
 
-fn scope(it: sa::Scope) -> Scope {
-    [it.whole, it.subnets].map(|it| (it.local, it.remote))
+fn scope(it: &sa::Scope) -> Scope {
+    [it.whole, it.selectors.first_pair()].map(|it| (it.local, it.remote))
 }
 
 fn messages(all: &[Vec<u8>]) -> Vec<&[u8]> {
@@ -208,7 +234,7 @@ fn purpose(it: &sa::Purpose) -> Purpose<'_> {
 
 fn child_request(it: &sa::ChildRequest) -> ChildRequest<'_> {
     ChildRequest {
-        scope: scope(it.scope),
+        scope: scope(&it.scope),
         inbound_spi: it.inbound_spi.0,
         nonce: &it.nonce,
         key: it.key.as_ref().map(private_key),
@@ -231,7 +257,7 @@ fn child(it: &sa::ChildSa) -> Child<'_> {
     Child {
         spis: (it.inbound_spi.0, it.outbound_spi.0),
         session: it.session.0,
-        scope: scope(it.scope),
+        scope: scope(&it.scope),
         reqid: it.reqid.0,
         suite: (
             protection(suite.protection),

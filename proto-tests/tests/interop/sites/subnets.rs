@@ -1,0 +1,168 @@
+//! Three subnets a side, in whichever form the peer has them.
+
+use self::Form::{Nine, OneChild, OurNarrower, PeersNarrower};
+use super::plan::{self, Plan};
+use super::{causes, kill_and_start, subnets_of};
+use crate::operator::tunnels;
+use crate::support::{Kind, cases};
+use proto_tests::lab::Engine::{Ikeep, Libreswan5, Openiked, Strongswan, Strongswan5};
+use proto_tests::lab::{self, Cable, Engine, Family, Gateway, Lab, Options, PATIENCE, Pings};
+use std::collections::BTreeSet;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Form {
+    OneChild,
+    Nine,
+    /// ikeep has a /16 on each side.
+    PeersNarrower,
+    /// The peer has a /16 on each side.
+    OurNarrower,
+}
+
+const WE_CALL: bool = true;
+const PEER_CALLS: bool = false;
+
+fn ike_sas(ours: &Gateway) -> BTreeSet<String> {
+    let children = tunnels(ours)
+        .into_iter()
+        .flat_map(|it| it["children"].as_array().unwrap().clone());
+    children
+        .map(|it| it["ike"]["spi_initiator"].to_string())
+        .collect()
+}
+
+/// OpenIKED has no command for it, and gets short lifetimes instead.
+fn start_rekey(end: &Gateway, plan: &Plan, kind: Kind) {
+    let children = 0..plan.children().len();
+    let names = match (end.engine, kind) {
+        (Openiked, _) => Vec::new(),
+        (Strongswan | Strongswan5, Kind::Child) => children.map(|it| format!("site{it}")).collect(),
+        _ => vec!["site".to_owned()],
+    };
+    for name in names {
+        end.run(&end.rekey_command(&name, kind == Kind::Ike));
+    }
+}
+
+fn nothing_is_lost_in_rekeys_and_a_kill(lab: &Lab, engine: Engine, form: Form, calls: bool) {
+    let (near, far) = (lab.node(1, 3), lab.node(2, 3));
+    let narrow = Plan::between(&near, &far).subnets(&subnets_of(&near, 3), &subnets_of(&far, 3));
+    let narrow = Plan {
+        calls,
+        child_per_pair: form == Nine,
+        ..narrow
+    };
+    let wide = narrow.clone().subnets(&["10.1.0.0/16"], &["10.2.0.0/16"]);
+    let own = if form == PeersNarrower {
+        &wide
+    } else {
+        &narrow
+    };
+    let theirs = if form == OurNarrower { &wide } else { &narrow }.reversed();
+    let theirs = match engine {
+        Libreswan5 if matches!(form, PeersNarrower | OurNarrower) => theirs.more("narrowing=yes"),
+        Openiked => theirs.more("ikelifetime 45 lifetime 25"),
+        _ => theirs,
+    };
+    let capture = lab.capture();
+    let (mut ours, peer) = plan::both((&near, own.clone()), (&far, theirs.clone()), engine);
+    let pairs: Vec<_> = (0..9).map(|it| (it / 3, it % 3)).collect();
+    let children = theirs.children().len();
+    near.wait_for_children(&far, children);
+    near.wait_for_cable(&far, &Cable::default().pairs(&pairs), PATIENCE);
+
+    let ping = |&(from, to): &(u8, u8)| {
+        Pings::between(
+            (&near, near.inner(from, Family::V4)),
+            (&far, far.inner(to, Family::V4)),
+            100,
+        )
+    };
+    let pings: Vec<_> = pairs.iter().map(ping).collect();
+    let rekey = |ours: &Gateway, end: &Gateway, kind| {
+        let (spis, earlier) = (near.spis(), ike_sas(ours));
+        start_rekey(end, &theirs, kind);
+        lab::wait_until(
+            &format!("node {} rekeys: {kind:?}", end.node.number),
+            PATIENCE,
+            || match kind {
+                Kind::Child => near.spis().is_disjoint(&spis),
+                Kind::Ike => ike_sas(ours).is_disjoint(&earlier),
+            },
+        );
+        near.wait_for_children(&far, children)
+    };
+    rekey(&ours, &peer, Kind::Child);
+    let spis = rekey(&ours, &ours, Kind::Child);
+    kill_and_start(&mut ours);
+    assert_eq!(near.spis(), spis);
+    rekey(&ours, &peer, Kind::Ike);
+    rekey(&ours, &ours, Kind::Ike);
+    rekey(&ours, &peer, Kind::Child);
+    rekey(&ours, &ours, Kind::Child);
+
+    let losses: Vec<_> = pings.into_iter().map(Pings::finish).collect();
+    losses.iter().for_each(|it| it.assert_none_lost());
+    crate::support::assert_we_leaked_nothing(&capture);
+    lab::figure(format!(
+        "none of {} pings was lost",
+        losses.iter().map(|it| it.sent()).sum::<usize>()
+    ));
+    if form == PeersNarrower {
+        assert_eq!(causes(&ours), ["narrowed"]);
+        let status = ours.run("ikeep status");
+        assert!(
+            status.contains("10.2.2.0/24") && status.contains("is dropped"),
+            "{status}"
+        );
+    } else {
+        assert_eq!(causes(&ours), [""; 0]);
+    }
+}
+
+/// Installs the peer that the calling test is named after.
+fn options() -> Options {
+    let test = std::thread::current().name().unwrap().to_owned();
+    let needed = [Strongswan5, Openiked]
+        .into_iter()
+        .filter(|it| test.contains(it.name()));
+    needed.for_each(Engine::install);
+    Options::default()
+}
+
+cases! { nothing_is_lost_in_rekeys_and_a_kill, options();
+    strongswan_one_child_peer_calls(Strongswan, OneChild, PEER_CALLS),
+    strongswan_peers_narrower_we_call(Strongswan, PeersNarrower, WE_CALL),
+    libreswan5_nine_we_call(Libreswan5, Nine, WE_CALL),
+    openiked_one_child_we_call(Openiked, OneChild, WE_CALL);
+    soak:
+    strongswan_one_child_we_call(Strongswan, OneChild, WE_CALL),
+    strongswan_nine_we_call(Strongswan, Nine, WE_CALL),
+    strongswan_nine_peer_calls(Strongswan, Nine, PEER_CALLS),
+    strongswan_peers_narrower_peer_calls(Strongswan, PeersNarrower, PEER_CALLS),
+    strongswan_our_narrower_we_call(Strongswan, OurNarrower, WE_CALL),
+    strongswan_our_narrower_peer_calls(Strongswan, OurNarrower, PEER_CALLS),
+    strongswan5_one_child_we_call(Strongswan5, OneChild, WE_CALL),
+    strongswan5_one_child_peer_calls(Strongswan5, OneChild, PEER_CALLS),
+    strongswan5_nine_we_call(Strongswan5, Nine, WE_CALL),
+    strongswan5_nine_peer_calls(Strongswan5, Nine, PEER_CALLS),
+    strongswan5_peers_narrower_we_call(Strongswan5, PeersNarrower, WE_CALL),
+    strongswan5_peers_narrower_peer_calls(Strongswan5, PeersNarrower, PEER_CALLS),
+    strongswan5_our_narrower_we_call(Strongswan5, OurNarrower, WE_CALL),
+    strongswan5_our_narrower_peer_calls(Strongswan5, OurNarrower, PEER_CALLS),
+    libreswan5_one_child_we_call(Libreswan5, OneChild, WE_CALL),
+    libreswan5_one_child_peer_calls(Libreswan5, OneChild, PEER_CALLS),
+    libreswan5_nine_peer_calls(Libreswan5, Nine, PEER_CALLS),
+    libreswan5_peers_narrower_we_call(Libreswan5, PeersNarrower, WE_CALL),
+    libreswan5_peers_narrower_peer_calls(Libreswan5, PeersNarrower, PEER_CALLS),
+    libreswan5_our_narrower_we_call(Libreswan5, OurNarrower, WE_CALL),
+    libreswan5_our_narrower_peer_calls(Libreswan5, OurNarrower, PEER_CALLS),
+    openiked_one_child_peer_calls(Openiked, OneChild, PEER_CALLS),
+    openiked_nine_we_call(Openiked, Nine, WE_CALL),
+    openiked_nine_peer_calls(Openiked, Nine, PEER_CALLS),
+    openiked_peers_narrower_we_call(Openiked, PeersNarrower, WE_CALL),
+    openiked_peers_narrower_peer_calls(Openiked, PeersNarrower, PEER_CALLS),
+    openiked_our_narrower_we_call(Openiked, OurNarrower, WE_CALL),
+    openiked_our_narrower_peer_calls(Openiked, OurNarrower, PEER_CALLS),
+    ikeep_peers_narrower_we_call(Ikeep, PeersNarrower, WE_CALL),
+}
