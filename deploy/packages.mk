@@ -3,13 +3,15 @@
 .PHONY: deb test-packages test-promtool deny
 
 GENERATED := target/generated
-PROMTOOL := $(CURDIR)/target/prometheus/usr/bin/promtool
+PROMTOOL := $(CURDIR)/target/tools/prometheus/usr/bin/promtool
 INSTALLED := /var/tmp/ikeep-installed
 
 # target/debian/ikeep_*.deb. Needs `cargo install cargo-deb`.
-deb: dist
+deb: dist target/tools/go-md2man
 	rm -rf $(GENERATED) && mkdir -p $(GENERATED)/man
 	target/dist/ikeep man $(GENERATED)/man
+	{ printf '# ikeep.toml 5\n\n## NAME\n\nikeep.toml - the tunnels of ikeep\n\n## DESCRIPTION\n'; tail -n +2 docs/ikeep-toml.md; } | \
+		target/tools/go-md2man/usr/bin/go-md2man >$(GENERATED)/ikeep.toml.5
 	for shell in bash zsh fish; do target/dist/ikeep completions $$shell >$(GENERATED)/$$shell; done
 	cargo deb --package ikeep --no-build --no-strip
 
@@ -22,14 +24,14 @@ test-packages: deb build
 	IKEEP_BIN=$(INSTALLED)/git/bin/ikeep $(INTEROP) operator::examples
 	rm -rf $(INSTALLED)
 
-# Unpacked, not installed: the package would start a Prometheus server.
-$(PROMTOOL):
-	mkdir -p target/prometheus
-	cd target/prometheus && { apt-get download prometheus || { apt-get update -qq && apt-get download prometheus; }; }
-	dpkg-deb --extract target/prometheus/prometheus_*.deb target/prometheus
+# A Debian package that is unpacked, not installed: Prometheus's would start a server.
+target/tools/%:
+	mkdir -p target/tools
+	cd target/tools && { apt-get download $* || { apt-get update -qq && apt-get download $*; }; }
+	dpkg-deb --extract target/tools/$*_*.deb $@
 
 test: test-promtool
-test-promtool: build $(PROMTOOL)
+test-promtool: build target/tools/prometheus
 	$(PROMTOOL) check rules deploy/alerts.yml
 	PROMTOOL=$(PROMTOOL) cargo test $(CARGO_FLAGS) --lib promtool -- --ignored
 

@@ -39,7 +39,9 @@ pub const INTERFACES: usize = 4096;
 pub const EXEMPTIONS: usize = 65_536;
 /// Closed children that a peer may have lingering, besides two for each connection.
 pub const LINGERING_CHILDREN: usize = 64;
+/// A peer may have one more for each further connection, up to the second limit.
 pub const IKE_SAS_PER_PEER: usize = 8;
+pub const MOST_IKE_SAS_PER_PEER: usize = 64;
 /// Rekeyed IKE SAs that are kept to answer retransmissions.
 pub const RETIRED_IKE_SAS: usize = 3;
 /// SPIs in one Delete that ikeep sends.

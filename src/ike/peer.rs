@@ -122,7 +122,15 @@ impl Peer {
 
     /// Whether the peer takes no further child on this session, and we can make it one more.
     pub fn needs_another(&self, session: &Session) -> bool {
-        session.is_full() && self.sessions.len() < limits::IKE_SAS_PER_PEER
+        session.is_full() && self.has_room_for_session()
+    }
+
+    pub fn has_room_for_session(&self) -> bool {
+        let (count, further) = (self.sessions.len(), self.pairs().skip(1));
+        count < limits::IKE_SAS_PER_PEER
+            || count
+                < limits::MOST_IKE_SAS_PER_PEER
+                    .min(limits::IKE_SAS_PER_PEER + further.take(count).count())
     }
 
     /// Whether two sessions lead to the same host, so that either can do the work of the other.

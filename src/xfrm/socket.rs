@@ -222,6 +222,10 @@ impl Requests {
             len = end.next_multiple_of(4);
             wipe_keys(message.payload);
         }
+        // The kernel refuses an empty message.
+        if len == 0 {
+            return Ok(());
+        }
         let sent = self.socket.send(&self.buffer[..len], 0);
         wipe(&mut self.buffer[..len]);
         sent?;

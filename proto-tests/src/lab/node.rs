@@ -64,10 +64,15 @@ impl Node {
 
     /// A namespace that hangs off this node, as a pod does: the node is `STEM.1`, and it is `STEM.2`.
     pub fn attach(&self, stem: &str) -> Self {
+        self.attach_by("pod", stem)
+    }
+
+    /// The same by a link of this name, for a node with several.
+    pub fn attach_by(&self, link: &str, stem: &str) -> Self {
         let attached = Self::detached(self.number, false);
         self.ip(&format!(
-            "link add pod up type veth peer eth0 netns {}
-             addr add {stem}.1/24 dev pod",
+            "link add {link} up type veth peer eth0 netns {}
+             addr add {stem}.1/24 dev {link}",
             attached.namespace_path()
         ));
         attached.ip(&format!(

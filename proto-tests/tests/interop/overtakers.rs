@@ -41,7 +41,7 @@ fn wait_until_nothing_is_left(node: &Node) {
 }
 
 /// Loads the modules that ikeep would, which under emulation takes longer than it waits for.
-fn load_modules(node: &Node) {
+pub fn load_modules(node: &Node) {
     (node.command("modprobe -a nft_queue nfnetlink_queue")).output();
 }
 

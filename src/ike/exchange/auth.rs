@@ -7,7 +7,7 @@ use crate::ike::message::Contents;
 use crate::ike::peer::Peer;
 use crate::ike::proposals::{IkeTerms, Pfs};
 use crate::ike::sa::{AuthRequest, Phase, Purpose, Session, SessionId};
-use crate::ike::{Cause, EventKind, Host, Identity, Path, TunnelId, limits};
+use crate::ike::{Cause, EventKind, Host, Identity, Path, TunnelId};
 use crate::ike::{Checked, Required};
 use crate::wire::{NotifyKind, Payload};
 
@@ -192,7 +192,7 @@ impl Peer {
             )
         };
         let least = self.sessions.iter().min_by_key(worth).map(|it| it.id);
-        if let Some(least) = least.filter(|_| self.sessions.len() >= limits::IKE_SAS_PER_PEER) {
+        if let Some(least) = least.filter(|_| !self.has_room_for_session()) {
             self.end_session(least, false, "the peer has too many", cx);
             self.forget_session(least, cx);
         }

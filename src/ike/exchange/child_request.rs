@@ -124,7 +124,11 @@ impl Peer {
             conclusive: old.is_some_and(|old| old.confirmed || cx.now >= self.known_by(old, cx)),
             rival: None,
         };
-        let mut payloads = Vec::from_iter(replaces.map(rekey_notice));
+        let mut payloads = Vec::from_iter(
+            replaces
+                .filter(|_| !tunnel.unsaved.rekey_anew)
+                .map(rekey_notice),
+        );
         payloads.push(Payload::Sa(
             terms.offer(request.inbound_spi, request.pfs(ike_group.is_none())),
         ));
@@ -208,6 +212,9 @@ impl Peer {
         {
             self.agenda.one_by_one_until = cx.now + timing::ONE_BY_ONE;
         }
+        let is_astray = made
+            .as_ref()
+            .is_some_and(|it| !it.home.selectors().overlaps(&request.scope.selectors));
         let added = match made {
             Some(made) => self.add_child(made, cx)?,
             None => false,
@@ -224,6 +231,15 @@ impl Peer {
             return Ok(());
         };
 
+        if is_astray {
+            // OpenIKED ties an IKE SA to one of its policies, and answers each request with that.
+            let cause = self.child_refusal(request, NotifyKind::TS_UNACCEPTABLE, pfs);
+            self.tunnels
+                .edit_unsaved(request.scope.tunnel)?
+                .fail(cause, cx);
+            self.sessions.edit_unsaved(id)?.pending.refuses_children = true;
+            self.unsettle_all();
+        }
         let rival = request.rival.as_ref().filter(|rival| {
             self.children
                 .get(rival.spi)
@@ -349,7 +365,12 @@ impl Peer {
         if is_for_subnets && request.replaces.is_none() && !request.scope.is_whole() {
             return Ok(());
         }
+        // Libreswan refuses to rekey a child that it has let us narrow, but grants the same again.
         if old.is_some() {
+            tunnel.unsaved.rekey_anew = is_for_subnets && !tunnel.unsaved.rekey_anew;
+            if tunnel.unsaved.rekey_anew {
+                return Ok(());
+            }
             tunnel.unsaved.rekey_retry.spend(cx.now, cx.random.as_mut());
         }
         // Such a peer needs an IKE SA for each child (section 4). An ikeep only says that at its limit.

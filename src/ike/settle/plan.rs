@@ -82,7 +82,16 @@ impl Peer {
             .children_of(tunnel)
             .filter(|(child, session)| child.is_active() && !session.is_ignored());
         match best {
-            None if needs_child => return Plan::NeedsIkeSa,
+            // A further IKE SA may fail to bring the child too, so it waits as a further request would.
+            None if needs_child
+                && (!self
+                    .sessions
+                    .iter()
+                    .any(|it| it.is_full() && it.is_answering())
+                    || wake.due(tunnel.unsaved.create_retry.until)) =>
+            {
+                return Plan::NeedsIkeSa;
+            }
             _ if self.asked_for(tunnel).is_some() => return Plan::Nothing,
             Some(best) if needs_child && wake.due(tunnel.unsaved.create_retry.until) => {
                 return Plan::Run(best.id, Job::Create);

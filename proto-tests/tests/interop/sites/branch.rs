@@ -35,7 +35,7 @@ pub fn upload(from: &Node, to: (&Node, IpAddr), meanwhile: impl FnOnce()) {
 }
 
 fn full_tunnel_leaves_the_lan_its_gateway(lab: &Lab, engine: Engine, everything: &str) {
-    let (near, far) = (lab.node(1, 2), lab.node(2, 1));
+    let (near, far) = (lab.node(1, 0), lab.node(2, 1));
     let (host, server) = (near.attach("10.1.5"), far.attach("10.2.5"));
     let (own, gateway, target) = (ip("10.1.5.2"), ip("10.1.5.1"), ip("10.2.5.2"));
     [&near, &far].into_iter().for_each(forward);
@@ -44,7 +44,7 @@ fn full_tunnel_leaves_the_lan_its_gateway(lab: &Lab, engine: Engine, everything:
     let mut ours = plan::started(
         &near,
         Ikeep,
-        &[plan.clone().more("exempt = ['10.1.0.0/24']")],
+        &[plan.clone().more("exempt = ['10.1.6.0/24']")],
     );
     let lan = Pings::between((&host, own), (&near, gateway), 20);
 
@@ -58,13 +58,12 @@ fn full_tunnel_leaves_the_lan_its_gateway(lab: &Lab, engine: Engine, everything:
     let route = host.ip(&format!("route get {target}"));
     assert!(route.contains(" mtu 14"), "{route}");
 
-    host.probe(own, &near, near.inner(0, Family::V4))
-        .assert_none_lost();
-    assert_eq!(
-        host.probe(own, &near, near.inner(1, Family::V4)).lost(),
-        2,
-        "that subnet is not exempt"
+    let (exempt, other) = (
+        near.attach_by("exempt", "10.1.6"),
+        near.attach_by("other", "10.1.7"),
     );
+    host.probe(own, &exempt, ip("10.1.6.2")).assert_none_lost();
+    assert_eq!(host.probe(own, &other, ip("10.1.7.2")).lost(), 2);
     ours.run("ikeep down site");
     assert_eq!(host.probe(own, &server, target).outbound.lost, [0]);
     lan.finish().assert_none_lost();
@@ -90,8 +89,8 @@ fn ipv6_neighbours_connect_host_to_host(lab: &Lab, engine: Engine) {
     };
     let theirs = match engine {
         Strongswan => plan.reversed().more(
-            "children {\nneighbours {\nlocal_ts = ::/0[ipv6-icmp/135],::/0[ipv6-icmp/136]\n\
-             remote_ts = ::/0[ipv6-icmp]\nmode = pass\npriority = 1\nstart_action = trap\n}\n}",
+            "children {\nneighbours {\nlocal_ts = ::/0[58/135],::/0[58/136]\n\
+             remote_ts = ::/0[58]\nmode = pass\npriority = 1\nstart_action = trap\n}\n}",
         ),
         _ => plan.reversed(),
     };

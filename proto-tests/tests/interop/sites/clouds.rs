@@ -28,6 +28,7 @@ fn example_connects(lab: &Lab, cloud: &str, ike: &str, esp: &str, encap: &str) {
     };
     let routers = [0, 1].map(start_router);
     let mut ours = config::host(&near, &toml, &[&format!("{cloud}1"), &format!("{cloud}2")]);
+    crate::overtakers::load_modules(&near);
     config::start(&mut ours);
     near.ip("route add 10.2.0.0/16 dev ipsec0\nroute add 10.3.0.0/16 dev ipsec1");
     wait_until_up(&ours);

@@ -36,6 +36,7 @@ fn key_ids_binary_key_and_chacha_connect(lab: &Lab, engine: Engine, encoding: &s
     ));
     let mut ours = config::host(&near, &own.toml(), &[]);
     config::write(&ours, "site.psk", &format!("{key}\r\n"));
+    crate::overtakers::load_modules(&near);
     config::start(&mut ours);
     near.wait_for_cable(&far, &Cable::default(), PATIENCE);
 

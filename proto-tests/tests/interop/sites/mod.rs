@@ -10,7 +10,6 @@ mod spares;
 mod subnets;
 
 use crate::operator::tunnels;
-use plan::Plan;
 use proto_tests::lab::{self, Family, Gateway, Node, PATIENCE, Signal};
 
 /// The first `count` inner IPv4 subnets of a node.

@@ -186,6 +186,7 @@ pub fn start(gateway: &mut Gateway, plans: &[Plan]) {
     let all = |write: fn(&Plan) -> String| plans.iter().map(write).collect::<String>();
     match gateway.engine {
         Engine::Ikeep => {
+            crate::overtakers::load_modules(&gateway.node);
             *gateway = config::host(&gateway.node, &all(Plan::toml), &["site"]);
             return config::start(gateway);
         }

@@ -6,7 +6,7 @@ use super::{causes, kill_and_start, subnets_of};
 use crate::operator::tunnels;
 use crate::support::{Kind, cases};
 use proto_tests::lab::Engine::{Ikeep, Libreswan5, Openiked, Strongswan, Strongswan5};
-use proto_tests::lab::{self, Cable, Engine, Family, Gateway, Lab, Options, PATIENCE, Pings};
+use proto_tests::lab::{self, Cable, Engine, Family, Gateway, Lab, Node, Options, PATIENCE, Pings};
 use std::collections::BTreeSet;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -44,6 +44,18 @@ fn start_rekey(end: &Gateway, plan: &Plan, kind: Kind) {
     }
 }
 
+/// OpenIKED deletes a child that it has rekeyed before it installs the new one. Its kernel counts the
+/// packets that come on an SPI which is only reserved.
+fn came_too_early(node: &Node) -> usize {
+    let counters = node
+        .enter(|| std::fs::read_to_string("/proc/thread-self/net/xfrm_stat"))
+        .unwrap();
+    let line = counters
+        .lines()
+        .find_map(|it| it.strip_prefix("XfrmAcquireError"));
+    line.unwrap().trim().parse().unwrap()
+}
+
 fn nothing_is_lost_in_rekeys_and_a_kill(lab: &Lab, engine: Engine, form: Form, calls: bool) {
     let (near, far) = (lab.node(1, 3), lab.node(2, 3));
     let narrow = Plan::between(&near, &far).subnets(&subnets_of(&near, 3), &subnets_of(&far, 3));
@@ -78,6 +90,7 @@ fn nothing_is_lost_in_rekeys_and_a_kill(lab: &Lab, engine: Engine, form: Form, c
             100,
         )
     };
+    let earlier = came_too_early(&far);
     let pings: Vec<_> = pairs.iter().map(ping).collect();
     let rekey = |ours: &Gateway, end: &Gateway, kind| {
         let (spis, earlier) = (near.spis(), ike_sas(ours));
@@ -102,12 +115,21 @@ fn nothing_is_lost_in_rekeys_and_a_kill(lab: &Lab, engine: Engine, form: Form, c
     rekey(&ours, &ours, Kind::Child);
 
     let losses: Vec<_> = pings.into_iter().map(Pings::finish).collect();
-    losses.iter().for_each(|it| it.assert_none_lost());
+    let (lost, sent) = losses.iter().fold((0, 0), |(lost, sent), it| {
+        (lost + it.lost(), sent + it.sent())
+    });
+    let forced = if engine == Openiked {
+        came_too_early(&far) - earlier
+    } else {
+        0
+    };
+    let inbound_is_whole = losses.iter().all(|it| it.inbound.lost.is_empty());
+    assert!(
+        inbound_is_whole && lost <= forced,
+        "{lost} pings were lost, and the peer explains {forced}"
+    );
     crate::support::assert_we_leaked_nothing(&capture);
-    lab::figure(format!(
-        "none of {} pings was lost",
-        losses.iter().map(|it| it.sent()).sum::<usize>()
-    ));
+    lab::figure(format!("{lost} of {sent} pings were lost"));
     if form == PeersNarrower {
         assert_eq!(causes(&ours), ["narrowed"]);
         let status = ours.run("ikeep status");
