@@ -104,7 +104,7 @@ impl Peer {
             self.tunnels.edit(id)?.routed = true;
         }
         let unsaved = &mut self.tunnels.edit_unsaved(id)?.unsaved;
-        (unsaved.demanded, unsaved.group, unsaved.rekey_anew) = (false, None, false);
+        (unsaved.demanded, unsaved.group, unsaved.rekey_wide) = (false, None, false);
         unsaved.failure.clear();
         Ok(())
     }

@@ -45,6 +45,9 @@ pub enum Quirk {
     NeedsDeleteInAnswer,
     /// It removes its policy along with its newest child, even if an older one is left.
     NewestChildOwnsPolicy,
+    /// 5.2 refuses to rekey a child with several selectors unless the request covers all that it was
+    /// configured with, although it has let us narrow that.
+    RekeysOnlyWide,
 }
 
 impl Software {
@@ -79,7 +82,8 @@ impl Software {
             | Quirk::DropsPostponedRekey
             | Quirk::DeletesLate
             | Quirk::NeedsDeleteInAnswer
-            | Quirk::NewestChildOwnsPolicy => self == Self::MaybeLibreswan,
+            | Quirk::NewestChildOwnsPolicy
+            | Quirk::RekeysOnlyWide => self == Self::MaybeLibreswan,
         }
     }
 

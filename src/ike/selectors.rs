@@ -57,6 +57,18 @@ pub fn payloads(selectors: &Selectors, trigger: Option<Trigger>, initiator: bool
     [Payload::TsI(first), Payload::TsR(second)]
 }
 
+/// The selectors, and all addresses of their families besides.
+pub fn with_all_addresses(selectors: &Selectors) -> Option<Selectors> {
+    let widen = |nets: &[IpNet]| {
+        let all = nets
+            .iter()
+            .filter_map(|it| IpNet::new(it.addr(), 0).ok())
+            .map(|it| it.trunc());
+        nets.iter().copied().chain(all).collect()
+    };
+    Selectors::new(widen(selectors.local()), widen(selectors.remote()), None)
+}
+
 /// The prefixes that make up a selector's addresses.
 fn prefixes(selector: &TrafficSelector) -> impl Iterator<Item = IpNet> + use<> {
     let TrafficSelector::Range { addresses, .. } = selector else {

@@ -147,8 +147,8 @@ pub struct Unsaved {
     pub rekey_retry: Backoff,
     /// The group that the peer asked for with INVALID_KE_PAYLOAD.
     pub group: Option<Group>,
-    /// The peer has refused the subnets of a rekey, so the next is sent as a request for a new child.
-    pub rekey_anew: bool,
+    /// The peer has refused the subnets of a rekey, so the next offers it all addresses too.
+    pub rekey_wide: bool,
     pub next_measure: Option<Time>,
     pub failure: LastFailure,
     pub total_in: Usage,

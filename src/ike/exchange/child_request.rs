@@ -8,7 +8,7 @@ use crate::ike::narrowing::{grant_among, grant_around};
 use crate::ike::outbox::Stage;
 use crate::ike::peer::Peer;
 use crate::ike::proposals::{self, EspTerms, Pfs};
-use crate::ike::quirks::Software;
+use crate::ike::quirks::{Quirk, Software};
 use crate::ike::sa::{ChildRequest, ChildSa, ChildState, Purpose, Scope, SessionId};
 use crate::ike::selectors::{Proposed, Trigger};
 use crate::ike::tunnel::Tunnel;
@@ -124,11 +124,7 @@ impl Peer {
             conclusive: old.is_some_and(|old| old.confirmed || cx.now >= self.known_by(old, cx)),
             rival: None,
         };
-        let mut payloads = Vec::from_iter(
-            replaces
-                .filter(|_| !tunnel.unsaved.rekey_anew)
-                .map(rekey_notice),
-        );
+        let mut payloads = Vec::from_iter(replaces.map(rekey_notice));
         payloads.push(Payload::Sa(
             terms.offer(request.inbound_spi, request.pfs(ike_group.is_none())),
         ));
@@ -139,7 +135,14 @@ impl Peer {
                 public: key.public().required()?,
             }));
         }
-        payloads.extend(selectors::payloads(&request.scope.selectors, trigger, true));
+        let wide = old
+            .filter(|_| tunnel.unsaved.rekey_wide)
+            .and_then(|old| selectors::with_all_addresses(&old.scope.selectors));
+        payloads.extend(selectors::payloads(
+            wide.as_ref().unwrap_or(&request.scope.selectors),
+            trigger,
+            true,
+        ));
         self.hold_overtakers(&request, cx);
         Ok((request, payloads))
     }
@@ -237,8 +240,6 @@ impl Peer {
             self.tunnels
                 .edit_unsaved(request.scope.tunnel)?
                 .fail(cause, cx);
-            self.sessions.edit_unsaved(id)?.pending.refuses_children = true;
-            self.unsettle_all();
         }
         let rival = request.rival.as_ref().filter(|rival| {
             self.children
@@ -365,10 +366,12 @@ impl Peer {
         if is_for_subnets && request.replaces.is_none() && !request.scope.is_whole() {
             return Ok(());
         }
-        // Libreswan refuses to rekey a child that it has let us narrow, but grants the same again.
-        if old.is_some() {
-            tunnel.unsaved.rekey_anew = is_for_subnets && !tunnel.unsaved.rekey_anew;
-            if tunnel.unsaved.rekey_anew {
+        if let Some(old) = old {
+            let may_help = is_for_subnets
+                && !old.scope.selectors.is_one_pair()
+                && self.sessions.row(id)?.has(Quirk::RekeysOnlyWide);
+            tunnel.unsaved.rekey_wide = may_help && !tunnel.unsaved.rekey_wide;
+            if tunnel.unsaved.rekey_wide {
                 return Ok(());
             }
             tunnel.unsaved.rekey_retry.spend(cx.now, cx.random.as_mut());

@@ -117,7 +117,7 @@ pub struct Pending {
     pub answered: Time,
     /// Our IKE_AUTH request has INITIAL_CONTACT.
     pub first_contact: bool,
-    /// The peer has refused a child with NO_ADDITIONAL_SAS, or has answered with other subnets.
+    /// The peer has refused a child with NO_ADDITIONAL_SAS.
     pub refuses_children: bool,
     pub rekey_retry: Backoff,
     /// Why the last rekey of the IKE SA failed.

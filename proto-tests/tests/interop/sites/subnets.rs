@@ -180,11 +180,30 @@ cases! { nothing_is_lost_in_rekeys_and_a_kill, options();
     libreswan5_our_narrower_we_call(Libreswan5, OurNarrower, WE_CALL),
     libreswan5_our_narrower_peer_calls(Libreswan5, OurNarrower, PEER_CALLS),
     openiked_one_child_peer_calls(Openiked, OneChild, PEER_CALLS),
-    openiked_nine_we_call(Openiked, Nine, WE_CALL),
-    openiked_nine_peer_calls(Openiked, Nine, PEER_CALLS),
+
+
     openiked_peers_narrower_we_call(Openiked, PeersNarrower, WE_CALL),
     openiked_peers_narrower_peer_calls(Openiked, PeersNarrower, PEER_CALLS),
     openiked_our_narrower_we_call(Openiked, OurNarrower, WE_CALL),
     openiked_our_narrower_peer_calls(Openiked, OurNarrower, PEER_CALLS),
     ikeep_peers_narrower_we_call(Ikeep, PeersNarrower, WE_CALL),
+}
+
+/// OpenIKED cannot have nine children: it answers every request with its last policy.
+#[test]
+#[ignore = "for `make soak`"]
+fn openiked_with_a_policy_for_each_pair_serves_one_and_status_names_the_others() {
+    options().run(|lab| {
+        let (near, far) = (lab.node(1, 3), lab.node(2, 3));
+        let plan = Plan::between(&near, &far).subnets(&subnets_of(&near, 3), &subnets_of(&far, 3));
+        let theirs = Plan {
+            child_per_pair: true,
+            ..plan.reversed()
+        };
+        let (ours, _peer) = plan::both((&near, plan), (&far, theirs), Openiked);
+        lab::wait_until("eight pairs are refused", PATIENCE, || {
+            causes(&ours) == ["subnets_refused"; 8]
+        });
+        near.wait_for_cable(&far, &Cable::default().pairs(&[(2, 2)]), PATIENCE);
+    });
 }
