@@ -91,10 +91,11 @@ impl Bundle {
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
 pub struct Service {
     pub in_use: bool,
+    pub has_outbound: bool,
     pub sends: bool,
     /// One sends, whole, to a peer that answers.
     pub answered: bool,
-    /// The peer is also known to have installed that one.
+    /// The peer is also known to have installed each one that sends.
     pub confirmed: bool,
     /// One needs no replacement.
     pub lasting: bool,

@@ -68,7 +68,8 @@ pub fn run(lab: &Lab) {
 
 fn start(site: &mut Site, toml: &str) {
     let gateway = &mut site.gateway;
-    gateway.command = "env IKEEP_STATE_DIR=/host/state ikeep run".into();
+    gateway.command =
+        "env IKEEP_STATE_DIR=/host/state IKEEP_SOCKET=/run/pluto/pluto.ctl ikeep run".into();
     gateway.pod.write("/etc/ikeep/ikeep.toml", toml);
     gateway.pod.write("/etc/ikeep/key", PSK);
     gateway.launch();

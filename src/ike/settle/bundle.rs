@@ -96,8 +96,9 @@ impl Peer {
             if can_go
                 && (!lasts || self.clears_duplicates_on(session))
                 && let Some(since) = self.replaced_since(tunnel, child, lasts)
-                && (!lasts || wake.due(since.max(cx.started) + timing::DUPLICATES_SETTLE))
-                && wake.due(tunnel.unsaved.comebacks.tolerated_until())
+                // The peer may have made a new child because it is about to delete the others.
+&& wake.due(if lasts { since.max(cx.started) } else { child.created } + timing::DUPLICATES_SETTLE)
+&& ((!lasts && session.detected.software.is_ikeep()) || wake.due(tunnel.unsaved.comebacks.tolerated_until()))
             {
                 needless.push(child.inbound_spi);
             }

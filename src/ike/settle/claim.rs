@@ -30,14 +30,27 @@ fn is_answered((child, session): &(&ChildSa, &Session)) -> bool {
 impl Peer {
     /// The SAs from before this tunnel's saved state, which forward until a child replaces them.
     pub(super) fn leftovers(&self, tunnel: &Tunnel, cx: &Context) -> Vec<FoundSa> {
-        if tunnel.is_bundle() || cx.leftovers.with_reqid(tunnel.reqid).next().is_none() {
+        if cx.leftovers.with_reqid(tunnel.reqid).next().is_none() {
             return Vec::new();
         }
         cx.leftovers.of_tunnel(
             tunnel.reqid,
             tunnel.gateways,
-            cx.policies.claimants(tunnel.subnets).count() <= 1,
+            !tunnel.is_bundle() && cx.policies.claimants(tunnel.subnets).count() <= 1,
         )
+    }
+
+    /// Gives the tunnel's leftovers their time, which is short once a child is `sending`.
+    pub(super) fn end_leftovers(&self, tunnel: &Tunnel, sending: bool, cx: &mut Context) {
+        for sa in self.leftovers(tunnel, cx) {
+            match sending || tunnel.down {
+                true if tunnel.is_outbound(&sa) => {
+                    cx.leftovers.remove_sa(sa.id, Stage::Break, &mut cx.out)
+                }
+                true => (cx.leftovers).expire_by(sa.id, cx.now + timing::LEFTOVER_LINGER),
+                false => cx.leftovers.expire_by(sa.id, cx.now + timing::LEFTOVER),
+            }
+        }
     }
 
     /// The child that decides where the tunnel's traffic goes.
@@ -65,9 +78,12 @@ impl Peer {
         let newest = self.newest_sending(tunnel);
         Service {
             in_use: !tunnel.unsaved.children.is_empty(),
+            has_outbound: newest.is_some(),
             sends: children().any(|(child, on)| delivers(child, on)),
             answered: children().any(|it| is_answered(&it)),
-            confirmed: children().any(|it| is_answered(&it) && it.0.confirmed),
+            // Of two outbound SAs the kernel may use either.
+            confirmed: children().any(|it| is_answered(&it))
+                && children().all(|(child, _)| child.confirmed || !child.is_sending()),
             lasting: self.lasting_children(tunnel).next().is_some(),
             gateways: newest.map(|it| Gateways::from(it.path)).or(tunnel.gateways),
         }
@@ -82,6 +98,7 @@ impl Peer {
                 service.confirmed,
                 service.answered,
                 service.sends,
+                service.has_outbound,
                 service.in_use,
             );
             (
@@ -149,15 +166,7 @@ impl Peer {
     ) -> Checked {
         let tunnel = self.tunnels.row(tunnel_id)?;
         let claim = self.claim(tunnel, wake, cx);
-        for sa in self.leftovers(tunnel, cx) {
-            match claim.sending || tunnel.down {
-                true if tunnel.is_outbound(&sa) => {
-                    cx.leftovers.remove_sa(sa.id, Stage::Break, &mut cx.out)
-                }
-                true => (cx.leftovers).expire_by(sa.id, cx.now + timing::LEFTOVER_LINGER),
-                false => cx.leftovers.expire_by(sa.id, cx.now + timing::LEFTOVER),
-            }
-        }
+        self.end_leftovers(tunnel, claim.sending, cx);
         if let Some(interface) = tunnel.subnets.interface
             && let Some(child) = self.newest_sending(self.best_carrier(tunnel))
         {

@@ -61,6 +61,8 @@ impl Peer {
         }
         if self.tunnels.row(tunnel_id)?.is_bundle() {
             self.inform_members(tunnel_id)?;
+            let bundle = self.tunnels.row(tunnel_id)?;
+            self.end_leftovers(bundle, self.service(bundle).sends, cx);
         } else {
             self.review_bundles_of(tunnel_id, cx)?;
             self.update_policies(tunnel_id, wake, cx)?;
