@@ -91,7 +91,7 @@ fn every_group_refuses_bad_public_values() {
 #[test]
 fn every_protection_opens_what_it_sealed_within_the_stated_overhead() {
     let mut rng = Rng::new(3);
-    assert_eq!(samples::protections().len(), 8);
+    assert_eq!(samples::protections().len(), 9);
     for protection in samples::protections() {
         let keys = samples::keys(protection, &mut rng);
         for len in (0..34).chain([1400]) {

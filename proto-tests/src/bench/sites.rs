@@ -97,7 +97,7 @@ fn life(
     let toml = write(count, near.number, far.number);
     let [mut ours, mut theirs] = [near, far].map(|node| Site::new(node, Engine::Ikeep, Vec::new()));
     let each = |row: &str, cpu| note(&format!("{row}, µs"), ms(cpu) * 1e3 / connections as f64);
-    let step = |row: &str, site: &mut Site, work: &dyn Fn(&Site)| {
+    let step = |row: &str, site: &mut Site, work: &mut dyn FnMut(&Site)| {
         each(
             row,
             site.meter()
@@ -106,15 +106,15 @@ fn life(
         );
     };
     start(&mut theirs, &write(count, far.number, near.number));
-    let idle = theirs.meter().cpu();
-    start(&mut ours, &toml);
-    ours.wait_for_children(children);
-    theirs.wait_for_children(children);
+    step("Answer", &mut theirs, &mut |far| {
+        start(&mut ours, &toml);
+        ours.wait_for_children(children);
+        far.wait_for_children(children);
+    });
     each("Start and negotiate", ours.meter().cpu());
-    each("Answer", theirs.meter().cpu() - idle);
 
     let old = ours.spis();
-    step("Rekey", &mut ours, &|site| {
+    step("Rekey", &mut ours, &mut |site| {
         (0..children).for_each(|it| {
             drop(site.ask(&ikeep::control::Request::Rekey {
                 name: format!("t{it}"),
@@ -125,7 +125,7 @@ fn life(
             spis.len() == old.len() && spis.is_disjoint(&old)
         });
     });
-    step("Status", &mut ours, &|site| {
+    step("Status", &mut ours, &mut |site| {
         drop(site.gateway.run("ikeep status"))
     });
     note(
@@ -137,10 +137,13 @@ fn life(
     let restarted = timed(|| start(&mut ours, &toml)).0;
     each("Resume and first status", ours.meter().cpu());
     assert_eq!(ours.spis(), spis);
-    step("Remove", &mut ours, &|site| {
+    step("Remove", &mut ours, &mut |site| {
         site.gateway.pod.write("/etc/ikeep/ikeep.toml", "# None.\n");
         site.gateway.run("ikeep reload");
-        let is_bare = || near.policies().is_empty() && !near.ip("link show").contains("ipsec");
+        let is_bare = || {
+            near.policies().iter().all(|it| it.reqid.is_none())
+                && !near.ip("link show").contains("ipsec")
+        };
         site.wait_for_children(0);
         lab::wait_until("nothing is left", 5 * PATIENCE, is_bare);
     });
