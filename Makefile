@@ -9,7 +9,7 @@ DIST := $(TARGET)/dist/ikeep
 SCRIPTS = $(shell git grep -lIE '^\#!.*[/ ](ba)?sh$$' -- ':!*.rs' ':!*.md')
 
 .PHONY: build demo test test-host test-panic test-interop test-dynamic test-outside-data
-.PHONY: soak soak-oldest-kernel lint dist
+.PHONY: soak soak-oldest-kernel lint dist lab
 .NOTPARALLEL:
 
 build:
@@ -20,6 +20,10 @@ demo:
 	$(TARGET)/release/demo
 
 test: test-host test-panic test-interop test-dynamic
+
+# The lab would do this at its first test.
+lab:
+	proto-tests/lab/setup $(or $(IKEEP_LAB_CACHE),/var/cache/ikeep-lab)
 
 # All that needs no ESP: unit, property and simulator tests.
 test-host: build

@@ -21,6 +21,8 @@ use netfilter::{Netfilter, Queue};
 
 /// How many SPIs are held at once. Each costs every packet for this host two rules.
 const MOST_HELD: usize = 32;
+/// A request that is abandoned never releases its SPI, so only this many are remembered.
+const MOST_UNRELEASED: usize = 4096;
 /// Packets are let go after this long, even if no response has come.
 const LONGEST_HOLD: Duration = Duration::from_secs(10);
 /// The table outlasts its last queue by this much, to serve a peer's next request too.
@@ -39,9 +41,11 @@ enum Order {
 /// The kernel is called by a thread, which starts with the first hold. Dropping this lets all go.
 #[derive(Default)]
 pub struct EspQueue {
-    /// The thread's orders, and its receipt for each hold.
+    /// The thread's orders, and its receipt for each.
     thread: Option<(Sender<Order>, Receiver<()>)>,
     receipts_due: usize,
+    /// The latest SPIs that the thread may be holding. It is not woken for others.
+    unreleased: VecDeque<EspSpi>,
 }
 
 impl EspQueue {
@@ -53,21 +57,31 @@ impl EspQueue {
                 thread::Builder::new().spawn(move || Holder::default().run(inbox, outbox));
             self.thread = started.is_ok().then_some((orders, receipts));
         }
+        if self.unreleased.len() == MOST_UNRELEASED {
+            self.unreleased.pop_front();
+        }
+        self.unreleased.push_back(spi);
+        self.order(Order::Hold(spi));
+    }
+
+    /// Lets the packets with this SPI go on, in the order in which they came. It waits for that, since
+    /// a kill would drop what is in the queue even though the SA is there.
+    pub fn release(&mut self, spi: EspSpi) {
+        let position = self.unreleased.iter().position(|it| *it == spi);
+        if position.and_then(|it| self.unreleased.remove(it)).is_some() {
+            self.order(Order::Release(spi));
+        }
+    }
+
+    fn order(&mut self, order: Order) {
         let Some((orders, receipts)) = &self.thread else {
             return;
         };
         self.receipts_due -= receipts.try_iter().count();
-        let _ = orders.send(Order::Hold(spi));
+        let _ = orders.send(order);
         // A thread that is late already is not waited for again.
         if self.receipts_due > 0 || receipts.recv_timeout(PATIENCE).is_err() {
             self.receipts_due += 1;
-        }
-    }
-
-    /// Lets the packets with this SPI go on, in the order in which they came.
-    pub fn release(&self, spi: EspSpi) {
-        if let Some((orders, _)) = &self.thread {
-            let _ = orders.send(Order::Release(spi));
         }
     }
 }
@@ -100,7 +114,10 @@ impl Holder {
                     self.hold(spi);
                     let _ = receipts.send(());
                 }
-                Ok(Order::Release(spi)) => self.release(|queue| queue.spi == spi),
+                Ok(Order::Release(spi)) => {
+                    self.release(|queue| queue.spi == spi);
+                    let _ = receipts.send(());
+                }
                 Err(RecvTimeoutError::Timeout) => match self.held.front() {
                     Some(&(oldest, _)) => self.release(|queue| queue == oldest),
                     None => self.netfilter = None,

@@ -1,7 +1,7 @@
 //! Exchanges that cross, with messages held back, reordered and lost on the bridge.
 
 use crate::support::overtakers::{Delays, assert_only_overtakers_lost};
-use crate::support::{Kind, against_all, cases, one_sided, rekey, start_rekey, switches_early};
+use crate::support::{Kind, against_others, cases, one_sided, rekey, start_rekey, switches_early};
 use crate::support::{no_request_is_open, request_of, response_of, tunnel, wait_until_clean};
 use proto_tests::lab::Exchange::{Auth, Informational, Init};
 use proto_tests::lab::{
@@ -110,7 +110,7 @@ fn ike_rekey_crosses_a_request_for_a_new_child(lab: &Lab, peer: Engine) {
     scene.finish();
 }
 
-against_all!(
+against_others!(
     ike_rekey_crosses_a_request_for_a_new_child,
     Options::light()
 );
@@ -206,13 +206,13 @@ fn child_collision_survives_a_lost_message(lab: &Lab, peer: Engine) {
     one_of_four_is_lost(lab, peer, Kind::Child);
 }
 
-against_all!(child_collision_survives_a_lost_message, Options::light());
+against_others!(child_collision_survives_a_lost_message, Options::light());
 
 fn ike_collision_survives_a_lost_message(lab: &Lab, peer: Engine) {
     one_of_four_is_lost(lab, peer, Kind::Ike);
 }
 
-against_all!(ike_collision_survives_a_lost_message, Options::light());
+against_others!(ike_collision_survives_a_lost_message, Options::light());
 
 /// Libreswan 4.10 stops resending its own request when it takes up one of ours.
 fn lost_answer_in_a_crossing_is_made_up_for(lab: &Lab, peer: Engine) {
@@ -311,4 +311,4 @@ fn crossed_initiation_settles_without_loss(lab: &Lab, peer: Engine) {
     .finish();
 }
 
-against_all!(crossed_initiation_settles_without_loss, Options::light());
+against_others!(crossed_initiation_settles_without_loss, Options::light());

@@ -49,13 +49,14 @@ fn plain_esp_loses_nothing(lab: &Lab, peer: Engine, signal: Signal) {
 }
 
 cases! { plain_esp_loses_nothing, Options::light();
-    libreswan4_sigterm(Libreswan4, SIGTERM),
     libreswan4_sigkill(Libreswan4, SIGKILL),
     libreswan5_sigterm(Libreswan5, SIGTERM),
-    libreswan5_sigkill(Libreswan5, SIGKILL),
     strongswan_sigkill(Strongswan, SIGKILL),
+    ikeep_sigkill(Ikeep, SIGKILL);
+    soak:
+    libreswan4_sigterm(Libreswan4, SIGTERM),
+    libreswan5_sigkill(Libreswan5, SIGKILL),
     ikeep_sigterm(Ikeep, SIGTERM),
-    ikeep_sigkill(Ikeep, SIGKILL),
 }
 
 fn encapsulated_esp_flows_before_any_call(lab: &Lab, peer: Engine, signal: Signal, mode: Mode) {

@@ -39,7 +39,20 @@ macro_rules! against_all {
     };
 }
 
-pub(crate) use {against_all, cases};
+/// The same, with the test between two ikeeps left to `make soak`, for a story that the simulator plays too.
+macro_rules! against_others {
+    ($scenario:ident, $options:expr) => {
+        $crate::support::cases! { $scenario, $options;
+            libreswan4(Engine::Libreswan4),
+            libreswan5(Engine::Libreswan5),
+            strongswan(Engine::Strongswan);
+            soak:
+            ikeep(Engine::Ikeep),
+        }
+    };
+}
+
+pub(crate) use {against_all, against_others, cases};
 
 /// A cheap cable that only our end starts, for tests to which the set-up is beside the point.
 pub fn one_sided() -> Cable {

@@ -41,13 +41,11 @@ fn full_tunnel_leaves_the_lan_its_gateway(lab: &Lab, engine: Engine, everything:
     [&near, &far].into_iter().for_each(forward);
     let plan = Plan::between(&near, &far).subnets(&["10.1.5.0/24"], &[everything]);
     let capture = lab.capture();
-    let mut ours = plan::started(
-        &near,
-        Ikeep,
-        &[plan.clone().more("exempt = ['10.1.6.0/24']")],
-    );
+    let ours = plan.clone().more("exempt = ['10.1.6.0/24']");
     let lan = Pings::between((&host, own), (&near, gateway), 20);
-
+    plan::block(&near, &ours);
+    assert_eq!(host.probe(own, &server, target).outbound.lost, [0]);
+    let mut ours = plan::started(&near, Ikeep, &[ours]);
     assert_eq!(host.probe(own, &server, target).outbound.lost, [0]);
     let _hub = plan::started(&far, engine, &[plan.reversed()]);
     wait_until_up(&ours);

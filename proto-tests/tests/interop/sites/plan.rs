@@ -209,6 +209,12 @@ pub fn start(gateway: &mut Gateway, plans: &[Plan]) {
     }
 }
 
+/// Does what a boot does before the network is up.
+pub fn block(node: &Node, plan: &Plan) {
+    config::host(node, &plan.toml(), &["site"])
+        .run("ikeep block --config /host/etc/ikeep.toml --data-dir /host/data");
+}
+
 pub fn started(node: &Node, engine: Engine, plans: &[Plan]) -> Gateway {
     let mut gateway = Gateway::new(node, engine);
     start(&mut gateway, plans);

@@ -159,9 +159,12 @@ fn interface_fits_its_packets_outlives_the_daemon_and_never_leaks() {
         let theirs = with_interface(plan.reversed(), &far, Strongswan, 0)
             .more_for_child("esp_proposals = aes256gcm16");
         let capture = lab.capture();
-        let mut ours = plan::started(&near, Ikeep, &[with_interface(plan, &near, Ikeep, 0)]);
-        let standby = Standby::start(&near, "standby");
+        let plan = with_interface(plan, &near, Ikeep, 0);
+        plan::block(&near, &plan);
         near.ip("route add 10.2.0.0/16 dev ipsec0");
+        assert_eq!(host.probe(own, &far, target).lost(), 2);
+        let mut ours = plan::started(&near, Ikeep, &[plan]);
+        let standby = Standby::start(&near, "standby");
         far.ip("route add 10.1.0.0/16 dev ipsec0\nlink set ipsec0 mtu 1500");
         assert_eq!(host.probe(own, &far, target).lost(), 2);
 

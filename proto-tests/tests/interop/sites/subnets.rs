@@ -4,9 +4,11 @@ use self::Form::{Nine, OneChild, OurNarrower, PeersNarrower};
 use super::plan::{self, Plan};
 use super::{causes, kill_and_start, subnets_of};
 use crate::operator::tunnels;
+use crate::support::overtakers::REACTION;
 use crate::support::{Kind, cases};
 use proto_tests::lab::Engine::{Ikeep, Libreswan5, Openiked, Strongswan, Strongswan5};
 use proto_tests::lab::{self, Cable, Engine, Family, Gateway, Lab, Node, Options, PATIENCE, Pings};
+use proto_tests::lab::{Exchange, Flow, Ike, Loss};
 use std::collections::BTreeSet;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -44,16 +46,33 @@ fn start_rekey(end: &Gateway, plan: &Plan, kind: Kind) {
     }
 }
 
-/// OpenIKED deletes a child that it has rekeyed before it installs the new one. Its kernel counts the
-/// packets that come on an SPI which is only reserved.
-fn came_too_early(node: &Node) -> usize {
+/// OpenIKED deletes a child that it has rekeyed before it installs the new one. So an outbound ping may be
+/// lost if it is sent between our answer to that rekey and a second after the Delete.
+fn came_too_early(pings: &Flow, ping: usize, seen: &[Ike]) -> bool {
+    let mut steps = seen.array_windows();
+    steps.any(|[answer, delete]| {
+        let window =
+            pings.sent_by(answer.at).saturating_sub(1)..pings.sent_by(delete.at + REACTION);
+        answer.node == 1
+            && answer.is_response(Exchange::CreateChild)
+            && delete.node == 2
+            && delete.is_request(Exchange::Informational)
+            && window.contains(&ping)
+    })
+}
+
+/// The packets that a node's kernel has dropped because their SPI was only reserved, or unknown.
+fn dropped_for_their_spi(node: &Node) -> usize {
     let counters = node
         .enter(|| std::fs::read_to_string("/proc/thread-self/net/xfrm_stat"))
         .unwrap();
-    let line = counters
+    let lines = counters
         .lines()
-        .find_map(|it| it.strip_prefix("XfrmAcquireError"));
-    line.unwrap().trim().parse().unwrap()
+        .filter_map(|it| it.split_once(char::is_whitespace));
+    let counts = lines.filter(|(name, _)| ["XfrmAcquireError", "XfrmInNoStates"].contains(name));
+    counts
+        .map(|(_, count)| count.trim().parse::<usize>().unwrap())
+        .sum()
 }
 
 fn nothing_is_lost_in_rekeys_and_a_kill(lab: &Lab, engine: Engine, form: Form, calls: bool) {
@@ -90,7 +109,7 @@ fn nothing_is_lost_in_rekeys_and_a_kill(lab: &Lab, engine: Engine, form: Form, c
             100,
         )
     };
-    let earlier = came_too_early(&far);
+    let earlier = dropped_for_their_spi(&far);
     let pings: Vec<_> = pairs.iter().map(ping).collect();
     let rekey = |ours: &Gateway, end: &Gateway, kind| {
         let (spis, earlier) = (near.spis(), ike_sas(ours));
@@ -119,15 +138,22 @@ fn nothing_is_lost_in_rekeys_and_a_kill(lab: &Lab, engine: Engine, form: Form, c
         (lost + it.lost(), sent + it.sent())
     });
     let forced = if engine == Openiked {
-        came_too_early(&far) - earlier
+        dropped_for_their_spi(&far) - earlier
     } else {
         0
     };
-    let inbound_is_whole = losses.iter().all(|it| it.inbound.lost.is_empty());
     assert!(
-        inbound_is_whole && lost <= forced,
+        lost <= forced,
         "{lost} pings were lost, and the peer explains {forced}"
     );
+    let seen = capture.seen().ike;
+    for loss @ Loss { outbound, inbound } in &losses {
+        let explained = outbound
+            .lost
+            .iter()
+            .all(|ping| came_too_early(outbound, *ping, &seen));
+        assert!(explained && inbound.lost.is_empty(), "{loss}");
+    }
     crate::support::assert_we_leaked_nothing(&capture);
     lab::figure(format!("{lost} of {sent} pings were lost"));
     if form == PeersNarrower {
@@ -155,9 +181,9 @@ fn options() -> Options {
 cases! { nothing_is_lost_in_rekeys_and_a_kill, options();
     strongswan_one_child_peer_calls(Strongswan, OneChild, PEER_CALLS),
     strongswan_peers_narrower_we_call(Strongswan, PeersNarrower, WE_CALL),
-    libreswan5_nine_we_call(Libreswan5, Nine, WE_CALL),
-    openiked_one_child_we_call(Openiked, OneChild, WE_CALL);
+    libreswan5_nine_we_call(Libreswan5, Nine, WE_CALL);
     soak:
+    openiked_one_child_we_call(Openiked, OneChild, WE_CALL),
     strongswan_one_child_we_call(Strongswan, OneChild, WE_CALL),
     strongswan_nine_we_call(Strongswan, Nine, WE_CALL),
     strongswan_nine_peer_calls(Strongswan, Nine, PEER_CALLS),

@@ -45,23 +45,11 @@ fn outage(lab: &Lab, engine: Engine, esp: Esp, signal: Signal, rekeys: bool) {
 }
 
 cases! { outage, Options::light().limit(600);
-    libreswan4_plain_sigterm(Libreswan4, Esp::Plain, SIGTERM, false),
     libreswan4_encapsulated_sigkill_rekeys(Libreswan4, Esp::InUdp, SIGKILL, true),
-    libreswan5_plain_sigkill_rekeys(Libreswan5, Esp::Plain, SIGKILL, true),
+    libreswan5_plain_sigkill_rekeys(Libreswan5, Esp::Plain, SIGKILL, true);
+    soak:
+    libreswan4_plain_sigterm(Libreswan4, Esp::Plain, SIGTERM, false),
     libreswan5_encapsulated_sigterm(Libreswan5, Esp::InUdp, SIGTERM, false),
-}
-
-macro_rules! soak_only {
-    ($($name:ident($($argument:expr),*),)+) => {$(
-        #[test]
-        #[ignore = "for `make soak`"]
-        fn $name() {
-            Options::light().limit(600).run(|lab| outage(lab, $($argument),*));
-        }
-    )+};
-}
-
-soak_only! {
     libreswan4_plain_sigterm_rekeys(Libreswan4, Esp::Plain, SIGTERM, true),
     libreswan4_encapsulated_sigkill(Libreswan4, Esp::InUdp, SIGKILL, false),
     libreswan5_plain_sigkill(Libreswan5, Esp::Plain, SIGKILL, false),
