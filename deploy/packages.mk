@@ -6,11 +6,14 @@ GENERATED := target/generated
 PROMTOOL := $(CURDIR)/target/tools/prometheus/usr/bin/promtool
 INSTALLED := /var/tmp/ikeep-installed
 
+# A terminal is too narrow for tables and has no links, so rows become definitions and links plain text.
+FOR_MAN := 1d; /^\| (key|kind|---) \|/d; s/^\| (.*) \| (.*) \| (.*) \|$$/\1\n: \2. Default: \3.\n/; s/\[([^]]*)\]\([^)]*\)/\1/g
+
 # target/debian/ikeep_*.deb. Needs `cargo install cargo-deb`.
 deb: dist target/tools/go-md2man
 	rm -rf $(GENERATED) && mkdir -p $(GENERATED)/man
 	target/dist/ikeep man $(GENERATED)/man
-	{ printf '# ikeep.toml 5\n\n## NAME\n\nikeep.toml - the tunnels of ikeep\n\n## DESCRIPTION\n'; tail -n +2 docs/ikeep-toml.md; } | \
+	{ printf '# ikeep.toml 5\n\n## NAME\n\nikeep.toml - the tunnels of ikeep\n\n## DESCRIPTION\n'; sed -E '$(FOR_MAN)' docs/ikeep-toml.md; } | \
 		target/tools/go-md2man/usr/bin/go-md2man >$(GENERATED)/ikeep.toml.5
 	for shell in bash zsh fish; do target/dist/ikeep completions $$shell >$(GENERATED)/$$shell; done
 	cargo deb --package ikeep --no-build --no-strip

@@ -3,6 +3,7 @@
 mod auth;
 mod child;
 mod child_answer;
+mod child_refusal;
 mod child_request;
 mod cross_check;
 mod deferral;

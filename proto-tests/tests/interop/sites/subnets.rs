@@ -46,18 +46,14 @@ fn start_rekey(end: &Gateway, plan: &Plan, kind: Kind) {
     }
 }
 
-/// OpenIKED deletes a child that it has rekeyed before it installs the new one. So an outbound ping may be
-/// lost if it is sent between our answer to that rekey and a second after the Delete.
+/// OpenIKED installs a new child only after it has answered, or has deleted the old one. So an outbound
+/// ping may be lost if it is sent within a second of the answer to a rekey.
 fn came_too_early(pings: &Flow, ping: usize, seen: &[Ike]) -> bool {
-    let mut steps = seen.array_windows();
-    steps.any(|[answer, delete]| {
-        let window =
-            pings.sent_by(answer.at).saturating_sub(1)..pings.sent_by(delete.at + REACTION);
-        answer.node == 1
-            && answer.is_response(Exchange::CreateChild)
-            && delete.node == 2
-            && delete.is_request(Exchange::Informational)
-            && window.contains(&ping)
+    let mut answers = seen
+        .iter()
+        .filter(|it| it.is_response(Exchange::CreateChild));
+    answers.any(|it| {
+        (pings.sent_by(it.at).saturating_sub(1)..pings.sent_by(it.at + REACTION)).contains(&ping)
     })
 }
 
