@@ -155,8 +155,14 @@ impl Peer {
             }
             return Ok(());
         }
+        // An ikeep that makes a further child may have given up sending on the one that we would keep.
+        let is_overtaken = ikeep
+            && others
+                .clone()
+                .any(|it| kept.created + timing::DUPLICATES_SETTLE <= it.created);
         let safe = kept.confirmed
             && !kept.is_broken()
+            && !is_overtaken
             && (!session.has(Quirk::NewestChildOwnsPolicy)
                 || (!kept.rekey_now && others.clone().all(is_older)));
         if safe {
