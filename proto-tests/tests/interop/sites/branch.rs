@@ -17,15 +17,15 @@ fn ip(text: &str) -> IpAddr {
 /// Sends 10 MB over TCP, and does `meanwhile` when half of that is out.
 pub fn upload(from: &Node, to: (&Node, IpAddr), meanwhile: impl FnOnce()) {
     const HALF: usize = 5_000_000;
-    let patience = Some(Duration::from_secs(PATIENCE));
+    let patience = Duration::from_secs(PATIENCE);
     let listener = to.0.enter(|| TcpListener::bind((to.1, 0))).unwrap();
     let address = listener.local_addr().unwrap();
     let mut sender = from
-        .enter(|| TcpStream::connect_timeout(&address, patience.unwrap()))
+        .enter(|| TcpStream::connect_timeout(&address, patience))
         .unwrap();
     let mut receiver = listener.accept().unwrap().0;
-    sender.set_write_timeout(patience).unwrap();
-    receiver.set_read_timeout(patience).unwrap();
+    sender.set_write_timeout(Some(patience)).unwrap();
+    receiver.set_read_timeout(Some(patience)).unwrap();
     let received = std::thread::spawn(move || copy(&mut receiver, &mut sink()).unwrap());
     sender.write_all(&vec![1; HALF]).unwrap();
     meanwhile();
