@@ -109,7 +109,15 @@ impl Options {
         let status = self.follow(&seat, &results);
         if status.trim() != "0" || !results.join("passed").exists() {
             print_logs(&results);
-            panic!("the scenario failed; its logs are in {}", results.display());
+            // The reason is repeated last, where a report that keeps only the end still has it.
+            let output = fs::read(results.join("output.log")).unwrap_or_default();
+            let output = String::from_utf8_lossy(&output);
+            let lines = output.lines().skip_while(|it| !it.contains("panicked at"));
+            let reason = lines.take(4).collect::<Vec<_>>().join("\n");
+            panic!(
+                "the scenario failed; its logs are in {}\n{reason}",
+                results.display()
+            );
         }
     }
 

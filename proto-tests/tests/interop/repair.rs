@@ -14,20 +14,33 @@ enum While {
     Down,
 }
 
-fn removed_sa_is_negotiated_again(lab: &Lab, selector: &str, when: While) {
+fn removed_sa_is_negotiated_again(lab: &Lab, senders: &[u8], when: While) {
     let (mut ours, peer) = tunnel(lab, Libreswan5, &one_sided());
     let (spis, policies, capture) = (ours.node.spis(), ours.node.policies(), lab.capture());
     let _pings = ours.node.ping(&peer.node, 100);
     if when == While::Down {
         ours.stop(Signal::SIGKILL);
     }
-    ours.node.ip(&format!("xfrm state deleteall {selector}"));
+    // Each is named, because `deleteall` goes on until it finds nothing. It would then fail on the
+    // placeholder that a ping makes the kernel add, or remove the new SA too.
+    let is_chosen = |sa: &lab::Sa| {
+        let outbound = sa.source == ours.node.address(Family::V4);
+        senders.contains(if outbound { &1 } else { &2 })
+    };
+    for sa in ours.node.sas().into_iter().filter(is_chosen) {
+        let (source, destination, spi) = (sa.source, sa.destination, sa.spi);
+        ours.node.ip(&format!(
+            "xfrm state delete src {source} dst {destination} proto esp spi {spi}"
+        ));
+    }
     if when == While::Down {
         ours.start();
         ours.reconnect();
     }
     let took = ours.node.wait_for_cable(&peer.node, &one_sided(), PATIENCE);
-    lab::figure(format!("SA with {selector} removed: back in {took:.1?}"));
+    lab::figure(format!(
+        "the SAs from the nodes {senders:?} removed: back in {took:.1?}"
+    ));
     // Putting the old one back would use its sequence numbers twice.
     assert!(wait_until_clean(&ours, &peer, &one_sided()).is_disjoint(&spis));
     assert_eq!(ours.node.policies(), policies);
@@ -35,9 +48,9 @@ fn removed_sa_is_negotiated_again(lab: &Lab, selector: &str, when: While) {
 }
 
 cases! { removed_sa_is_negotiated_again, Options::light();
-    inbound("dst 192.0.2.1", While::Running),
-    outbound("src 192.0.2.1", While::Running),
-    both_while_down("proto esp", While::Down),
+    inbound(&[2], While::Running),
+    outbound(&[1], While::Running),
+    both_while_down(&[1, 2], While::Down),
 }
 
 #[test]
