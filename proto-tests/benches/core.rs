@@ -53,9 +53,12 @@ fn bare_cryptography(suite: IkeSuite, init: &[u8], message: &Message) {
             black_box(nat_hash(&spis, (sim::address(A), 4500).into()));
         }
         for sk_p in [&ike.sk_p.initiator, &ike.sk_p.responder] {
-            black_box(prf.psk_auth(&psk, init, nonce, sk_p, b"node-0-0"));
+            black_box(prf.psk_auth(
+                &psk,
+                &prf.signed_octets(init, nonce, sk_p, b"node-0-0", &[]),
+            ));
         }
-        black_box(prf.child_keys(protection, &ike.sk_d, &nonces, None));
+        black_box(prf.child_keys(protection, &ike.sk_d, &nonces, &[]));
         let plain = Plaintext {
             first: 0,
             fragment: None,

@@ -31,12 +31,12 @@ fn check_derivations(prf: Prf, case: &BTreeMap<&str, Vec<u8>>) {
     for (name, shared) in [("DKM(Child SA)", None), ("DKM(Child SA D-H)", Some(&fresh))] {
         check(
             name,
-            prf.child_material(&sk_d, &nonces, shared, case[name].len()),
+            prf.child_material(&sk_d, &nonces, shared.cloned().as_slice(), case[name].len()),
         );
     }
     check(
         "SKEYSEED(Rekey)",
-        prf.rekeyed_skeyseed(&sk_d, &nonces, &fresh),
+        prf.rekeyed_skeyseed(&sk_d, &nonces, &[fresh]),
     );
 }
 

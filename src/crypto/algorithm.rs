@@ -17,6 +17,16 @@ pub trait Algorithm: Copy + Eq + 'static {
 
     fn transform(self) -> Transform;
 
+    /// IANA's number.
+    fn id(self) -> u16 {
+        self.transform().id
+    }
+
+    /// It finds only algorithms that have no key length.
+    fn from_id(id: u16) -> Option<Self> {
+        Self::from_transform(&Transform::new(Self::KIND, id))
+    }
+
     fn from_name(name: &str) -> Option<Self> {
         Self::ALL
             .iter()
@@ -95,6 +105,11 @@ algorithms! { Group, GROUP:
     Modp4096 = ("modp4096", 16, Attributes::None),
 }
 
+algorithms! { Kem, KEM:
+    MlKem768 = ("ke1_mlkem768", 36, Attributes::None),
+    MlKem1024 = ("ke1_mlkem1024", 37, Attributes::None),
+}
+
 impl Cipher {
     pub fn is_aead(self) -> bool {
         !matches!(self, Self::Aes256Cbc | Self::Aes128Cbc)
@@ -140,16 +155,6 @@ impl Prf {
     }
 }
 
-impl Group {
-    pub fn id(self) -> u16 {
-        self.transform().id
-    }
-
-    pub fn from_id(id: u16) -> Option<Self> {
-        Self::from_transform(&Transform::new(Self::KIND, id))
-    }
-}
-
 /// A cipher with the integrity algorithm that it needs: one for CBC, and none for the others.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Protection {
@@ -180,6 +185,8 @@ pub struct IkeSuite {
     pub protection: Protection,
     pub prf: Prf,
     pub group: Group,
+    /// The key exchange that followed the group's, which makes the SA a hybrid one (RFC 9370).
+    pub kem: Option<Kem>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -187,6 +194,7 @@ pub struct EspSuite {
     pub protection: Protection,
     /// The group of the child's own key exchange (PFS), if it had one.
     pub group: Option<Group>,
+    pub kem: Option<Kem>,
     pub esn: bool,
 }
 
@@ -200,7 +208,8 @@ impl fmt::Display for Protection {
 
 impl fmt::Display for IkeSuite {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}-{}-{}", self.protection, self.prf, self.group)
+        write!(f, "{}-{}-{}", self.protection, self.prf, self.group)?;
+        self.kem.map_or(Ok(()), |kem| write!(f, "-{kem}"))
     }
 }
 
@@ -208,6 +217,7 @@ impl fmt::Display for EspSuite {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.protection)?;
         self.group.map_or(Ok(()), |group| write!(f, "-{group}"))?;
+        self.kem.map_or(Ok(()), |kem| write!(f, "-{kem}"))?;
         f.write_str(if self.esn { "-esn" } else { "" })
     }
 }

@@ -50,6 +50,15 @@ impl<T> Pair<T> {
     }
 }
 
+impl Pair<Vec<u8>> {
+    pub fn borrowed(&self) -> Pair<&[u8]> {
+        Pair {
+            initiator: &self.initiator,
+            responder: &self.responder,
+        }
+    }
+}
+
 pub struct IkeKeys {
     pub sk_d: Secret,
     /// By sender.
@@ -88,6 +97,18 @@ fn cutter(material: &Secret) -> impl FnMut(usize) -> Secret {
     move |len| rest.split_off(..len).unwrap_or_default().into()
 }
 
+/// The secret of the first key exchange, the nonces, and the secrets of any further ones (RFC 9370
+/// section 2.2.4).
+fn seed<'a>(nonces: &Pair<&'a [u8]>, shared: &'a [Secret]) -> Vec<&'a [u8]> {
+    let mut secrets = shared.iter().map(Secret::expose);
+    let start = [
+        secrets.next().unwrap_or_default(),
+        nonces.initiator,
+        nonces.responder,
+    ];
+    start.into_iter().chain(secrets).collect()
+}
+
 impl Prf {
     fn expand(self, key: &[u8], parts: &[&[u8]], len: usize, counted: bool) -> Secret {
         match self {
@@ -115,11 +136,13 @@ impl Prf {
     }
 
     /// `self` is the old IKE SA's PRF (section 2.18).
-    pub fn rekeyed_skeyseed(self, sk_d: &Secret, nonces: &Pair<&[u8]>, shared: &Secret) -> Secret {
-        self.compute(
-            sk_d.expose(),
-            &[shared.expose(), nonces.initiator, nonces.responder],
-        )
+    pub fn rekeyed_skeyseed(
+        self,
+        sk_d: &Secret,
+        nonces: &Pair<&[u8]>,
+        shared: &[Secret],
+    ) -> Secret {
+        self.compute(sk_d.expose(), &seed(nonces, shared))
     }
 
     /// The key material of an IKE SA (section 2.14).
@@ -138,20 +161,15 @@ impl Prf {
         )
     }
 
-    /// KEYMAT, with `shared` if the child has a key exchange of its own (section 2.17).
+    /// KEYMAT, with the secrets of the child's own key exchanges (section 2.17).
     pub fn child_material(
         self,
         sk_d: &Secret,
         nonces: &Pair<&[u8]>,
-        shared: Option<&Secret>,
+        shared: &[Secret],
         len: usize,
     ) -> Secret {
-        let shared = shared.map_or(&[][..], Secret::expose);
-        self.plus(
-            sk_d.expose(),
-            &[shared, nonces.initiator, nonces.responder],
-            len,
-        )
+        self.plus(sk_d.expose(), &seed(nonces, shared), len)
     }
 
     /// A child's keys, by sender.
@@ -160,7 +178,7 @@ impl Prf {
         protection: Protection,
         sk_d: &Secret,
         nonces: &Pair<&[u8]>,
-        shared: Option<&Secret>,
+        shared: &[Secret],
     ) -> Pair<SaKeys> {
         let (cipher, integrity) = (
             protection.cipher().key_len(),
@@ -178,19 +196,23 @@ impl Prf {
         }
     }
 
-    /// The AUTH value of one end, from its IKE_SA_INIT message, the other end's nonce, its SK_p
-    /// and the body of its ID payload (section 2.15).
-    pub fn psk_auth(
+    /// What one end's AUTH covers (section 2.15): its IKE_SA_INIT message, the other end's nonce, and
+    /// the body of its ID payload under its SK_p. RFC 9242 adds the `intermediate` exchange.
+    pub fn signed_octets(
         self,
-        psk: &Secret,
         init: &[u8],
         nonce: &[u8],
         sk_p: &Secret,
         id: &[u8],
-    ) -> Secret {
-        let key = self.compute(psk.expose(), &[b"Key Pad for IKEv2"]);
+        intermediate: &[u8],
+    ) -> Vec<u8> {
         let id = self.compute(sk_p.expose(), &[id]);
-        self.compute(key.expose(), &[init, nonce, id.expose()])
+        [init, nonce, id.expose(), intermediate].concat()
+    }
+
+    pub fn psk_auth(self, psk: &Secret, signed_octets: &[u8]) -> Secret {
+        let key = self.compute(psk.expose(), &[b"Key Pad for IKEv2"]);
+        self.compute(key.expose(), &[signed_octets])
     }
 }
 

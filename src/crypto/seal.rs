@@ -41,6 +41,17 @@ pub struct Plaintext {
     pub bytes: Vec<u8>,
 }
 
+impl Plaintext {
+    pub fn of(payloads: &[Payload]) -> Self {
+        let mut bytes = Vec::with_capacity(512);
+        Self {
+            first: crate::wire::encode_payloads(payloads, &mut bytes),
+            fragment: None,
+            bytes,
+        }
+    }
+}
+
 struct Layout {
     iv: usize,
     block: usize,

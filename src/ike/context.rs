@@ -73,6 +73,12 @@ impl Context {
         self.keyring.as_ref()?.psk(local, peer)
     }
 
+    /// Whether ML-KEM is on by default. Format 1 has no place for such an exchange in flight, so it is
+    /// off while an earlier version may have to resume the state.
+    pub fn allows_hybrid(&self) -> bool {
+        self.format > Format::FIRST
+    }
+
     pub fn nonce(&mut self) -> Vec<u8> {
         self.random.bytes(NONCE_LEN)
     }

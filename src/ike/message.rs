@@ -1,7 +1,7 @@
 //! The payloads of a message by what they are for, and the ways of turning a request down.
 
 use super::{Cause, Identity, Path, Time};
-use crate::crypto::{Agreed, Agreement, Group, PrivateKey, Random};
+use crate::crypto::{Agreed, Agreement, Algorithm, Group, Kem, PrivateKey, Random};
 use crate::ike::Inconsistency;
 use crate::ike::context::{Context, OrReport};
 use crate::ike::selectors::SelectorPayloads;
@@ -10,7 +10,7 @@ use crate::wire::{Auth, Delete, Header, Id, KeyShare, Notify, NotifyKind, Payloa
 /// RFC 7296 section 3.9.
 const NONCE_LEN: std::ops::RangeInclusive<usize> = 16..=256;
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Clone, PartialEq, Eq)]
 pub struct Contents(pub Vec<Payload>);
 
 macro_rules! each {
@@ -31,8 +31,8 @@ impl Contents {
         each!(self, Ke).next()
     }
 
-    /// The public value, if it is of this group.
-    pub fn public(&self, group: Group) -> Option<&[u8]> {
+    /// The public value, if it is of this group or this kind of ML-KEM.
+    pub fn public(&self, group: impl Algorithm) -> Option<&[u8]> {
         self.key_share()
             .filter(|share| share.group == group.id())
             .map(|share| share.public.as_slice())
@@ -46,6 +46,11 @@ impl Contents {
             .to_vec();
         let key = PrivateKey::generate(group, random);
         Agreement { key, peer }.run().ok_or(Refusal::SYNTAX)
+    }
+
+    /// The same for an additional key exchange, whose method has been agreed before.
+    pub fn encapsulate(&self, kem: Kem) -> Result<Agreed, Refusal> {
+        (self.public(kem).and_then(|it| kem.encapsulate(it))).ok_or(Refusal::SYNTAX)
     }
 
     pub fn nonce(&self) -> Option<&[u8]> {

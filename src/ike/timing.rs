@@ -16,7 +16,7 @@ pub const RETRY_RESET: Duration = seconds(5);
 pub const INIT_ATTEMPT: Duration = seconds(30);
 /// How long a responder waits for IKE_AUTH.
 pub const HALF_OPEN: Duration = seconds(30);
-/// A responder that restarts forgets a half-open SA, so after this long another is made beside it.
+/// A responder that restarts forgets a half-open SA, so after this long we make another.
 pub const AUTH_PATIENCE: Duration = seconds(10);
 /// How long IKE_AUTH stays open. A busy Libreswan answers late, and keeps what it then makes.
 pub const AUTH_HOLD: Duration = seconds(60);
@@ -27,6 +27,9 @@ pub const CROSSING: Duration = Duration::from_millis(1500);
 pub const CROSSING_IS_RECENT: Duration = seconds(3);
 /// How long after the peer's CREATE_CHILD_SA we leave the next one to it too.
 pub const PEERS_TURN: Duration = Duration::from_millis(500);
+
+/// How long a responder waits for IKE_FOLLOWUP_KE. RFC 9370 suggests 5 to 20 s.
+pub const FOLLOW_UP: Duration = seconds(20);
 
 /// The longest that the answer to a request is held back. Libreswan 5.4 gives up after 32 s.
 pub const DEFERRAL: Duration = seconds(25);

@@ -46,6 +46,8 @@ impl Exchange {
     pub const IKE_AUTH: Self = Self(35);
     pub const CREATE_CHILD_SA: Self = Self(36);
     pub const INFORMATIONAL: Self = Self(37);
+    pub const IKE_INTERMEDIATE: Self = Self(43);
+    pub const IKE_FOLLOWUP_KE: Self = Self(44);
 }
 
 impl fmt::Display for Exchange {
@@ -55,6 +57,8 @@ impl fmt::Display for Exchange {
             Self::IKE_AUTH => f.write_str("IKE_AUTH"),
             Self::CREATE_CHILD_SA => f.write_str("CREATE_CHILD_SA"),
             Self::INFORMATIONAL => f.write_str("INFORMATIONAL"),
+            Self::IKE_INTERMEDIATE => f.write_str("IKE_INTERMEDIATE"),
+            Self::IKE_FOLLOWUP_KE => f.write_str("IKE_FOLLOWUP_KE"),
             Self(other) => write!(f, "exchange {other}"),
         }
     }

@@ -131,6 +131,10 @@ impl Payload {
         })
     }
 
+    pub fn key_share(group: u16, public: Vec<u8>) -> Self {
+        Self::Ke(KeyShare { group, public })
+    }
+
     pub fn kind(&self) -> u8 {
         match self {
             Self::Sa(_) => SA,

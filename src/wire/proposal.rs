@@ -26,6 +26,12 @@ impl TransformKind {
     pub const INTEGRITY: Self = Self(3);
     pub const GROUP: Self = Self(4);
     pub const ESN: Self = Self(5);
+    /// The first of the seven additional key exchanges of RFC 9370.
+    pub const KEM: Self = Self(6);
+
+    pub fn is_additional_exchange(self) -> bool {
+        (Self::KEM.0..Self::KEM.0 + 7).contains(&self.0)
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

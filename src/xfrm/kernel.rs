@@ -167,6 +167,7 @@ impl Kernel {
                 protection,
                 group: None,
                 esn,
+                kem: None,
             },
             encapsulation: None,
             selector: None,

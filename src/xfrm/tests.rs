@@ -42,6 +42,7 @@ fn sa() -> Sa {
             protection: Protection::new(Cipher::Aes128Cbc, Some(Integrity::Sha384)).unwrap(),
             group: None,
             esn: true,
+            kem: None,
         },
         encapsulation: Some(Encapsulation {
             source_port: 4500,

@@ -55,6 +55,7 @@ impl Script<'_> {
                     integrities: Vec::from_iter(self.flag().then_some(Integrity::Sha256)),
                     prfs: vec![Prf::Sha256],
                     groups: vec![self.pick(&[Group::Ecp256, Group::Curve25519])?],
+                    kems: Vec::new(),
                 }),
                 8 => child.proposals.push(EspProposal {
                     ciphers: vec![Cipher::Aes256Gcm],
@@ -65,6 +66,7 @@ impl Script<'_> {
                         Some(Group::Curve25519),
                     ])?],
                     esn: vec![self.flag()],
+                    kems: Vec::new(),
                 }),
                 9 => {
                     (*name, *origin) = (format!("site/{}", self.byte() % 4), Origin::Config);

@@ -38,6 +38,7 @@ impl Caller {
             integrities: Vec::new(),
             prfs: vec![Prf::Sha512],
             groups: vec![group],
+            kems: Vec::new(),
         }];
         let initiate = Command::Initiate(connection.name.clone());
         let mut core = Core::new(PSK, [*connection]);

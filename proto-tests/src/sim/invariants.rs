@@ -67,7 +67,8 @@ impl World {
             earlier.is_none_or(|bytes| *bytes == seen.bytes),
             "invariant 2: {seen} went out with other bytes before"
         );
-        let to_stranger = seen.answers(Exchange::IKE_AUTH) && seen.bytes.len() <= BARE_REFUSAL;
+        let to_stranger = seen.header.exchange == Exchange::IKE_INTERMEDIATE
+            || (seen.answers(Exchange::IKE_AUTH) && seen.bytes.len() <= BARE_REFUSAL);
         let store = &self.nodes[seen.node].store;
         // The answer to a Delete or to a malformed request may be the last of an IKE SA, whose
         // keys are then gone too.

@@ -30,7 +30,8 @@ impl World {
             let describe = super::wiretap::describe_header;
             self.note(node, || format!("gets {}{forged}", describe(&header)));
         }
-        let opening = header.is_some_and(|it| it.exchange == Exchange::IKE_SA_INIT && !it.response);
+        let early = [Exchange::IKE_SA_INIT, Exchange::IKE_INTERMEDIATE];
+        let opening = header.is_some_and(|it| early.contains(&it.exchange) && !it.response);
         let path = Path { local, ..path };
         let (at, process) = (self.now, self.nodes[node].process);
         let header = header.filter(|_| !forged && self.nodes[node].engine.is_some());

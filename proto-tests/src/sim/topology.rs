@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use ikeep::crypto::{Algorithm, Cipher, Group, Integrity, Prf};
 use ikeep::ike::*;
 use ipnet::IpNet;
 
@@ -103,6 +104,20 @@ impl Setup {
             site: Some(side),
             ..Self::with(mode, side * side)
         }
+    }
+
+    /// With all default algorithms but ML-KEM, as between two ikeeps of which one is of version 0.1.0.
+    pub fn classic(mut self) -> Self {
+        let (aead, cbc): (Vec<_>, _) = Cipher::ALL.iter().partition(|it| it.is_aead());
+        let protections = [(aead, Vec::new()), (cbc, Integrity::ALL.to_vec())];
+        self.ike.proposals = Vec::from(protections.map(|(ciphers, integrities)| IkeProposal {
+            ciphers,
+            integrities,
+            prfs: Prf::ALL.to_vec(),
+            groups: Group::ALL.to_vec(),
+            kems: Vec::new(),
+        }));
+        self
     }
 
     /// What any node calls its connection to `remote`.

@@ -26,12 +26,14 @@ pub struct Seen {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
     Init,
+    Intermediate,
     Auth,
     NewChild,
     RekeyChild,
     /// A rekey of a child with a cipher that does not exist.
     CrossCheck,
     RekeyIke,
+    FollowUp,
     DeleteChild,
     DeleteIke,
     Probe,
@@ -75,6 +77,8 @@ impl Purpose {
         let impossible = offered.any(|it| it.id == u16::MAX);
         match (exchange, deleted) {
             (Exchange::IKE_SA_INIT, _) => Self::Init,
+            (Exchange::IKE_INTERMEDIATE, _) => Self::Intermediate,
+            (Exchange::IKE_FOLLOWUP_KE, _) => Self::FollowUp,
             (Exchange::IKE_AUTH, _) => Self::Auth,
             (Exchange::CREATE_CHILD_SA, _) if rekey && impossible => Self::CrossCheck,
             (Exchange::CREATE_CHILD_SA, _) if rekey => Self::RekeyChild,
@@ -137,7 +141,9 @@ impl Wiretap {
         if let Some(encrypted) = &encrypted {
             let open =
                 |(protection, keys): &(Protection, SaKeys)| protection.open(keys, bytes, encrypted);
+            // The keys of IKE_INTERMEDIATE are never saved.
             if self.keys(&header).is_none()
+                && header.exchange != Exchange::IKE_INTERMEDIATE
                 && let Some(keys) = candidates(store).find(|keys| open(keys).is_some())
             {
                 self.keys.insert(channel(&header), keys);

@@ -8,10 +8,10 @@ use crate::support::*;
 
 #[test]
 fn the_delete_of_the_old_sa_overtakes_the_response_to_its_rekey() {
-    // Only in a collision does a node delete an SA whose rekey it has just answered.
+    // Only in a collision without ML-KEM does a node delete an SA whose rekey it has just answered.
     for (ike, delete) in [(false, Purpose::DeleteChild), (true, Purpose::DeleteIke)] {
         for slow in [A, B] {
-            let mut world = pair();
+            let mut world = Setup::with(Mode::OneWay, 1).classic().established();
             world.seen.clear();
             let mut until = None;
             world.set_rule(move |seen| {

@@ -201,7 +201,11 @@ fn a_kernel_without_the_algorithm_is_named_and_tried_again() {
                 ..
             })
         ));
-        assert!(world.seen.len() < 300, "it does not back off");
+        let messages = world.seen.iter().filter(|it| it.ends_message());
+        assert!(
+            messages.filter(|it| !it.asks(Purpose::FollowUp)).count() < 300,
+            "it does not back off"
+        );
         world.nodes[node].kernel.refuses.clear();
         prove_alive(&mut world, secs(70));
     }

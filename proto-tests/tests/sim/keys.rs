@@ -15,6 +15,7 @@ fn ike_proposal(protection: Protection, prf: Prf, group: Group) -> Vec<IkePropos
         integrities: protection.integrity().into_iter().collect(),
         prfs: vec![prf],
         groups: vec![group],
+        kems: Vec::new(),
     }]
 }
 
@@ -24,6 +25,7 @@ fn esp_proposal(protection: Protection, group: Option<Group>, esn: bool) -> Vec<
         integrities: protection.integrity().into_iter().collect(),
         groups: vec![group],
         esn: vec![esn],
+        kems: Vec::new(),
     }]
 }
 
@@ -48,7 +50,8 @@ fn the_defaults_meet_every_algorithm_in_either_role() {
                 IkeSuite {
                     protection,
                     prf,
-                    group
+                    group,
+                    kem: None,
                 }
             );
             assert_eq!(
@@ -56,7 +59,8 @@ fn the_defaults_meet_every_algorithm_in_either_role() {
                 EspSuite {
                     protection,
                     group: pfs,
-                    esn
+                    esn,
+                    kem: None,
                 }
             );
         }

@@ -67,6 +67,7 @@ fn without_esn_the_sequence_number_cannot_run_out() {
         integrities: vec![],
         groups: vec![None],
         esn: vec![false],
+        kems: Vec::new(),
     }];
     let world = setup.established();
     let outbound = world.nodes[A].kernel.sas.values().find(|it| !it.sa.inbound);

@@ -101,6 +101,7 @@ fn without_esn() -> World {
             integrities: Vec::new(),
             groups: vec![None],
             esn: vec![false],
+            kems: Vec::new(),
         }];
     });
     world.start_all();

@@ -1,7 +1,7 @@
 //! Proposals in strongSwan's spelling, such as `aes256gcm16-prfsha512-ecp256`.
 
 use crate::config::values::hint;
-use crate::crypto::{Algorithm, Cipher, Group, Integrity, Prf};
+use crate::crypto::{Algorithm, Cipher, Group, Integrity, Kem, Prf};
 use crate::ike::{EspProposal, IkeProposal};
 
 const ALIASES: [(&str, &str); 10] = [
@@ -19,7 +19,7 @@ const ALIASES: [(&str, &str); 10] = [
 
 /// Libreswan's and OpenIKED's spellings, without `hmac` and underscores. They are suggested and not
 /// accepted, because some stand for several algorithms there.
-const OTHER_SPELLINGS: [(&str, &[&str]); 14] = [
+const OTHER_SPELLINGS: [(&str, &[&str]); 16] = [
     (
         "aes256gcm16",
         &[
@@ -44,6 +44,8 @@ const OTHER_SPELLINGS: [(&str, &[&str]); 14] = [
     ("ecp384", &["dh20"]),
     ("ecp521", &["dh21"]),
     ("curve25519", &["dh31"]),
+    ("ke1_mlkem768", &["mlkem768", "addke1=mlkem768"]),
+    ("ke1_mlkem1024", &["mlkem1024", "addke1=mlkem1024"]),
 ];
 
 #[derive(Default)]
@@ -52,6 +54,7 @@ struct Words {
     integrities: Vec<Integrity>,
     prfs: Vec<Prf>,
     groups: Vec<Option<Group>>,
+    kems: Vec<Option<Kem>>,
     esn: Vec<bool>,
 }
 
@@ -72,6 +75,7 @@ pub(super) fn ike(text: &str) -> Result<IkeProposal, String> {
         ciphers: words.ciphers,
         prfs: or(words.prfs, Prf::ALL),
         groups: or(words.groups.into_iter().flatten().collect(), Group::ALL),
+        kems: words.kems,
     })
 }
 
@@ -80,10 +84,14 @@ pub(super) fn esp(text: &str) -> Result<EspProposal, String> {
     if !words.prfs.is_empty() {
         return Err("a PRF belongs in an IKE proposal".into());
     }
+    if !words.kems.is_empty() && words.groups.iter().all(Option::is_none) {
+        return Err("ML-KEM adds to a group, so name one too, such as ecp256".into());
+    }
     Ok(EspProposal {
         integrities: words.integrities()?,
         ciphers: words.ciphers,
         groups: or(words.groups, &[None]),
+        kems: words.kems,
         esn: or(words.esn, &[true, false]),
     })
 }
@@ -116,6 +124,8 @@ impl Words {
             add_once(&mut self.prfs, prf);
         } else if Group::from_name(word).is_some() || word == "none" {
             add_once(&mut self.groups, Group::from_name(word));
+        } else if Kem::from_name(word).is_some() || word == "ke1_none" {
+            add_once(&mut self.kems, Kem::from_name(word));
         } else if word == "esn" || word == "noesn" {
             add_once(&mut self.esn, word == "esn");
         } else {
@@ -145,6 +155,7 @@ impl Words {
 fn suggest(word: &str) -> String {
     let known: Vec<_> = (names::<Cipher>().chain(names::<Integrity>()))
         .chain(names::<Prf>().chain(names::<Group>()))
+        .chain(names::<Kem>())
         .collect();
     let plain = word.replace("hmac", "").replace('_', "");
     let digits = |word: &str| word.replace(|c: char| !c.is_ascii_digit(), "");

@@ -63,6 +63,7 @@ fn up(peer: &PeerKey) -> Status<'_> {
             protection,
             group: None,
             esn: false,
+            kem: None,
         },
         path: Path {
             local: "192.0.2.1:4500".parse().unwrap(),
@@ -79,6 +80,7 @@ fn up(peer: &PeerKey) -> Status<'_> {
             protection,
             prf: Prf::Sha256,
             group: Group::Ecp256,
+            kem: None,
         },
         ike_rekey_in: Duration::from_secs(28_100),
         ike_age: Duration::from_secs(65),

@@ -8,7 +8,7 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use super::{Identity, InterfaceId, Subnets};
-use crate::crypto::{Cipher, Group, Integrity, Prf, Secret};
+use crate::crypto::{Cipher, Group, Integrity, Kem, Prf, Secret};
 
 /// Later than Libreswan rekeys (by 7 h 56 min), because a rekey that it starts loses nothing,
 /// and before its SAs expire (8 h).
@@ -90,6 +90,9 @@ pub struct IkeProposal {
     pub integrities: Vec<Integrity>,
     pub prfs: Vec<Prf>,
     pub groups: Vec<Group>,
+    /// `None` allows an SA without ML-KEM. An empty list allows only that.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub kems: Vec<Option<Kem>>,
 }
 
 /// As [`IkeProposal`]. A group of `None` allows a child without PFS.
@@ -98,6 +101,8 @@ pub struct EspProposal {
     pub ciphers: Vec<Cipher>,
     pub integrities: Vec<Integrity>,
     pub groups: Vec<Option<Group>>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub kems: Vec<Option<Kem>>,
     pub esn: Vec<bool>,
 }
 

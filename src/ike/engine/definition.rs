@@ -9,6 +9,9 @@ use crate::wire::IKE_PORT;
 const LIFETIMES: std::ops::RangeInclusive<Duration> =
     Duration::from_secs(1)..=Duration::from_secs(30 * 24 * 3600);
 
+/// Of one type of algorithm. It keeps a proposal far from the 255 transforms that fit it.
+const MOST_CHOICES: usize = 32;
+
 const INTERFACE_NAMES: &str = "an interface's name has 1 to 15 letters, digits, `-`, `_` or `.`";
 
 /// A connection that has been checked, and is in the one form in which equal ones compare equal.
@@ -96,10 +99,16 @@ fn fault(connection: &Connection) -> Option<&'static str> {
     } = connection;
     let hosts = [peer.local, peer.remote.address()];
     let ike_fits = |it: &IkeProposal| {
-        protects(&it.ciphers, &it.integrities) && listed(&it.prfs) && listed(&it.groups)
+        protects(&it.ciphers, &it.integrities)
+            && listed(&it.prfs)
+            && listed(&it.groups)
+            && it.kems.len() <= MOST_CHOICES
     };
     let esp_fits = |it: &EspProposal| {
-        protects(&it.ciphers, &it.integrities) && listed(&it.groups) && listed(&it.esn)
+        protects(&it.ciphers, &it.integrities)
+            && listed(&it.groups)
+            && listed(&it.esn)
+            && it.kems.len() <= MOST_CHOICES
     };
     let faults = [
         (
@@ -152,9 +161,8 @@ fn fault(connection: &Connection) -> Option<&'static str> {
     Connection::check_name(name).err().or(first)
 }
 
-/// Not empty, and far from the 255 transforms that fit a proposal.
 fn listed<T>(choices: &[T]) -> bool {
-    (1..=32).contains(&choices.len())
+    (1..=MOST_CHOICES).contains(&choices.len())
 }
 
 fn protects(ciphers: &[Cipher], integrities: &[Integrity]) -> bool {

@@ -43,7 +43,9 @@ impl Engine {
         }
         let owner = self.cx.ike_spis.get(&header.receiver_spi()).copied();
         match owner.and_then(|id| self.peers.touch(id)) {
-            Some(peer) if init => peer.on_init_response(path, header, bytes, &mut self.cx),
+            Some(peer) if init || header.exchange == Exchange::IKE_INTERMEDIATE => {
+                peer.on_init_response(path, header, bytes, &mut self.cx)
+            }
             Some(peer) => peer.receive(path, header, bytes, &mut self.cx),
             None => {
                 if let Some(caller) =

@@ -1,6 +1,7 @@
 //! IKE_AUTH with a pre-shared key, in both roles (RFC 7296 sections 1.2, 2.15 and 2.21.2).
 
-use crate::crypto::{Pair, Secret};
+use super::follow_up::Round;
+use crate::crypto::Secret;
 use crate::ike::context::Context;
 use crate::ike::handshake::{Caller, Handshake};
 use crate::ike::message::Contents;
@@ -71,11 +72,7 @@ impl Peer {
         }
         // The IKE SA stands even if its first child is refused, or if none is asked for.
         if contents.proposals().is_some() {
-            let nonces = Pair {
-                initiator: nonces.initiator.as_slice(),
-                responder: nonces.responder.as_slice(),
-            };
-            let child = self.answer_child(session, &contents, Some(nonces), cx);
+            let child = self.answer_child(session, &contents, Round::Auth(nonces.borrowed()), cx);
             payloads.extend(child.unwrap_or_else(|it| it.refusal(cx).payloads()));
         }
         self.sessions
@@ -116,11 +113,14 @@ impl Peer {
             sk_p,
             nonces,
             messages,
+            intermediate,
+            ..
         } = handshake;
         let request = AuthRequest {
             peer_init: messages.responder,
             peer_sk_p: sk_p.responder,
             nonces,
+            intermediate,
             child,
         };
         sa.ask(Purpose::Auth(Box::new(request)), payloads, path, cx);
@@ -142,14 +142,15 @@ impl Peer {
         let psk = cx.psk(&session.local_id, &self.key).required()?;
         let given = contents.responder_id().zip(contents.psk_auth());
         let proved = given.is_some_and(|(id, auth)| {
-            let proof = prf.psk_auth(
-                psk,
+            let octets = prf.signed_octets(
                 &request.peer_init,
                 &request.nonces.initiator,
                 &request.peer_sk_p,
                 &id.body(),
+                &request.intermediate,
             );
-            proof.matches(auth) && Identity::from_wire(id).as_ref() == Some(&self.key.remote_id)
+            prf.psk_auth(psk, &octets).matches(auth)
+                && Identity::from_wire(id).as_ref() == Some(&self.key.remote_id)
         });
         if !proved {
             let (cause, tell) = match (contents.responder_id(), contents.error()) {
@@ -172,11 +173,14 @@ impl Peer {
             return Ok(());
         }
         self.establish(id, cx)?;
-        let nonces = Pair {
-            initiator: request.nonces.initiator.as_slice(),
-            responder: request.nonces.responder.as_slice(),
-        };
-        self.on_child_response(id, &request.child, contents, Some(nonces), cx)
+        self.on_child_response(
+            id,
+            &request.child,
+            contents,
+            Some(request.nonces.borrowed()),
+            None,
+            cx,
+        )
     }
 
     fn add_session(&mut self, mut session: Session, cx: &mut Context) -> SessionId {

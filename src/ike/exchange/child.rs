@@ -48,7 +48,8 @@ pub(super) struct Negotiated<'a> {
     pub initiator: bool,
     pub rekey: bool,
     pub nonces: &'a Pair<&'a [u8]>,
-    pub shared: Option<Secret>,
+    /// The secrets of its own key exchanges, in their order.
+    pub shared: Vec<Secret>,
 }
 
 impl Peer {
@@ -111,12 +112,10 @@ impl Peer {
         };
         let (session, home) = (self.sessions.row(made.session)?, scope.tunnel);
         let (sa, tunnel) = (session.current().required()?, self.tunnels.row(home)?);
-        let keys = sa.suite.prf.child_keys(
-            suite.protection,
-            &sa.sk_d,
-            made.nonces,
-            made.shared.as_ref(),
-        );
+        let keys = sa
+            .suite
+            .prf
+            .child_keys(suite.protection, &sa.sk_d, made.nonces, &made.shared);
         let (ours, theirs) = keys.into_ours(made.initiator);
         let after_siblings = self
             .children_of(tunnel)

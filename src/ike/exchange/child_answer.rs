@@ -1,7 +1,8 @@
 //! Answering a request for a child, new or rekeyed (RFC 7296 sections 1.3.1, 1.3.3 and 2.25.1).
 
 use super::child::{Home, Negotiated};
-use crate::crypto::Pair;
+use super::follow_up::{OurPart, Round};
+
 use crate::ike::Checked;
 use crate::ike::context::Context;
 use crate::ike::message::{Contents, NotGranted, Refusal};
@@ -12,7 +13,7 @@ use crate::ike::sa::{ChildState, Purpose, Rival, SessionId};
 use crate::ike::selectors;
 use crate::ike::tunnel::Tunnel;
 use crate::ike::{Cause, limits, timing};
-use crate::wire::{EspSpi, KeyShare, NotifyKind, Payload, Protocol};
+use crate::wire::{EspSpi, NotifyKind, Payload, Protocol};
 
 impl Peer {
     /// The child that a request wants to rekey, if it is a rekey.
@@ -88,19 +89,19 @@ impl Peer {
         Ok(())
     }
 
-    /// `auth_nonces` are those of IKE_SA_INIT, for the first child.
     pub(super) fn answer_child(
         &mut self,
         id: SessionId,
         contents: &Contents,
-        auth_nonces: Option<Pair<&[u8]>>,
+        round: Round<'_>,
         cx: &mut Context,
     ) -> Result<Vec<Payload>, NotGranted> {
         let (offers, asked) = contents
             .proposals()
             .zip(contents.selectors(false))
             .ok_or(Refusal::SYNTAX)?;
-        let replaced = if auth_nonces.is_some() {
+        let in_auth = matches!(round, Round::Auth(_));
+        let replaced = if in_auth {
             None
         } else {
             self.rekeyed_child(id, contents)?
@@ -115,6 +116,14 @@ impl Peer {
         );
         if matches!(session.purpose(), Some(Purpose::RekeyIke(_))) {
             // Section 2.25.2 leaves no choice.
+            return Err(Refusal::LATER.into());
+        }
+        // Our rekey of this child is past the point at which two can cross (RFC 9370 section 2.2.4).
+        if let Some(Purpose::Child(ours)) = session.purpose()
+            && ours.follow_up.is_some()
+            && replaced.is_some()
+            && ours.replaces == replaced
+        {
             return Err(Refusal::LATER.into());
         }
 
@@ -149,11 +158,12 @@ impl Peer {
             return Err(Refusal::of(NotifyKind::NO_ADDITIONAL_SAS).into());
         }
         let pfs = match contents.key_share() {
-            _ if auth_nonces.is_some() => Pfs::NotInAuth,
+            _ if in_auth => Pfs::NotInAuth,
             Some(share) => Pfs::Group(share.group),
             None => Pfs::Without,
         };
-        let Some(choice) = EspTerms::new(&tunnel.settings).choose(offers, pfs) else {
+        let Some(choice) = EspTerms::with(&tunnel.settings, cx.allows_hybrid()).choose(offers, pfs)
+        else {
             tunnel.fail(
                 Cause::NoProposal {
                     by_peer: false,
@@ -165,30 +175,29 @@ impl Peer {
             return Err(Refusal::NO_PROPOSAL.into());
         };
 
-        let inbound_spi = self.new_inbound_spi(path, cx);
+        let inbound_spi = round
+            .promised_spi()
+            .map(u32::from_be_bytes)
+            .map_or_else(|| self.new_inbound_spi(path, cx), EspSpi);
         let mut payloads = vec![Payload::Sa(choice.answer(&inbound_spi.0.to_be_bytes()))];
-        let nonce;
-        let nonces = match auth_nonces {
-            Some(nonces) => nonces,
-            None => {
-                nonce = cx.nonce();
-                payloads.push(Payload::Nonce(nonce.clone()));
-                Pair {
-                    initiator: contents.nonce().ok_or(Refusal::SYNTAX)?,
-                    responder: nonce.as_slice(),
-                }
+        let selectors = selectors::payloads(home.selectors(), None, false);
+        let ours;
+        let (nonces, shared) = match &round {
+            Round::Auth(nonces) => {
+                payloads.extend(selectors);
+                (nonces.clone(), Vec::new())
+            }
+            _ => {
+                ours = OurPart::new(&round, contents, choice.suite.group, cx)?;
+                payloads.extend(ours.payloads().chain(selectors));
+                (ours.nonces(), ours.shared.clone())
             }
         };
-        let mut shared = None;
-        if let Some(group) = choice.suite.group {
-            let agreed = contents.agree(group, cx.random.as_mut())?;
-            payloads.push(Payload::Ke(KeyShare {
-                group: group.id(),
-                public: agreed.public,
-            }));
-            shared = Some(agreed.shared);
+        let must_follow_up = round.must_follow_up(choice.suite.kem, &payloads)?;
+        if let Some(kem) = must_follow_up {
+            self.note_child_rival(id, replaced, Rival::new(inbound_spi, &nonces))?;
+            return self.promise(id, contents, payloads, kem, shared, cx);
         }
-        payloads.extend(selectors::payloads(home.selectors(), None, false));
 
         let made = Negotiated {
             session: id,
@@ -225,13 +234,24 @@ impl Peer {
         if courteous && replaced.is_none() {
             session.pending.creates_from = cx.now + timing::PEERS_TURN;
         }
-        if let Some(Purpose::Child(ours)) =
-            (session.current_mut()?.request.as_mut()).map(|it| &mut it.purpose)
+        self.note_child_rival(id, replaced, Rival::new(inbound_spi, &nonces))?;
+        Ok(payloads)
+    }
+
+    /// Tells our own open request, if it rekeys the same child, about the peer's rekey.
+    fn note_child_rival(
+        &mut self,
+        id: SessionId,
+        replaced: Option<EspSpi>,
+        rival: Rival<EspSpi>,
+    ) -> Checked {
+        let request = self.sessions.edit(id)?.current_mut()?.request.as_mut();
+        if let Some(Purpose::Child(ours)) = request.map(|it| &mut it.purpose)
             && replaced.is_some()
             && ours.replaces == replaced
         {
-            ours.rival = Some(Rival::new(inbound_spi, &nonces));
+            ours.rival = Some(rival);
         }
-        Ok(payloads)
+        Ok(())
     }
 }

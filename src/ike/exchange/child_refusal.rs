@@ -69,7 +69,7 @@ impl Peer {
             return Ok(());
         }
         match kind {
-            NotifyKind::TEMPORARY_FAILURE => return Ok(()),
+            NotifyKind::TEMPORARY_FAILURE | NotifyKind::STATE_NOT_FOUND => return Ok(()),
             NotifyKind::CHILD_SA_NOT_FOUND => {}
             _ => tunnel.fail(cause, cx),
         }
@@ -105,7 +105,7 @@ impl Peer {
     ) -> Cause {
         match (kind, self.tunnels.get(request.scope.tunnel)) {
             (NotifyKind::NO_PROPOSAL_CHOSEN | NotifyKind::INVALID_KE_PAYLOAD, Some(tunnel)) => {
-                let offer = EspTerms::new(&tunnel.settings).offer(request.inbound_spi, pfs);
+                let offer = EspTerms::with(&tunnel.settings, false).offer(request.inbound_spi, pfs);
                 Cause::NoProposal {
                     by_peer: true,
                     esp: true,

@@ -1,7 +1,7 @@
 //! Asking for a child, new or rekeyed (RFC 7296 sections 1.3.1, 1.3.3 and 2.8.1).
 
 use super::child::{Home, Negotiated};
-use crate::crypto::{Group, Pair, PrivateKey};
+use crate::crypto::{Algorithm, IkeSuite, Pair, PrivateKey, Secret};
 use crate::ike::context::Context;
 use crate::ike::message::Contents;
 use crate::ike::narrowing::{grant_among, grant_around};
@@ -30,7 +30,7 @@ impl ChildRequest {
     pub(super) fn is_for_several(&self) -> bool {
         self.replaces.is_none() && !self.scope.selectors.is_one_pair()
     }
-    fn pfs(&self, in_auth: bool) -> Pfs {
+    pub(super) fn pfs(&self, in_auth: bool) -> Pfs {
         match &self.key {
             _ if in_auth => Pfs::NotInAuth,
             Some(key) => Pfs::Group(key.group().id()),
@@ -81,12 +81,12 @@ impl Peer {
         grant.map_or(own.clone(), |it| own.with(it.selectors))
     }
 
-    /// `ike_group` is `None` in IKE_AUTH, where a child has no nonce or key exchange of its own.
+    /// `ike` is `None` in IKE_AUTH, where a child has no nonce or key exchange of its own.
     pub(super) fn child_request(
         &mut self,
         key: TunnelId,
         replaces: Option<EspSpi>,
-        ike_group: Option<Group>,
+        ike: Option<IkeSuite>,
         path: Path,
         cx: &mut Context,
     ) -> Checked<(ChildRequest, Vec<Payload>)> {
@@ -98,7 +98,12 @@ impl Peer {
         }
         let tunnel = self.tunnels.row(key)?;
         let old = replaces.and_then(|spi| self.children.get(spi));
-        let terms = EspTerms::new(&tunnel.settings);
+        // A peer that has not used ML-KEM for the IKE SA is spared the mention of it.
+        let hybrid = cx.allows_hybrid() && ike.is_some_and(|it| it.kem.is_some());
+        let (terms, ike_group) = (
+            EspTerms::with(&tunnel.settings, hybrid),
+            ike.map(|it| it.group),
+        );
         let wish = ike_group.map(|ike| {
             tunnel
                 .unsaved
@@ -123,6 +128,7 @@ impl Peer {
             replaces,
             conclusive: old.is_some_and(|old| old.confirmed || cx.now >= self.known_by(old, cx)),
             rival: None,
+            follow_up: None,
         };
         let mut payloads = Vec::from_iter(replaces.map(rekey_notice));
         payloads.push(Payload::Sa(
@@ -174,8 +180,8 @@ impl Peer {
     ) -> Checked {
         self.doubt_unconfirmed(tunnel, replaces)?;
         let session = self.sessions.row(id)?;
-        let (group, path) = (session.current().required()?.suite.group, session.path);
-        let (request, payloads) = self.child_request(tunnel, replaces, Some(group), path, cx)?;
+        let (suite, path) = (session.current().required()?.suite, session.path);
+        let (request, payloads) = self.child_request(tunnel, replaces, Some(suite), path, cx)?;
         self.sessions.edit(id)?.current_mut()?.ask(
             Purpose::Child(Box::new(request)),
             payloads,
@@ -185,13 +191,14 @@ impl Peer {
         Ok(())
     }
 
-    /// `auth_nonces` are those of IKE_SA_INIT, for the first child.
+    /// `auth_nonces` are those of IKE_SA_INIT, for the first child. `added` is the secret of a follow-up.
     pub(super) fn on_child_response(
         &mut self,
         id: SessionId,
         request: &ChildRequest,
         contents: &Contents,
         auth_nonces: Option<Pair<&[u8]>>,
+        added: Option<Secret>,
         cx: &mut Context,
     ) -> Checked {
         self.agenda.unsettle(request.scope.tunnel);
@@ -206,7 +213,7 @@ impl Peer {
         }));
         let is_outdated = request.is_for_several() && !self.still_has(&request.scope);
         let made = (nonces.as_ref().filter(|_| !is_outdated))
-            .and_then(|nonces| self.negotiated(id, request, contents, nonces, pfs));
+            .and_then(|nonces| self.negotiated(id, request, contents, nonces, pfs, added));
         // Unless the peer has granted all, those that are left would get the same answer again.
         if request.is_for_several()
             && made
@@ -293,6 +300,7 @@ impl Peer {
         contents: &Contents,
         nonces: &'a Pair<&'a [u8]>,
         pfs: Pfs,
+        added: Option<Secret>,
     ) -> Option<Negotiated<'a>> {
         let tunnel = self
             .tunnels
@@ -316,6 +324,7 @@ impl Peer {
             Some(group) => Some(request.key.as_ref()?.agree(contents.public(group)?)?),
             None => None,
         };
+        (choice.suite.kem.is_some() == added.is_some()).then_some(())?;
         Some(Negotiated {
             session: id,
             home,
@@ -325,7 +334,7 @@ impl Peer {
             initiator: true,
             rekey: request.replaces.is_some(),
             nonces,
-            shared,
+            shared: shared.into_iter().chain(added).collect(),
         })
     }
 }

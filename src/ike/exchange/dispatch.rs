@@ -1,16 +1,17 @@
 //! The one way in for messages on an IKE SA: what state admits what, and who handles it.
 
+use super::follow_up::Round;
 use crate::ike::context::Context;
 use crate::ike::context::OrReport;
 use crate::ike::message::{Contents, Incoming, NotGranted, Refusal};
 use crate::ike::outbox::Stage;
 use crate::ike::peer::Peer;
 use crate::ike::quirks::Quirk;
-use crate::ike::sa::{Phase, Purpose, Received, Request, SessionId};
+use crate::ike::sa::{Opened, Phase, Purpose, Received, Request, SessionId};
 use crate::ike::timers::Resend;
 use crate::ike::{Action, Cause, Dropped, Path, timing};
 use crate::ike::{Checked, Required};
-use crate::wire::{Exchange, Header, NotifyKind, ParseError, Protocol};
+use crate::wire::{Exchange, Header, NotifyKind, Payload, Protocol};
 
 impl Contents {
     pub(super) fn rekeys_ike(&self) -> bool {
@@ -55,13 +56,11 @@ impl Peer {
                 self.on_answer_repeated(id, cx.now)
                     .and_then(|()| self.repeat_delete(id))
             }
-            Received::New(contents) => {
+            Received::New(Opened { contents, .. }) => {
                 let answers =
                     header.response && matches!(sa.phase, Phase::Current | Phase::Authenticating);
                 self.on_heard(id, path, answers, cx).or_report(cx);
-                let contents = contents
-                    .map_err(|_: ParseError| Refusal::SYNTAX)
-                    .and_then(Contents::understood);
+
                 if header.response {
                     self.on_response(id, header, contents.ok(), cx)
                 } else {
@@ -100,18 +99,27 @@ impl Peer {
         if let Some(request) = purpose.child() {
             (cx.out).push(Stage::Send, Action::ReleaseEsp(request.inbound_spi));
         }
+        let Some(purpose) = self.follow_up_if_chosen(id, spi, purpose, &contents, cx)? else {
+            return self.take_up_deferred(id, cx);
+        };
+        let (contents, added) = match purpose.follow_up() {
+            Some(follow_up) => follow_up.conclude(contents),
+            None => (contents, None),
+        };
         match (&purpose, phase) {
             (Purpose::Auth(request), Phase::Authenticating) => {
                 self.on_auth_response(id, request, &contents, cx)?;
             }
-            (Purpose::DeleteIke, _) => sa.phase = Phase::Closed { until: cx.now },
+            (Purpose::DeleteIke, _) => {
+                self.sessions.edit(id)?.sa_mut(spi)?.phase = Phase::Closed { until: cx.now };
+            }
             // It ends the IKE SA at both ends (section 2.21.3).
             (_, Phase::Current) if contents.error() == Some(NotifyKind::INVALID_SYNTAX) => {
                 self.fail(Cause::refused("a request", NotifyKind::INVALID_SYNTAX), cx);
                 self.end_session(id, true, "the peer could not parse our request", cx);
             }
             (Purpose::Child(request), Phase::Current) => {
-                self.on_child_response(id, request, &contents, None, cx)?;
+                self.on_child_response(id, request, &contents, None, added, cx)?;
                 if contents.error() == Some(NotifyKind::CHILD_SA_NOT_FOUND)
                     && let Some(unknown) = request.replaces
                 {
@@ -119,7 +127,7 @@ impl Peer {
                 }
             }
             (Purpose::RekeyIke(request), _) => {
-                self.on_ike_rekey_response(id, spi, request, &contents, cx)?;
+                self.on_ike_rekey_response(id, spi, request, &contents, added, cx)?;
             }
             (Purpose::DeleteChildren(spis), _) => self.on_children_deleted(spis, cx),
             (Purpose::CrossCheck(child), Phase::Current) => {
@@ -133,6 +141,10 @@ impl Peer {
             self.cross_check(id, &purpose, &contents, cx)?;
             self.doubt_order(&purpose, resend.since(cx.now), cx)?;
         }
+        self.take_up_deferred(id, cx)
+    }
+
+    fn take_up_deferred(&mut self, id: SessionId, cx: &mut Context) -> Checked {
         match self.sessions.edit_unsaved(id)?.pending.deferred.take() {
             Some(deferred) => self.on_request(id, *deferred, cx),
             None => Ok(()),
@@ -194,7 +206,12 @@ impl Peer {
             .pending
             .deferred
             .take_if(|deferred| deferred.header.receiver_spi() == spi);
-        let current = session.sa_mut(spi)?.phase == Phase::Current;
+        let sa = session.sa_mut(spi)?;
+        let current = sa.phase == Phase::Current;
+        // A promise is kept only across the peer's INFORMATIONAL requests.
+        let promise = (sa.promise)
+            .take_if(|_| header.exchange != Exchange::INFORMATIONAL)
+            .filter(|_| current);
         let answer = contents
             .map_err(NotGranted::from)
             .and_then(|contents| match header.exchange {
@@ -203,10 +220,8 @@ impl Peer {
                     self.take_on_rekey(id, &contents)?;
                     Err(Refusal::LATER.into())
                 }
-                Exchange::CREATE_CHILD_SA if contents.rekeys_ike() => {
-                    self.answer_ike_rekey(id, &contents, cx)
-                }
-                Exchange::CREATE_CHILD_SA => self.answer_child(id, &contents, None, cx),
+                Exchange::CREATE_CHILD_SA => self.answer_create(id, &contents, Round::Create, cx),
+                Exchange::IKE_FOLLOWUP_KE => self.answer_follow_up(id, promise, &contents, cx),
                 _ => Err(Refusal::SYNTAX.into()),
             })
             .map_err(|it| it.refusal(cx));
@@ -226,5 +241,18 @@ impl Peer {
             .sa_mut(spi)?
             .respond(header, payloads, path, cx);
         Ok(())
+    }
+
+    pub(super) fn answer_create(
+        &mut self,
+        id: SessionId,
+        request: &Contents,
+        round: Round<'_>,
+        cx: &mut Context,
+    ) -> Result<Vec<Payload>, NotGranted> {
+        match request.rekeys_ike() {
+            true => self.answer_ike_rekey(id, request, round, cx),
+            false => self.answer_child(id, request, round, cx),
+        }
     }
 }

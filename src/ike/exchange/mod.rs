@@ -8,6 +8,7 @@ mod child_request;
 mod cross_check;
 mod deferral;
 mod dispatch;
+mod follow_up;
 mod informational;
 mod initial_contact;
 mod rekey_ike;

@@ -1,6 +1,7 @@
 //! Rekeying the IKE SA, in both roles (RFC 7296 sections 1.3.2, 2.8.2 and 2.18).
 
-use crate::crypto::{IkeSuite, Pair, PrivateKey, Secret};
+use super::follow_up::{OurPart, Round};
+use crate::crypto::{Algorithm, IkeSuite, Pair, PrivateKey, Secret};
 use crate::ike::context::Context;
 use crate::ike::message::{Contents, NotGranted, Refusal};
 use crate::ike::peer::Peer;
@@ -19,7 +20,7 @@ impl IkeSa {
         spis: Pair<u64>,
         initiator: bool,
         nonces: &Pair<&[u8]>,
-        shared: &Secret,
+        shared: &[Secret],
         now: Time,
     ) -> Self {
         let skeyseed = self.suite.prf.rekeyed_skeyseed(&self.sk_d, nonces, shared);
@@ -40,10 +41,12 @@ impl Session {
 
 impl Peer {
     pub fn ask_ike_rekey(&mut self, id: SessionId, cx: &mut Context) -> Checked {
-        let terms = IkeTerms::new(&self.settings.proposals);
         let session = self.sessions.edit(id)?;
-        let path = session.path;
+        let (path, is_ikeep) = (session.path, session.detected.software.is_ikeep());
         let sa = session.current_mut()?;
+        // An ikeep may have been upgraded since it refused ML-KEM.
+        let hybrid = cx.allows_hybrid() && (sa.suite.kem.is_some() || is_ikeep);
+        let terms = IkeTerms::with(&self.settings.proposals, hybrid);
         let group = terms
             .group(self.initiator.group.or(Some(sa.suite.group)))
             .required()?;
@@ -53,6 +56,7 @@ impl Peer {
             nonce: cx.nonce(),
             key,
             rival: None,
+            follow_up: None,
         };
         let payloads = vec![
             Payload::Sa(terms.offer(&request.spi.0.to_be_bytes())),
@@ -70,14 +74,16 @@ impl Peer {
         &mut self,
         id: SessionId,
         contents: &Contents,
+        round: Round<'_>,
         cx: &mut Context,
     ) -> Result<Vec<Payload>, NotGranted> {
-        let (offers, peer_nonce) = contents
+        let offers = contents
             .proposals()
-            .zip(contents.nonce())
+            .filter(|_| contents.nonce().is_some())
             .ok_or(Refusal::SYNTAX)?;
         let share = contents.key_share().ok_or(Refusal::NO_PROPOSAL)?;
-        let choice = IkeTerms::new(&self.settings.proposals).choose::<8>(offers, share.group);
+        let terms = IkeTerms::with(&self.settings.proposals, cx.allows_hybrid());
+        let choice = terms.choose::<8>(offers, share.group);
         let Some(choice) = choice.filter(|choice| choice.spi != [0; 8]) else {
             self.fail_rekey(
                 id,
@@ -91,57 +97,55 @@ impl Peer {
             return Err(Refusal::NO_PROPOSAL.into());
         };
         let session = self.sessions.edit(id)?;
-        // Section 2.25.2: not while one of our requests makes or deletes a child.
-        let busy = matches!(
-            session.purpose(),
-            Some(Purpose::Child(_) | Purpose::DeleteChildren(_))
-        );
+        // Section 2.25.2: not while one of our requests makes or deletes a child. RFC 9370 adds the
+        // second exchange of our own rekey.
+        let busy = session.purpose().is_some_and(|it| {
+            matches!(it, Purpose::Child(_) | Purpose::DeleteChildren(_)) || it.follow_up().is_some()
+        });
         if busy || session.rival().is_some() {
             return Err(Refusal::LATER.into());
         }
-        let old = session.current_mut()?;
-        let group = choice.suite.group;
-        let agreed = contents.agree(group, cx.random.as_mut())?;
+        let ours = OurPart::new(&round, contents, Some(choice.suite.group), cx)?;
+        let spi = round
+            .promised_spi()
+            .map(u64::from_be_bytes)
+            .map_or_else(|| cx.new_ike_spi(), IkeSpi);
+        let mut payloads = vec![Payload::Sa(choice.answer(&spi.0.to_be_bytes()))];
+        payloads.extend(ours.payloads());
+        let must_follow_up = round.must_follow_up(choice.suite.kem, &payloads)?;
 
-        let (spi, nonce) = (cx.new_ike_spi(), cx.nonce());
-        let nonces = Pair {
-            initiator: peer_nonce,
-            responder: nonce.as_slice(),
-        };
-        let spis = Pair {
-            initiator: u64::from_be_bytes(choice.spi),
-            responder: spi.0,
-        };
-        let new = old.successor(choice.suite, spis, false, &nonces, &agreed.shared, cx.now);
+        let (old, nonces) = (session.current_mut()?, ours.nonces());
         let collided = match old.request.as_mut().map(|request| &mut request.purpose) {
-            Some(Purpose::RekeyIke(ours)) => {
-                ours.rival = Some(Rival::new(spi, &nonces));
+            Some(Purpose::RekeyIke(request)) => {
+                request.rival = Some(Rival::new(spi, &nonces));
                 true
             }
             _ => false,
         };
+        if let Some(kem) = must_follow_up {
+            return self.promise(id, contents, payloads, kem, ours.shared, cx);
+        }
+        let spis = Pair {
+            initiator: u64::from_be_bytes(choice.spi),
+            responder: spi.0,
+        };
+        let new = old.successor(choice.suite, spis, false, &nonces, &ours.shared, cx.now);
         session.sas.push(new);
         cx.ike_spis.insert(spi, self.id);
         if !collided {
             self.promote(id, spi, cx)?;
         }
-        let share = KeyShare {
-            group: group.id(),
-            public: agreed.public,
-        };
-        Ok(vec![
-            Payload::Sa(choice.answer(&spi.0.to_be_bytes())),
-            Payload::Nonce(nonce),
-            Payload::Ke(share),
-        ])
+        Ok(payloads)
     }
 
+    /// `added` is the secret of a follow-up.
     pub(super) fn on_ike_rekey_response(
         &mut self,
         id: SessionId,
         on: IkeSpi,
         request: &IkeRekeyRequest,
         contents: &Contents,
+        added: Option<Secret>,
         cx: &mut Context,
     ) -> Checked {
         let terms = IkeTerms::new(&self.settings.proposals);
@@ -168,7 +172,9 @@ impl Peer {
                 initiator: request.spi.0,
                 responder: u64::from_be_bytes(choice.spi),
             };
-            let shared = request.key.agree(contents.public(group)?)?;
+            (choice.suite.kem.is_some() == added.is_some()).then_some(())?;
+            let first = request.key.agree(contents.public(group)?)?;
+            let shared = Vec::from_iter([first].into_iter().chain(added));
             let lost = request
                 .rival
                 .as_ref()
@@ -248,7 +254,7 @@ impl Peer {
             .rekey_retry
             .spend(cx.now, cx.random.as_mut());
         let (cause, hopeless) = match contents.error() {
-            Some(NotifyKind::TEMPORARY_FAILURE) => (None, false),
+            Some(NotifyKind::TEMPORARY_FAILURE | NotifyKind::STATE_NOT_FOUND) => (None, false),
             Some(NotifyKind::NO_PROPOSAL_CHOSEN | NotifyKind::INVALID_KE_PAYLOAD) => {
                 let offered = proposals::describe(&terms.offer(&[]));
                 (
@@ -290,6 +296,7 @@ impl Peer {
             .required()?;
         let until = cx.now + timing::REKEYED_SA;
         for sa in &mut session.sas {
+            sa.promise = None;
             sa.phase = match sa.phase {
                 _ if sa.local_spi() == spi => Phase::Current,
                 Phase::Current => Phase::Retiring { ours, until },

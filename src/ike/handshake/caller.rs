@@ -28,13 +28,21 @@ impl Responder {
     ) -> Result<Option<Caller>, Dropped> {
         let spi = header.receiver_spi();
         let handshake = self.half_open.answered(spi).ok_or(Dropped::UnknownSa)?;
-        if header.exchange != Exchange::IKE_AUTH || header.id != MessageId(1) {
+        if header.exchange == Exchange::IKE_INTERMEDIATE {
+            if handshake.answer_intermediate(path, header, bytes, cx)? {
+                self.half_open.note_fragment(spi);
+            }
+            return Ok(None);
+        }
+        // Only one IKE_AUTH request is ever taken, and only after every key exchange that was agreed.
+        let id = MessageId(1 + u32::from(handshake.sa.suite.kem.is_some()));
+        if (header.exchange, header.id) != (Exchange::IKE_AUTH, id)
+            || handshake.missing_exchange().is_some()
+        {
             return Err(Dropped::OutOfWindow);
         }
         let contents = match handshake.sa.receive(header, bytes)? {
-            Received::New(contents) => contents
-                .map_err(|_| Refusal::SYNTAX)
-                .and_then(Contents::understood),
+            Received::New(opened) => opened.contents,
             Received::Partial => {
                 self.half_open.note_fragment(spi);
                 return Ok(None);

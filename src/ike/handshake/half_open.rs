@@ -125,9 +125,8 @@ impl HalfOpens {
     }
 
     pub fn note_fragment(&mut self, spi: IkeSpi) {
-        if !self.reassembling.contains(&spi) {
-            self.reassembling.push_back(spi);
-        }
+        self.reassembling.retain(|other| *other != spi);
+        self.reassembling.push_back(spi);
         if self.reassembling.len() > limits::HALF_OPEN_REASSEMBLIES
             && let Some(oldest) = self.reassembling.pop_front()
             && let Some(handshake) = self.answered(oldest)

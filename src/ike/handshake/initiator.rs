@@ -1,13 +1,14 @@
 //! IKE_SA_INIT as initiator (RFC 7296 sections 1.2 and 2.6). An attempt is not saved: until
 //! IKE_AUTH, starting again costs nothing.
 
+use super::intermediate::Asking;
 use super::keys::{self, Announced, Exchanged, Handshake};
 use crate::ike::context::OrReport;
 use crate::ike::message::Contents;
 use crate::ike::{Checked, Required};
 use std::net::SocketAddr;
 
-use crate::crypto::{Group, Pair, PrivateKey};
+use crate::crypto::{Algorithm, Group, Pair, PrivateKey};
 use crate::ike::context::Context;
 
 use crate::ike::proposals::{self, IkeTerms};
@@ -32,10 +33,10 @@ pub struct Initiator {
     pub group: Option<Group>,
 }
 
-/// What a response to IKE_SA_INIT has led to.
+/// What a response has led to.
 pub enum Progress {
-    /// The request goes out again, with a cookie or another group.
-    Restarted,
+    /// The attempt goes on, as with a cookie, another group or a further fragment.
+    Continues,
     Refused(Cause),
     Answered,
 }
@@ -45,6 +46,7 @@ enum Attempt {
         since: Time,
     },
     Requesting(Box<InitRequest>),
+    Intermediate(Box<Asking>),
     /// IKE_AUTH follows, unless an older or a crossing IKE SA turns out to work.
     Answered {
         handshake: Box<Handshake>,
@@ -65,6 +67,8 @@ struct InitRequest {
     /// They are kept, because after a cookie the other payloads must be as before.
     nat_detection: [Payload; 2],
     restarts: u8,
+    /// Whether the default proposals have ML-KEM.
+    hybrid: bool,
 }
 
 impl Attempt {
@@ -72,6 +76,7 @@ impl Attempt {
         match self {
             Self::Locating { .. } => None,
             Self::Requesting(request) => Some(request.spi),
+            Self::Intermediate(asking) => Some(asking.handshake.sa.local_spi()),
             Self::Answered { handshake, .. } => Some(handshake.sa.local_spi()),
         }
     }
@@ -79,13 +84,14 @@ impl Attempt {
 
 impl InitRequest {
     fn write(&mut self, settings: &IkeSettings) -> Checked {
+        let terms = IkeTerms::with(&settings.proposals, self.hybrid);
         let mut payloads = Vec::from_iter(
             self.cookie
                 .iter()
                 .map(|it| Payload::notify(NotifyKind::COOKIE, it)),
         );
         payloads.extend([
-            Payload::Sa(IkeTerms::new(&settings.proposals).offer(&[])),
+            Payload::Sa(terms.offer(&[])),
             Payload::Ke(KeyShare {
                 group: self.key.group().id(),
                 public: self.key.public().required()?,
@@ -94,6 +100,10 @@ impl InitRequest {
         ]);
         payloads.extend(self.nat_detection.clone());
         payloads.push(Payload::notify(NotifyKind::FRAGMENTATION_SUPPORTED, &[]));
+        payloads.extend(
+            (terms.has_kem())
+                .then(|| Payload::notify(NotifyKind::INTERMEDIATE_EXCHANGE_SUPPORTED, &[])),
+        );
         payloads.push(Payload::Vendor(VENDOR_ID.to_vec()));
         let header = Header {
             initiator_spi: self.spi,
@@ -140,7 +150,7 @@ impl InitRequest {
         settings: &IkeSettings,
     ) -> Option<Exchanged> {
         let group = self.key.group();
-        let suite = IkeTerms::new(&settings.proposals)
+        let suite = IkeTerms::with(&settings.proposals, self.hybrid)
             .accept::<0>(contents.proposals()?, group)?
             .suite;
         (header.responder_spi != IkeSpi::UNSET).then_some(())?;
@@ -197,12 +207,12 @@ impl Initiator {
     }
 
     pub fn has_timed_out(&self, wake: &mut Wake, now: Time) -> bool {
-        let began = match self.attempt.as_deref() {
-            Some(Attempt::Locating { since }) => *since,
-            Some(Attempt::Requesting(request)) => request.resend.since(now),
+        wake.due(match self.attempt.as_deref() {
+            Some(Attempt::Locating { since }) => *since + timing::INIT_ATTEMPT,
+            Some(Attempt::Requesting(request)) => request.resend.since(now) + timing::INIT_ATTEMPT,
+            Some(Attempt::Intermediate(asking)) => asking.resend.since(now) + timing::AUTH_PATIENCE,
             Some(Attempt::Answered { .. }) | None => return false,
-        };
-        wake.due(began + timing::INIT_ATTEMPT)
+        })
     }
 
     /// The attempt waits for the addresses.
@@ -217,28 +227,37 @@ impl Initiator {
     }
 
     pub fn resend_now(&mut self) {
-        if let Some(Attempt::Requesting(request)) = self.attempt.as_deref_mut() {
-            request.resend.resend_now();
+        match self.attempt.as_deref_mut() {
+            Some(Attempt::Requesting(request)) => request.resend.resend_now(),
+            Some(Attempt::Intermediate(asking)) => asking.resend.resend_now(),
+            _ => {}
         }
     }
 
     /// Sends the request if that is due. Returns where it goes if nothing has come from there in time.
     pub fn transmit(&mut self, wake: &mut Wake, cx: &mut Context) -> Option<SocketAddr> {
-        let Some(Attempt::Requesting(request)) = self.attempt.as_deref_mut() else {
-            return None;
+        let (resend, path, messages, refused) = match self.attempt.as_deref_mut()? {
+            Attempt::Requesting(it) => (
+                &mut it.resend,
+                it.path,
+                std::slice::from_ref(&it.message),
+                it.refused,
+            ),
+            Attempt::Intermediate(it) => (&mut it.resend, it.path, &it.messages[..], false),
+            Attempt::Locating { .. } | Attempt::Answered { .. } => return None,
         };
-        if request.resend.due(wake) {
-            cx.out.send(request.path, &request.message);
+        if resend.due(wake) {
+            cx.out.send_all(path, messages);
         }
-        let silent = !request.refused && wake.due(request.resend.since(cx.now) + timing::SILENCE);
-        silent.then_some(request.path.remote)
+        let silent = !refused && wake.due(resend.since(cx.now) + timing::SILENCE);
+        silent.then_some(path.remote)
     }
 
     /// The handshake that is ready for IKE_AUTH, and its path.
     pub fn answered(&self) -> Option<(&Handshake, Path)> {
         match self.attempt.as_deref()? {
             Attempt::Answered { handshake, path } => Some((handshake, *path)),
-            Attempt::Locating { .. } | Attempt::Requesting(_) => None,
+            _ => None,
         }
     }
 
@@ -248,7 +267,7 @@ impl Initiator {
         attempt.spi().map(|spi| cx.ike_spis.remove(&spi));
         match attempt {
             Attempt::Answered { handshake, .. } => Some(*handshake),
-            Attempt::Locating { .. } | Attempt::Requesting(_) => None,
+            _ => None,
         }
     }
 
@@ -283,6 +302,7 @@ impl Initiator {
             cookie: None,
             nat_detection: keys::nat_detection(&spis, path, force, cx.random.as_mut()),
             restarts: 0,
+            hybrid: cx.allows_hybrid(),
         };
         request.write(settings)?;
         cx.ike_spis.insert(spi, peer);
@@ -298,6 +318,9 @@ impl Initiator {
         bytes: &[u8],
         cx: &mut Context,
     ) -> Result<Progress, Dropped> {
+        if header.exchange == Exchange::IKE_INTERMEDIATE {
+            return self.on_intermediate_response(header, bytes, cx);
+        }
         let Some(Attempt::Requesting(request)) = self.attempt.as_deref_mut() else {
             return Err(Dropped::OutOfWindow);
         };
@@ -317,7 +340,7 @@ impl Initiator {
             .understood()
             .map_err(|_| Dropped::Malformed)?;
         contents.trace("received", header);
-        let terms = IkeTerms::new(&settings.proposals);
+        let terms = IkeTerms::with(&settings.proposals, request.hybrid);
         let allowed = contents
             .wanted_group()
             .is_some_and(|wanted| terms.groups().any(|group| group == wanted));
@@ -328,7 +351,7 @@ impl Initiator {
             {
                 return request
                     .restart(&contents, settings, cx)
-                    .then_some(Progress::Restarted)
+                    .then_some(Progress::Continues)
                     .ok_or(Dropped::OutOfWindow);
             }
             Some(NotifyKind::NO_PROPOSAL_CHOSEN | NotifyKind::INVALID_KE_PAYLOAD) => {
@@ -342,7 +365,7 @@ impl Initiator {
             None => match request.conclude(header, bytes, &contents, settings) {
                 Some(exchanged) => {
                     let path = request.path;
-                    self.on_answered(Handshake::new(exchanged, true, cx.now), path);
+                    self.on_answered(Handshake::new(exchanged, true, cx.now), path, cx);
                     return Ok(Progress::Answered);
                 }
                 None => Cause::nonsense("IKE_SA_INIT"),
@@ -352,14 +375,46 @@ impl Initiator {
         Ok(Progress::Refused(cause))
     }
 
-    fn on_answered(&mut self, handshake: Handshake, mut path: Path) {
+    fn on_answered(&mut self, handshake: Handshake, mut path: Path, cx: &mut Context) {
         if handshake.detected.nat() && path.local.port() == IKE_PORT {
             path.local.set_port(NAT_T_PORT);
             path.remote.set_port(NAT_T_PORT);
         }
-        self.attempt = Some(Box::new(Attempt::Answered {
-            handshake: Box::new(handshake),
-            path,
-        }));
+        let next = match handshake.missing_exchange() {
+            Some(kem) => {
+                Asking::new(handshake, kem, path, cx).map(|it| Attempt::Intermediate(Box::new(it)))
+            }
+            None => Ok(Attempt::Answered {
+                handshake: Box::new(handshake),
+                path,
+            }),
+        };
+        if let Some(next) = next.or_report(cx) {
+            self.attempt = Some(Box::new(next));
+        }
+    }
+
+    fn on_intermediate_response(
+        &mut self,
+        header: Header,
+        bytes: &[u8],
+        cx: &mut Context,
+    ) -> Result<Progress, Dropped> {
+        let Some(Attempt::Intermediate(asking)) = self.attempt.as_deref_mut() else {
+            return Err(Dropped::OutOfWindow);
+        };
+        match asking.on_response(header, bytes)? {
+            None => {}
+            Some(Ok(())) => {
+                if let Some(Attempt::Intermediate(asking)) = self.attempt.take().map(|it| *it) {
+                    self.on_answered(asking.handshake, asking.path, cx);
+                }
+            }
+            Some(Err(cause)) => {
+                self.finish(cx);
+                return Ok(Progress::Refused(cause));
+            }
+        }
+        Ok(Progress::Continues)
     }
 }

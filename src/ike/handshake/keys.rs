@@ -16,6 +16,10 @@ pub struct Handshake {
     pub sk_p: Pair<Secret>,
     pub nonces: Pair<Vec<u8>>,
     pub messages: Pair<Vec<u8>>,
+    /// What AUTH covers of IKE_INTERMEDIATE. It is empty until that exchange has ended.
+    pub intermediate: Vec<u8>,
+    /// A responder's SA as it was before that exchange, to answer a retransmission.
+    pub(super) earlier: Option<Box<IkeSa>>,
 }
 
 /// What the peer's IKE_SA_INIT message announces.
@@ -96,10 +100,7 @@ impl Handshake {
             messages,
             announced,
         } = exchanged;
-        let both = Pair {
-            initiator: nonces.initiator.as_slice(),
-            responder: nonces.responder.as_slice(),
-        };
+        let both = nonces.borrowed();
         let skeyseed = suite.prf.skeyseed(&both, &shared);
         let (mut sa, sk_p) = IkeSa::new(
             suite,
@@ -117,11 +118,13 @@ impl Handshake {
             sk_p,
             nonces,
             messages,
+            intermediate: Vec::new(),
+            earlier: None,
         }
     }
 
-    /// The AUTH value of the initiator or of the responder (section 2.15).
-    pub fn proof(&self, of_initiator: bool, psk: &Secret, id: &Id) -> Secret {
+    /// What the AUTH of the initiator or of the responder covers.
+    pub fn signed_octets(&self, of_initiator: bool, id: &Id) -> Vec<u8> {
         let (message, nonce, sk_p) = match of_initiator {
             true => (
                 &self.messages.initiator,
@@ -134,10 +137,11 @@ impl Handshake {
                 &self.sk_p.responder,
             ),
         };
-        self.sa
-            .suite
-            .prf
-            .psk_auth(psk, message, nonce, sk_p, &id.body())
+        (self.sa.suite.prf).signed_octets(message, nonce, sk_p, &id.body(), &self.intermediate)
+    }
+
+    pub fn proof(&self, of_initiator: bool, psk: &Secret, id: &Id) -> Secret {
+        (self.sa.suite.prf).psk_auth(psk, &self.signed_octets(of_initiator, id))
     }
 
     pub fn our_auth(&self, psk: &Secret, id: &Id) -> Payload {

@@ -1,9 +1,10 @@
-//! IKE_SA_INIT in both roles, up to the IKE_AUTH message. None of it is saved or touches the kernel,
-//! because nobody has proved who they are yet.
+//! IKE_SA_INIT and IKE_INTERMEDIATE in both roles, up to the IKE_AUTH message. None of it is saved or
+//! touches the kernel, because nobody has proved who they are yet.
 
 mod caller;
 mod half_open;
 mod initiator;
+mod intermediate;
 mod keys;
 mod responder;
 

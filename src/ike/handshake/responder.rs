@@ -1,20 +1,23 @@
 //! IKE_SA_INIT as responder (RFC 7296 section 1.2). Who calls is not known yet, so a request is
 //! judged by the settings of all peers that could be at its address.
 
+use std::borrow::Cow;
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use super::half_open::{Agreeing, HalfOpen, HalfOpens, Progress};
 use super::keys::{self, Announced, Exchanged, Handshake};
-use crate::crypto::{Agreed, Agreement, Pair, PrivateKey, Random};
+use crate::crypto::{Agreed, Agreement, Algorithm, Pair, PrivateKey, Random};
 use crate::ike::context::Context;
 use crate::ike::message::{Contents, Refusal};
 use crate::ike::outbox::Stage;
 use crate::ike::proposals::{self, IkeTerms};
 use crate::ike::quirks::VENDOR_ID;
 use crate::ike::{Action, Cause, Dropped, IkeProposal, JournalId, Listener, Path, Time, limits};
-use crate::wire::{Exchange, Header, IkeSpi, KeyShare, Message, MessageId, NotifyKind, Payload};
+use crate::wire::{
+    Exchange, Header, IkeSpi, KeyShare, Message, MessageId, NotifyKind, Payload, Proposal,
+};
 
 /// What of a peer's settings matters to IKE_SA_INIT. Many peers share one.
 #[derive(Debug, Default, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -182,10 +185,23 @@ impl Responder {
         }
         contents.trace("received", header);
 
+        // Without IKE_INTERMEDIATE, an additional key exchange is a type that we do not know.
+        let has_intermediate =
+            (contents.notification(NotifyKind::INTERMEDIATE_EXCHANGE_SUPPORTED)).is_some();
+        let is_classic = |it: &Proposal| {
+            it.transforms
+                .iter()
+                .all(|it| !it.kind.is_additional_exchange())
+        };
+        let usable: Cow<[_]> = match has_intermediate {
+            true => offers.into(),
+            false => offers.iter().filter(|it| is_classic(it)).cloned().collect(),
+        };
         let choices = self.on(path).filter_map(|(terms, _)| {
-            IkeTerms::new(&terms.proposals).choose::<0>(offers, share.group)
+            IkeTerms::with(&terms.proposals, cx.allows_hybrid()).choose::<0>(&usable, share.group)
         });
-        let Some(choice) = choices.min_by_key(|choice| choice.suite.group.id() != share.group)
+        let Some(choice) =
+            choices.min_by_key(|it| (it.suite.kem.is_none(), it.suite.group.id() != share.group))
         else {
             refuse(Refusal::NO_PROPOSAL, cx);
             return Ok(Some(Cause::NoProposal {
@@ -297,6 +313,9 @@ impl Responder {
             announced
                 .fragmentation
                 .then(|| Payload::notify(NotifyKind::FRAGMENTATION_SUPPORTED, &[])),
+        );
+        payloads.extend(
+            (suite.kem).map(|_| Payload::notify(NotifyKind::INTERMEDIATE_EXCHANGE_SUPPORTED, &[])),
         );
         payloads.extend(
             announced

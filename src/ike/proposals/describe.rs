@@ -1,6 +1,6 @@
 //! A peer's offer in words.
 
-use crate::crypto::{Algorithm, Cipher, Group, Integrity, Prf};
+use crate::crypto::{Algorithm, Cipher, Group, Integrity, Kem, Prf};
 use crate::wire::{Attributes, Proposal, Transform, TransformKind};
 
 /// How much of an offer a log line or a status shows.
@@ -31,10 +31,10 @@ fn describe_transform(transform: &Transform) -> String {
     let known = (Cipher::from_transform(transform).map(Cipher::name))
         .or(Integrity::from_transform(transform).map(Integrity::name))
         .or(Prf::from_transform(transform).map(Prf::name))
-        .or(Group::from_transform(transform).map(Group::name));
+        .or(Group::from_transform(transform).map(Group::name))
+        .or(Kem::from_transform(transform).map(Kem::name));
     let name = known.or(match (transform.kind, transform.id) {
         (TransformKind::CIPHER, 3) => Some("3des"),
-
         (TransformKind::PRF, 1) => Some("prfmd5"),
         (TransformKind::PRF, 2) => Some("prfsha1"),
         (TransformKind::INTEGRITY, 1) => Some("md5"),
@@ -51,6 +51,7 @@ fn describe_transform(transform: &Transform) -> String {
         TransformKind::PRF => "prf",
         TransformKind::INTEGRITY => "integrity",
         TransformKind::GROUP => "group",
+        kind if kind.is_additional_exchange() => "ke",
         _ => "transform",
     };
     match (name, &transform.attributes) {

@@ -2,22 +2,27 @@
 
 use std::sync::LazyLock;
 
-use super::{Choice, NO_GROUP, Offer, default_protections, lists, numbered, transforms};
+use super::{Choice, NO_GROUP, Offer, allows_kem, default_kems, default_protections};
+use super::{kem_transforms, lists, numbered, transforms};
 use crate::crypto::{Algorithm, EspSuite, Group};
 use crate::ike::{ChildSettings, EspProposal};
 use crate::wire::{EspSpi, Proposal, Protocol, Transform, TransformKind};
 
-static DEFAULT_ESP: LazyLock<[EspProposal; 2]> = LazyLock::new(|| {
+static HYBRID: LazyLock<[EspProposal; 2]> = LazyLock::new(|| defaults(true));
+static CLASSIC: LazyLock<[EspProposal; 2]> = LazyLock::new(|| defaults(false));
+
+fn defaults(hybrid: bool) -> [EspProposal; 2] {
     default_protections().map(|(ciphers, integrities)| {
         let groups = Group::ALL.iter().copied().map(Some).chain([None]).collect();
         EspProposal {
             ciphers,
             integrities,
             groups,
+            kems: default_kems(hybrid),
             esn: vec![true, false],
         }
     })
-});
+}
 
 fn esn(on: bool) -> Transform {
     Transform::new(TransformKind::ESN, on.into())
@@ -48,10 +53,15 @@ pub struct EspTerms<'a>(&'a [EspProposal]);
 
 impl<'a> EspTerms<'a> {
     pub fn new(settings: &'a ChildSettings) -> Self {
-        Self(if settings.proposals.is_empty() {
-            &*DEFAULT_ESP
-        } else {
-            &settings.proposals
+        Self::with(settings, true)
+    }
+
+    /// `hybrid` tells whether the defaults have ML-KEM. Configured proposals stay as they are.
+    pub fn with(settings: &'a ChildSettings, hybrid: bool) -> Self {
+        Self(match (&settings.proposals[..], hybrid) {
+            ([], true) => &*HYBRID,
+            ([], false) => &*CLASSIC,
+            (configured, _) => configured,
         })
     }
 
@@ -65,31 +75,48 @@ impl<'a> EspTerms<'a> {
         groups().find(|group| *group == wish).or(groups().next())
     }
 
-    /// Each proposal goes out in up to three ways: with groups and ESN, with ESN alone, and with
-    /// neither, since Libreswan 4 refuses one that mentions ESN at all.
+    /// Each proposal goes out in up to four ways: with ML-KEM, groups and ESN, with the last two, with
+    /// ESN alone, and with none of them, since Libreswan 4 refuses one that mentions ESN at all.
     pub fn offer(self, spi: EspSpi, pfs: Pfs) -> Vec<Proposal> {
-        let ways = [(true, true), (false, true), (false, false)].into_iter();
-        let lists = ways.flat_map(|(with_groups, with_esn)| {
-            self.0.iter().filter_map(move |ours| {
-                let mut groups: Vec<_> = ours
-                    .groups
-                    .iter()
-                    .flatten()
-                    .copied()
-                    .filter(|_| with_groups)
-                    .collect();
-                groups.sort_by_key(|group| Pfs::Group(group.id()) != pfs);
-                let possible = match with_groups {
-                    true => matches!(pfs, Pfs::Group(_)) && !groups.is_empty(),
-                    false => pfs == Pfs::NotInAuth || ours.groups.contains(&None),
-                };
-                (possible && (with_esn || ours.esn.contains(&false))).then(|| {
-                    let protection = transforms(&ours.ciphers).chain(transforms(&ours.integrities));
-                    let esn = ours.esn.iter().copied().filter(|_| with_esn).map(esn);
-                    protection.chain(transforms(&groups)).chain(esn).collect()
-                })
-            })
-        });
+        let ways = [
+            (true, true, true),
+            (false, true, true),
+            (false, false, true),
+            (false, false, false),
+        ];
+        let lists =
+            ways.into_iter()
+                .flat_map(|(with_kems, with_groups, with_esn)| {
+                    self.0.iter().filter_map(move |ours| {
+                        let kems = match with_kems {
+                            true => Some(kem_transforms(&ours.kems)).filter(|it| !it.is_empty()),
+                            false => (pfs == Pfs::NotInAuth || allows_kem(&ours.kems, None))
+                                .then(Vec::new),
+                        }?;
+                        let mut groups: Vec<_> = ours
+                            .groups
+                            .iter()
+                            .flatten()
+                            .copied()
+                            .filter(|_| with_groups)
+                            .collect();
+                        groups.sort_by_key(|group| Pfs::Group(group.id()) != pfs);
+                        let possible = match with_groups {
+                            true => matches!(pfs, Pfs::Group(_)) && !groups.is_empty(),
+                            false => pfs == Pfs::NotInAuth || ours.groups.contains(&None),
+                        };
+                        (possible && (with_esn || ours.esn.contains(&false))).then(|| {
+                            let protection =
+                                transforms(&ours.ciphers).chain(transforms(&ours.integrities));
+                            let esn = ours.esn.iter().copied().filter(|_| with_esn).map(esn);
+                            protection
+                                .chain(transforms(&groups))
+                                .chain(esn)
+                                .chain(kems)
+                                .collect()
+                        })
+                    })
+                });
         numbered(Protocol::ESP, &spi.0.to_be_bytes(), lists)
     }
 
@@ -115,7 +142,7 @@ impl<'a> EspTerms<'a> {
             .filter(|it| it.suite.group.is_none_or(ours) && it.is_all_of(response))
     }
 
-    /// Groups are left out, since the first child of an IKE SA never has one.
+    /// Key exchanges are left out, since the first child of an IKE SA never has one.
     pub fn allows(self, suite: EspSuite) -> bool {
         self.0.iter().any(|ours| {
             lists(&ours.ciphers, &ours.integrities, suite.protection)
@@ -134,13 +161,19 @@ fn choose_esp(
         Some(group) => offer.has(&group.transform()) && (!exact || pfs == Pfs::Group(group.id())),
         None => offer.allows_none(&NO_GROUP) && (!exact || pfs == Pfs::Without),
     };
+    let (group, kem) = match pfs {
+        Pfs::NotInAuth => (None, None),
+        _ => (
+            ours.groups.iter().copied().find(wanted)?,
+            offer.kem(&ours.kems)?,
+        ),
+    };
+    // ML-KEM only ever adds to a group.
+    (group.is_some() || kem.is_none()).then_some(())?;
     let suite = EspSuite {
         protection: offer.protection(&ours.ciphers, &ours.integrities)?,
-        group: if pfs == Pfs::NotInAuth {
-            None
-        } else {
-            ours.groups.iter().copied().find(wanted)?
-        },
+        group,
+        kem,
         esn: ours.esn.iter().copied().find(|on| {
             if *on {
                 offer.has(&esn(true))
@@ -156,6 +189,7 @@ fn choose_esp(
             suite.group.map_or(NO_GROUP, Group::transform),
             esn(suite.esn),
         ],
+        kem,
     );
     (spi != 0).then_some(Choice {
         suite,

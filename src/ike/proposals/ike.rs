@@ -2,19 +2,24 @@
 
 use std::sync::LazyLock;
 
-use super::{Choice, Offer, default_protections, lists, numbered, transforms};
+use super::{Choice, Offer, allows_kem, default_kems, default_protections, kem_transforms};
+use super::{lists, numbered, transforms};
 use crate::crypto::{Algorithm, Group, IkeSuite, Prf};
 use crate::ike::IkeProposal;
 use crate::wire::{Proposal, Protocol, TransformKind};
 
-static DEFAULT_IKE: LazyLock<[IkeProposal; 2]> = LazyLock::new(|| {
+static HYBRID: LazyLock<[IkeProposal; 2]> = LazyLock::new(|| defaults(true));
+static CLASSIC: LazyLock<[IkeProposal; 2]> = LazyLock::new(|| defaults(false));
+
+fn defaults(hybrid: bool) -> [IkeProposal; 2] {
     default_protections().map(|(ciphers, integrities)| IkeProposal {
         ciphers,
         integrities,
         prfs: Prf::ALL.to_vec(),
         groups: Group::ALL.to_vec(),
+        kems: default_kems(hybrid),
     })
-});
+}
 
 /// What a connection allows for IKE.
 #[derive(Clone, Copy)]
@@ -22,11 +27,20 @@ pub struct IkeTerms<'a>(&'a [IkeProposal]);
 
 impl<'a> IkeTerms<'a> {
     pub fn new(configured: &'a [IkeProposal]) -> Self {
-        Self(if configured.is_empty() {
-            &*DEFAULT_IKE
-        } else {
-            configured
+        Self::with(configured, true)
+    }
+
+    /// `hybrid` tells whether the defaults have ML-KEM. Configured proposals stay as they are.
+    pub fn with(configured: &'a [IkeProposal], hybrid: bool) -> Self {
+        Self(match (configured, hybrid) {
+            ([], true) => &*HYBRID,
+            ([], false) => &*CLASSIC,
+            _ => configured,
         })
+    }
+
+    pub fn has_kem(self) -> bool {
+        self.0.iter().any(|it| it.kems.iter().any(Option::is_some))
     }
 
     pub fn groups(self) -> impl Iterator<Item = Group> {
@@ -43,14 +57,23 @@ impl<'a> IkeTerms<'a> {
     }
 
     pub fn offer(self, spi: &[u8]) -> Vec<Proposal> {
-        let lists = self.0.iter().map(|it| {
+        let list = |it: &IkeProposal, kems: Vec<_>| {
             let protection = transforms(&it.ciphers).chain(transforms(&it.integrities));
+            let exchanges = transforms(&it.groups).chain(kems);
             protection
                 .chain(transforms(&it.prfs))
-                .chain(transforms(&it.groups))
+                .chain(exchanges)
                 .collect()
-        });
-        numbered(Protocol::IKE, spi, lists)
+        };
+        let hybrid = (self.0.iter().map(|it| (it, kem_transforms(&it.kems))))
+            .filter(|(_, kems)| !kems.is_empty())
+            .map(|(it, kems)| list(it, kems));
+        let classic = self.0.iter().filter(|it| allows_kem(&it.kems, None));
+        numbered(
+            Protocol::IKE,
+            spi,
+            hybrid.chain(classic.map(|it| list(it, Vec::new()))),
+        )
     }
 
     /// Prefers the group of the peer's KE payload, which saves a round trip. `SPI` is 0 bytes in
@@ -74,10 +97,12 @@ impl<'a> IkeTerms<'a> {
                         protection: offer.protection(&ours.ciphers, &ours.integrities)?,
                         prf: offer.pick(&ours.prfs)?,
                         group: ours.groups.iter().copied().find(wanted)?,
+                        kem: offer.kem(&ours.kems)?,
                     };
                     let answer = offer.answer(
                         suite.protection,
                         [suite.prf.transform(), suite.group.transform()],
+                        suite.kem,
                     );
                     Some(Choice {
                         suite,
@@ -104,6 +129,7 @@ impl<'a> IkeTerms<'a> {
             lists(&ours.ciphers, &ours.integrities, suite.protection)
                 && ours.prfs.contains(&suite.prf)
                 && ours.groups.contains(&suite.group)
+                && allows_kem(&ours.kems, suite.kem)
         })
     }
 }

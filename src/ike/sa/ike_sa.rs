@@ -1,13 +1,13 @@
 //! One IKE SA: its keys, and its window of one message each way (RFC 7296 section 2.3).
 
 use super::fragments::{self, Reassembly};
-use super::{Purpose, Request};
+use super::{Promise, Purpose, Request};
 use crate::crypto::{IkeKeys, IkeSuite, Pair, Plaintext, SaKeys, Secret};
 use crate::ike::context::Context;
-use crate::ike::message::Contents;
+use crate::ike::message::{Contents, Refusal};
 use crate::ike::timers::Resend;
 use crate::ike::{Dropped, Path, Time, limits};
-use crate::wire::{self, Header, IkeSpi, Message, MessageId, ParseError, Payload};
+use crate::wire::{self, Exchange, Header, IkeSpi, Message, MessageId, Payload};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Phase {
@@ -43,6 +43,8 @@ pub struct IkeSa {
     pub expected_id: MessageId,
     /// The exact bytes of the response to the request before `expected_id`.
     pub response: Vec<Vec<u8>>,
+    /// Our last answer to a CREATE_CHILD_SA, while it awaits the peer's IKE_FOLLOWUP_KE.
+    pub promise: Option<Box<Promise>>,
     pub pieces: Pieces,
 }
 
@@ -55,11 +57,17 @@ pub struct Pieces {
 
 /// An authentic message that fits the window.
 pub enum Received {
-    New(Result<Contents, ParseError>),
+    New(Opened),
     /// The last request again.
     Repeat,
     /// Nothing to do until more fragments come.
     Partial,
+}
+
+/// A whole message that has been decrypted.
+pub struct Opened {
+    pub plaintext: Plaintext,
+    pub contents: Result<Contents, Refusal>,
 }
 
 impl IkeSa {
@@ -96,6 +104,7 @@ impl IkeSa {
             request: None,
             expected_id: first_id(!initiator),
             response: Vec::new(),
+            promise: None,
             pieces: Pieces::default(),
         };
         (sa, sk_p)
@@ -117,13 +126,7 @@ impl IkeSa {
     /// Checks a message and decrypts it. The window moves only with [`Self::respond`], or when
     /// the caller takes `request`.
     pub fn receive(&mut self, header: Header, bytes: &[u8]) -> Result<Received, Dropped> {
-        let spis = (header.initiator_spi.0, header.responder_spi.0);
-        // The flag test is what stops our own messages from being reflected at us.
-        if spis != (self.spis.initiator, self.spis.responder)
-            || header.from_initiator == self.initiator
-        {
-            return Err(Dropped::UnknownSa);
-        }
+        self.check_addressee(header)?;
         let new = match &self.request {
             _ if matches!(self.phase, Phase::Closed { .. }) => false,
             _ if !header.response => header.id == self.expected_id && header.id.0 < u32::MAX,
@@ -136,6 +139,24 @@ impl IkeSa {
         if !new && !repeat {
             return Err(Dropped::OutOfWindow);
         }
+        self.open(header, bytes, repeat)
+    }
+
+    /// The same for the response to a request that was only [sealed](Self::seal).
+    pub fn receive_response(&mut self, header: Header, bytes: &[u8]) -> Result<Received, Dropped> {
+        self.check_addressee(header)?;
+        self.open(header, bytes, false)
+    }
+
+    fn check_addressee(&self, header: Header) -> Result<(), Dropped> {
+        let spis = (header.initiator_spi.0, header.responder_spi.0);
+        // The flag test is what stops our own messages from being reflected at us.
+        let is_ours = spis == (self.spis.initiator, self.spis.responder)
+            && header.from_initiator != self.initiator;
+        is_ours.then_some(()).ok_or(Dropped::UnknownSa)
+    }
+
+    fn open(&mut self, header: Header, bytes: &[u8], repeat: bool) -> Result<Received, Dropped> {
         if bytes.len() > limits::MESSAGE_BYTES {
             return Err(Dropped::OverLimit);
         }
@@ -176,7 +197,23 @@ impl IkeSa {
         if let Ok(contents) = &contents {
             contents.trace("received", header);
         }
-        Ok(Received::New(contents))
+        Ok(Received::New(Opened {
+            plaintext: whole,
+            contents: contents
+                .or(Err(Refusal::SYNTAX))
+                .and_then(Contents::understood),
+        }))
+    }
+
+    pub fn request_header(&self, exchange: Exchange) -> Header {
+        Header {
+            initiator_spi: IkeSpi(self.spis.initiator),
+            responder_spi: IkeSpi(self.spis.responder),
+            exchange,
+            from_initiator: self.initiator,
+            response: false,
+            id: self.next_id,
+        }
     }
 
     /// Fills the window. Settling sends the request once it is saved.
@@ -184,14 +221,8 @@ impl IkeSa {
         let Some(next_id) = self.next_id.0.checked_add(1) else {
             return;
         };
-        let header = Header {
-            initiator_spi: IkeSpi(self.spis.initiator),
-            responder_spi: IkeSpi(self.spis.responder),
-            exchange: purpose.exchange(),
-            from_initiator: self.initiator,
-            response: false,
-            id: std::mem::replace(&mut self.next_id, MessageId(next_id)),
-        };
+        let header = self.request_header(purpose.exchange());
+        self.next_id = MessageId(next_id);
         let messages = self.seal(header, payloads, path, cx);
         self.pieces.response = Reassembly::default();
         self.request = Some(Request {
@@ -220,21 +251,16 @@ impl IkeSa {
         self.pieces.request = Reassembly::default();
     }
 
-    fn seal(
+    /// The message or its fragments, ready to send.
+    pub fn seal(
         &self,
         header: Header,
         payloads: Vec<Payload>,
         path: Path,
         cx: &mut Context,
     ) -> Vec<Vec<u8>> {
-        let mut bytes = Vec::with_capacity(512);
-        let first = wire::encode_payloads(&payloads, &mut bytes);
+        let whole = Plaintext::of(&payloads);
         Contents(payloads).trace("sending", header);
-        let whole = Plaintext {
-            first,
-            fragment: None,
-            bytes,
-        };
         let pieces = if self.fragmentation {
             fragments::split(whole, path)
         } else {

@@ -1,6 +1,6 @@
 //! A request of ours that awaits its response, with all that handling the response takes.
 
-use super::Scope;
+use super::{FollowUp, Scope};
 use crate::crypto::{Pair, PrivateKey, Secret};
 
 use crate::ike::timers::Resend;
@@ -34,6 +34,8 @@ pub struct AuthRequest {
     pub peer_init: Vec<u8>,
     pub peer_sk_p: Secret,
     pub nonces: Pair<Vec<u8>>,
+    /// What AUTH covers of IKE_INTERMEDIATE. It is empty if there was none.
+    pub intermediate: Vec<u8>,
     pub child: ChildRequest,
 }
 
@@ -48,6 +50,7 @@ pub struct ChildRequest {
     /// a resumed request that gets CHILD_SA_NOT_FOUND is followed by a fresh one.
     pub conclusive: bool,
     pub rival: Option<Rival<EspSpi>>,
+    pub follow_up: Option<Box<FollowUp>>,
 }
 
 #[derive(Debug)]
@@ -56,6 +59,7 @@ pub struct IkeRekeyRequest {
     pub nonce: Vec<u8>,
     pub key: PrivateKey,
     pub rival: Option<Rival<IkeSpi>>,
+    pub follow_up: Option<Box<FollowUp>>,
 }
 
 /// The SA that the peer made by rekeying the same one at the same time.
@@ -82,9 +86,19 @@ impl<Spi> Rival<Spi> {
 impl Purpose {
     pub fn exchange(&self) -> Exchange {
         match self {
+            _ if self.follow_up().is_some() => Exchange::IKE_FOLLOWUP_KE,
             Self::Auth(_) => Exchange::IKE_AUTH,
             Self::Child(_) | Self::RekeyIke(_) | Self::CrossCheck(_) => Exchange::CREATE_CHILD_SA,
             Self::Probe | Self::DeleteChildren(_) | Self::DeleteIke => Exchange::INFORMATIONAL,
+        }
+    }
+
+    /// It is set once the request has gone on to its second exchange.
+    pub fn follow_up(&self) -> Option<&FollowUp> {
+        match self {
+            Self::Child(request) => request.follow_up.as_deref(),
+            Self::RekeyIke(request) => request.follow_up.as_deref(),
+            _ => None,
         }
     }
 

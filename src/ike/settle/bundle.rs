@@ -93,12 +93,25 @@ impl Peer {
                 .any(|(it, _)| it.inbound_spi == child.inbound_spi);
             // Our Delete must not overtake the answer that made the child.
             let can_go = child.is_active() && child.confirmed && session.is_answering();
-            if can_go
-                && (!lasts || self.clears_duplicates_on(session))
-                && let Some(since) = self.replaced_since(tunnel, child, lasts)
-                // The peer may have made a new child because it is about to delete the others.
-&& wake.due(if lasts { since.max(cx.started) } else { child.created } + timing::DUPLICATES_SETTLE)
-&& ((!lasts && session.detected.software.is_ikeep()) || wake.due(tunnel.unsaved.comebacks.tolerated_until()))
+            if !can_go || (lasts && !self.clears_duplicates_on(session)) {
+                continue;
+            }
+            let Some(replaced) = self.replaced_since(tunnel, child, lasts) else {
+                // A stand-in that is being rekeyed does not count, and tells no other bundle when it does.
+                if !lasts {
+                    wake.due((cx.now + timing::DUPLICATES_SETTLE).coarse());
+                }
+                continue;
+            };
+            // The peer may have made a new child because it is about to delete the others.
+            let since = if lasts {
+                replaced.max(cx.started)
+            } else {
+                child.created
+            };
+            let is_between_ikeeps = !lasts && session.detected.software.is_ikeep();
+            if wake.due(since + timing::DUPLICATES_SETTLE)
+                && (is_between_ikeeps || wake.due(tunnel.unsaved.comebacks.tolerated_until()))
             {
                 needless.push(child.inbound_spi);
             }

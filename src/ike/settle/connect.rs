@@ -216,7 +216,7 @@ impl Peer {
         cx: &mut Context,
     ) -> Result<(), Dropped> {
         match (self.initiator).on_response(&self.settings, from, header, bytes, cx)? {
-            Progress::Restarted => {}
+            Progress::Continues => {}
             Progress::Refused(cause) => self.fail(cause, cx),
             // A peer that has only restarted will now answer on the SA that it had.
             Progress::Answered => (self.sessions.edit_all_unsaved())

@@ -143,6 +143,18 @@ impl Peer {
         if session.current().is_none_or(|sa| sa.request.is_some()) {
             return Ok(());
         }
+        // The peer is half way through making an SA, and a request of ours could only spoil that.
+        if let Some(promise) = session.current().and_then(|sa| sa.promise.as_ref()) {
+            if !wake.due(promise.since.max(cx.started) + timing::FOLLOW_UP) {
+                return if probe {
+                    self.ask_probe(id, cx)
+                } else {
+                    Ok(())
+                };
+            }
+            self.sessions.edit(id)?.current_mut()?.promise = None;
+        }
+        let session = self.sessions.row(id)?;
         let mut abandoned = session.abandoned.iter();
         if !session.pending.deletes.is_empty()
             || abandoned.any(|spi| wake.due(session.overtakes_until(*spi, cx)))

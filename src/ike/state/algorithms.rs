@@ -1,13 +1,11 @@
 //! Suites and proposals as lists of IANA's transform numbers.
 
 use super::records::Transforms;
-use crate::crypto::{Algorithm, EspSuite, Group, IkeSuite, Protection};
+use crate::crypto::{Algorithm, EspSuite, IkeSuite, Protection};
 use crate::ike::{EspProposal, IkeProposal, Rejected};
 use crate::wire::{Attributes, Transform, TransformKind};
 
 type Number = (u8, u16, u16);
-
-const NO_GROUP: Number = (TransformKind::GROUP.0, 0, 0);
 
 fn number(algorithm: impl Algorithm) -> Number {
     let Transform {
@@ -25,6 +23,11 @@ fn numbers<A: Algorithm>(algorithms: &[A]) -> impl Iterator<Item = Number> {
     algorithms.iter().copied().map(number)
 }
 
+/// "None" has the number 0 in each type.
+fn optional<A: Algorithm>(choices: &[Option<A>]) -> impl Iterator<Item = Number> {
+    (choices.iter()).map(|it| it.map_or((A::KIND.0, 0, 0), number))
+}
+
 fn esn(on: bool) -> Number {
     (TransformKind::ESN.0, on.into(), 0)
 }
@@ -36,12 +39,19 @@ fn protection(it: Protection) -> impl Iterator<Item = Number> {
 }
 
 pub fn write_ike_suite(suite: IkeSuite) -> Transforms {
-    (protection(suite.protection).chain([number(suite.prf), number(suite.group)])).collect()
+    let rest = [number(suite.prf), number(suite.group)];
+    (protection(suite.protection)
+        .chain(rest)
+        .chain(suite.kem.map(number)))
+    .collect()
 }
 
 pub fn write_esp_suite(suite: EspSuite) -> Transforms {
     let rest = suite.group.map(number).into_iter().chain([esn(suite.esn)]);
-    protection(suite.protection).chain(rest).collect()
+    (protection(suite.protection)
+        .chain(rest)
+        .chain(suite.kem.map(number)))
+    .collect()
 }
 
 pub fn write_ike_proposal(it: &IkeProposal) -> Transforms {
@@ -49,14 +59,15 @@ pub fn write_ike_proposal(it: &IkeProposal) -> Transforms {
     protection
         .chain(numbers(&it.prfs))
         .chain(numbers(&it.groups))
+        .chain(optional(&it.kems))
         .collect()
 }
 
 pub fn write_esp_proposal(it: &EspProposal) -> Transforms {
     let protection = numbers(&it.ciphers).chain(numbers(&it.integrities));
-    let groups = it.groups.iter().map(|group| group.map_or(NO_GROUP, number));
     protection
-        .chain(groups)
+        .chain(optional(&it.groups))
+        .chain(optional(&it.kems))
         .chain(it.esn.iter().copied().map(esn))
         .collect()
 }
@@ -72,6 +83,13 @@ impl Reader {
 
     fn all<A: Algorithm>(&mut self) -> Vec<A> {
         self.take(algorithm)
+    }
+
+    fn optional<A: Algorithm>(&mut self) -> Vec<Option<A>> {
+        self.take(|it| match it == (A::KIND.0, 0, 0) {
+            true => Some(None),
+            false => algorithm(it).map(Some),
+        })
     }
 
     fn one<A: Algorithm>(&mut self) -> Result<A, Rejected> {
@@ -108,6 +126,7 @@ pub fn read_ike_suite(list: Transforms) -> Result<IkeSuite, Rejected> {
         protection: list.protection()?,
         prf: list.one()?,
         group: list.one()?,
+        kem: list.all().pop(),
     };
     list.finish(suite)
 }
@@ -117,6 +136,7 @@ pub fn read_esp_suite(list: Transforms) -> Result<EspSuite, Rejected> {
     let suite = EspSuite {
         protection: list.protection()?,
         group: list.all().pop(),
+        kem: list.all().pop(),
         esn: list.esn().contains(&true),
     };
     list.finish(suite)
@@ -129,20 +149,18 @@ pub fn read_ike_proposal(list: Transforms) -> Result<IkeProposal, Rejected> {
         integrities: list.all(),
         prfs: list.all(),
         groups: list.all(),
+        kems: list.optional(),
     };
     list.finish(proposal)
 }
 
 pub fn read_esp_proposal(list: Transforms) -> Result<EspProposal, Rejected> {
     let mut list = Reader(list);
-    let group = |it| match it {
-        NO_GROUP => Some(None),
-        _ => algorithm::<Group>(it).map(Some),
-    };
     let proposal = EspProposal {
         ciphers: list.all(),
         integrities: list.all(),
-        groups: list.take(group),
+        groups: list.optional(),
+        kems: list.optional(),
         esn: list.esn(),
     };
     list.finish(proposal)

@@ -8,11 +8,13 @@ use minicbor::bytes::ByteSlice;
 
 use super::algorithms::{read_esp_proposal, read_esp_suite, read_ike_proposal, read_ike_suite};
 use super::records as r;
-use crate::crypto::{Group, Pair, PrivateKey, SaKeys, Secret};
+use crate::crypto::{Algorithm, Group, Kem, KemKey, Pair, PrivateKey, SaKeys, Secret};
+use crate::ike::message::Contents;
 use crate::ike::quirks::Software;
 use crate::ike::sa::{
-    AuthRequest, ChildRequest, ChildSa, ChildState, Detected, EspSa, Fingerprint, IkeRekeyRequest,
-    IkeSa, Outdated, Phase, Purpose, Request, Rival, Scope, Session, SessionId,
+    AuthRequest, ChildRequest, ChildSa, ChildState, Detected, EspSa, Fingerprint, FollowUp,
+    IkeRekeyRequest, IkeSa, Outdated, Phase, Promise, Purpose, Request, Rival, Scope, Session,
+    SessionId,
 };
 use crate::ike::timers::Resend;
 use crate::ike::tunnel::{Bundle, Name, Standing, Tunnel};
@@ -20,7 +22,7 @@ use crate::ike::{
     ChildSettings, Gateways, Host, Identity, IkeSettings, Interface, InterfaceId, Origin, Path,
     PeerKey, Rejected, Reqid, Routing, Selectors, Subnets, Time, TunnelId,
 };
-use crate::wire::{EspSpi, IkeSpi, MessageId};
+use crate::wire::{self, EspSpi, IkeSpi, MessageId};
 
 type Read<T> = Result<T, Rejected>;
 
@@ -97,6 +99,30 @@ fn keys(it: r::Keys<'_>) -> SaKeys {
 fn private_key((group, scalar): r::PrivateKey<'_>) -> Read<PrivateKey> {
     let group = Group::from_id(group).ok_or(Rejected::Malformed)?;
     Ok(PrivateKey::from_scalar(group, secret(scalar)))
+}
+
+fn payloads((first, bytes): &r::Payloads) -> Read<Contents> {
+    (wire::parse_payloads(*first, bytes).map(Contents)).or(Err(Rejected::Malformed))
+}
+
+fn follow_up((response, (kem, private)): &r::FollowUp<'_>) -> Read<Box<FollowUp>> {
+    Ok(Box::new(FollowUp {
+        response: payloads(response)?,
+        key: KemKey {
+            kem: Kem::from_id(*kem).ok_or(Rejected::Malformed)?,
+            private: secret(private),
+        },
+    }))
+}
+
+fn promise(it: &r::Promise<'_>) -> Read<Box<Promise>> {
+    Ok(Box::new(Promise {
+        request: payloads(&it.request)?,
+        answer: payloads(&it.answer)?,
+        kem: Kem::from_id(it.kem).ok_or(Rejected::Malformed)?,
+        shared: secret(it.shared),
+        since: Time(it.since),
+    }))
 }
 
 fn rival<Number, Spi>(
@@ -266,6 +292,7 @@ fn ike_sa(it: r::IkeSa<'_>) -> Read<IkeSa> {
         request: it.request.map(request).transpose()?,
         expected_id: MessageId(it.expected_id),
         response: messages(it.response),
+        promise: it.promise.as_deref().map(promise).transpose()?,
         pieces: Default::default(),
     })
 }
@@ -279,6 +306,7 @@ fn request(it: r::Request<'_>) -> Read<Request> {
                 initiator: auth.initiator_nonce.to_vec(),
                 responder: auth.responder_nonce.to_vec(),
             },
+            intermediate: auth.intermediate.map(|it| it.to_vec()).unwrap_or_default(),
             child: child_request(child)?,
         })),
         r::Purpose::Child(it) => Purpose::Child(Box::new(child_request(it)?)),
@@ -287,6 +315,7 @@ fn request(it: r::Request<'_>) -> Read<Request> {
             nonce: it.nonce.to_vec(),
             key: private_key(it.key)?,
             rival: rival(it.rival, IkeSpi),
+            follow_up: it.follow_up.as_deref().map(follow_up).transpose()?,
         })),
         r::Purpose::Probe => Purpose::Probe,
         r::Purpose::DeleteChildren(spis) => {
@@ -312,6 +341,7 @@ fn child_request(it: r::ChildRequest<'_>) -> Read<ChildRequest> {
         replaces: it.replaces.map(EspSpi),
         conclusive: false,
         rival: rival(it.rival, EspSpi),
+        follow_up: it.follow_up.as_deref().map(follow_up).transpose()?,
     })
 }
 

@@ -7,7 +7,7 @@
 use std::net::{IpAddr, SocketAddr};
 use std::num::NonZeroU32;
 
-use minicbor::bytes::ByteSlice;
+use minicbor::bytes::{ByteSlice, ByteVec};
 use minicbor::encode::Write;
 use minicbor::{CborLen, Decode, Decoder, Encode, Encoder, decode, encode};
 
@@ -331,7 +331,30 @@ pub struct IkeSa<'a> {
     pub expected_id: u32,
     #[b(13)]
     pub response: Vec<Bytes<'a>>,
+    #[b(14)]
+    pub promise: Option<Box<Promise<'a>>>,
 }
+
+/// The type of the first payload, and the chain of them as it is on the wire.
+pub type Payloads = (u8, ByteVec);
+
+#[derive(Encode, Decode, CborLen)]
+#[cbor(map)]
+pub struct Promise<'a> {
+    #[n(0)]
+    pub request: Payloads,
+    #[n(1)]
+    pub answer: Payloads,
+    #[n(2)]
+    pub kem: u16,
+    #[b(3)]
+    pub shared: Bytes<'a>,
+    #[n(4)]
+    pub since: u64,
+}
+
+/// The response to CREATE_CHILD_SA, and our key for ML-KEM.
+pub type FollowUp<'a> = (Payloads, PrivateKey<'a>);
 
 #[derive(Encode, Decode, CborLen)]
 #[cbor(map)]
@@ -404,6 +427,8 @@ pub struct AuthRequest<'a> {
     pub initiator_nonce: Bytes<'a>,
     #[b(3)]
     pub responder_nonce: Bytes<'a>,
+    #[b(4)]
+    pub intermediate: Option<Bytes<'a>>,
 }
 
 #[derive(Encode, Decode, CborLen)]
@@ -422,6 +447,8 @@ pub struct ChildRequest<'a> {
     /// The inbound SPI of the child that the peer's crossing rekey made, and its lowest nonce.
     #[b(5)]
     pub rival: Option<(u32, Bytes<'a>)>,
+    #[b(6)]
+    pub follow_up: Option<Box<FollowUp<'a>>>,
 }
 
 #[derive(Encode, Decode, CborLen)]
@@ -436,9 +463,11 @@ pub struct IkeRekeyRequest<'a> {
     /// Our SPI of the IKE SA that the peer's crossing rekey made, and its lowest nonce.
     #[b(3)]
     pub rival: Option<(u64, Bytes<'a>)>,
+    #[b(4)]
+    pub follow_up: Option<Box<FollowUp<'a>>>,
 }
 
-/// IANA's number of the group, and the scalar.
+/// IANA's number of the key exchange method, and the key.
 pub type PrivateKey<'a> = (u16, Bytes<'a>);
 
 #[derive(Encode, Decode, CborLen)]

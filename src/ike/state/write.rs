@@ -7,10 +7,11 @@ use minicbor::bytes::ByteSlice;
 
 use super::algorithms::{write_esp_proposal, write_esp_suite, write_ike_proposal, write_ike_suite};
 use super::records as r;
-use crate::crypto::{PrivateKey, SaKeys};
+use crate::crypto::{Algorithm, Plaintext, PrivateKey, SaKeys};
+use crate::ike::message::Contents;
 use crate::ike::quirks::Software;
 use crate::ike::sa::{
-    ChildRequest, ChildSa, ChildState, EspSa, IkeSa, Phase, Purpose, Scope, Session,
+    ChildRequest, ChildSa, ChildState, EspSa, FollowUp, IkeSa, Phase, Purpose, Scope, Session,
 };
 use crate::ike::tunnel::{Name, Standing, Tunnel};
 use crate::ike::{Host, Identity, IkeSettings, Origin, PeerKey, Selectors};
@@ -79,6 +80,16 @@ fn keys(it: &SaKeys) -> r::Keys<'_> {
 
 fn private_key(it: &PrivateKey) -> r::PrivateKey<'_> {
     (it.group().id(), bytes(it.scalar().expose()))
+}
+
+fn payloads(it: &Contents) -> r::Payloads {
+    let Plaintext { first, bytes, .. } = Plaintext::of(&it.0);
+    (first, bytes.into())
+}
+
+fn follow_up(it: &FollowUp) -> Box<r::FollowUp<'_>> {
+    let key = (it.key.kem.id(), bytes(it.key.private.expose()));
+    Box::new((payloads(&it.response), key))
 }
 
 pub fn peer<'a>(key: &'a PeerKey, settings: &IkeSettings) -> r::Peer<'a> {
@@ -199,6 +210,15 @@ fn ike_sa(it: &IkeSa) -> r::IkeSa<'_> {
         }),
         expected_id: it.expected_id.0,
         response: messages(&it.response),
+        promise: it.promise.as_ref().map(|it| {
+            Box::new(r::Promise {
+                request: payloads(&it.request),
+                answer: payloads(&it.answer),
+                kem: it.kem.id(),
+                shared: bytes(it.shared.expose()),
+                since: it.since.0,
+            })
+        }),
     }
 }
 
@@ -210,6 +230,7 @@ fn purpose(it: &Purpose) -> r::Purpose<'_> {
                 peer_sk_p: bytes(it.peer_sk_p.expose()),
                 initiator_nonce: bytes(&it.nonces.initiator),
                 responder_nonce: bytes(&it.nonces.responder),
+                intermediate: (!it.intermediate.is_empty()).then(|| bytes(&it.intermediate)),
             };
             r::Purpose::Auth(auth, child_request(&it.child))
         }
@@ -222,6 +243,7 @@ fn purpose(it: &Purpose) -> r::Purpose<'_> {
                 .rival
                 .as_ref()
                 .map(|it| (it.spi.0, bytes(&it.lowest_nonce))),
+            follow_up: it.follow_up.as_deref().map(follow_up),
         }),
         Purpose::Probe => r::Purpose::Probe,
         Purpose::DeleteChildren(spis) => {
@@ -243,6 +265,7 @@ fn child_request(it: &ChildRequest) -> r::ChildRequest<'_> {
             .rival
             .as_ref()
             .map(|it| (it.spi.0, bytes(&it.lowest_nonce))),
+        follow_up: it.follow_up.as_deref().map(follow_up),
     }
 }
 

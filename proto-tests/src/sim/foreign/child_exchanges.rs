@@ -71,7 +71,7 @@ impl Foreign {
     ) -> Child {
         let nonces = Pair::from_ours(initiator, ours.nonce, theirs.nonce);
         let (prf, sk_d) = (self.profile.suite().prf, &self.ike_sas[&ike].session.sk_d);
-        let keys = prf.child_keys(gcm(), sk_d, &nonces, shared.as_ref());
+        let keys = prf.child_keys(gcm(), sk_d, &nonces, shared.as_slice());
         Child {
             ike,
             subnets,

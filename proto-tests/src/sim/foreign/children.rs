@@ -107,6 +107,7 @@ impl Foreign {
                 protection: gcm(),
                 group: None,
                 esn: self.profile.esn(),
+                kem: None,
             },
             encapsulation: ike.encapsulated.then_some(Encapsulation {
                 source_port: source.port(),

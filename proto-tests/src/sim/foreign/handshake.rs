@@ -220,7 +220,10 @@ impl Foreign {
         let nonce = opening.nonces.clone().into_ours(initiator).1;
         let sk_p = sa.session.sk_p.clone().into_ours(initiator).0;
         let (prf, psk) = (self.profile.suite().prf, self.psk.as_ref()?);
-        let mac = prf.psk_auth(psk, &message, &nonce, &sk_p, &id.body());
+        let mac = prf.psk_auth(
+            psk,
+            &prf.signed_octets(&message, &nonce, &sk_p, &id.body(), &[]),
+        );
         let auth = Payload::Auth(Auth {
             method: Auth::SHARED_KEY,
             data: mac.expose().to_vec(),

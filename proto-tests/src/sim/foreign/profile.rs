@@ -74,6 +74,7 @@ impl Profile {
             protection,
             prf,
             group,
+            kem: None,
         }
     }
 

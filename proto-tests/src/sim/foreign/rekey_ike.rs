@@ -40,7 +40,8 @@ impl Foreign {
         initiator: bool,
     ) -> Serial {
         let old = &self.ike_sas[&old];
-        let session = (old.session).successor(self.profile.suite(), key, ours, theirs, initiator);
+        let session =
+            (old.session).successor(self.profile.suite(), (key, None), ours, theirs, initiator);
         let session = session.expect("the rekey's payloads are whole");
         let mut new = IkeSa::new(session, Stage::Contested, old.path, self.now);
         (new.encapsulated, new.follows) = (old.encapsulated, old.follows);

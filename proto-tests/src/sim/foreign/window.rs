@@ -287,6 +287,7 @@ impl Foreign {
             Purpose::DeleteChild => self.answer_child_deletes(serial, &payloads),
             Purpose::DeleteIke => self.answer_ike_delete(serial),
             Purpose::Init | Purpose::Probe => Vec::new(),
+            Purpose::Intermediate | Purpose::FollowUp => panic!("the model never agrees to ML-KEM"),
         };
         if computation.mixed_up {
             self.mixups += 1;

@@ -28,6 +28,7 @@ fn transforms(protection: Protection) -> Vec<Transform> {
 pub fn ike_proposal(suite: IkeSuite, spi: &[u8]) -> Proposal {
     let mut transforms = transforms(suite.protection);
     transforms.extend([suite.prf.transform(), suite.group.transform()]);
+    transforms.extend(suite.kem.map(Algorithm::transform));
     Proposal {
         number: 1,
         protocol: Protocol::IKE,

@@ -25,6 +25,10 @@ impl Peer {
             hash(NotifyKind::NAT_DETECTION_DESTINATION_IP, self.path.remote),
             Payload::notify(NotifyKind::FRAGMENTATION_SUPPORTED, &[]),
         ]);
+        let hybrid = self.suite.kem.is_some();
+        payloads.extend(
+            hybrid.then(|| Payload::notify(NotifyKind::INTERMEDIATE_EXCHANGE_SUPPORTED, &[])),
+        );
         (key, Message { header, payloads })
     }
 
@@ -69,6 +73,7 @@ impl Peer {
         let spis = Pair::from_ours(true, header.initiator_spi.0, header.responder_spi.0);
         self.session = Some(Session::derive(self.suite, &seed, &nonces, spis, initiator));
         self.session().next_id = initiator.into();
+        self.intermediate.clear();
         self.init = Pair::from_ours(initiator, ours.encode(), theirs.encode());
         Some(())
     }
@@ -93,7 +98,11 @@ impl Peer {
         let theirs = Message::parse(&theirs).expect("it was parsed before");
         let nonce = nonce(&theirs.payloads).unwrap_or_default();
         let (id, sk_p) = (self.id.to_wire(), sk_p.into_ours(initiator).0);
-        let mac = (self.suite.prf).psk_auth(&self.psk, &ours, nonce, &sk_p, &id.body());
+        let prf = self.suite.prf;
+        let mac = prf.psk_auth(
+            &self.psk,
+            &prf.signed_octets(&ours, nonce, &sk_p, &id.body(), &self.intermediate),
+        );
         let auth = Auth {
             method: Auth::SHARED_KEY,
             data: mac.expose().to_vec(),
@@ -146,6 +155,9 @@ impl Peer {
     /// The whole handshake as the initiator. Returns the response to IKE_AUTH.
     pub fn connect(&mut self, world: &mut World) -> Option<Vec<Payload>> {
         self.init(world)?;
+        if self.suite.kem.is_some() {
+            self.intermediate(world)?;
+        }
         let payloads = self.auth_request();
         self.request(world, Exchange::IKE_AUTH, &payloads)
     }
@@ -173,9 +185,9 @@ impl Peer {
         theirs: &[Payload],
         initiator: bool,
     ) -> Option<Session> {
-        let suite = self.suite;
+        let (suite, added) = (self.suite, self.added.take());
         self.session()
-            .successor(suite, key, ours, theirs, initiator)
+            .successor(suite, (key, added), ours, theirs, initiator)
     }
 
     /// The answer to any encrypted request, and the private key if it rekeys the IKE SA.
@@ -198,6 +210,7 @@ impl Peer {
                 let (key, mut payloads) = self.ike_rekey_request();
                 let sa = choose(asked, proposals(&payloads)[0].clone());
                 payloads[0] = sa.unwrap_or_else(refusal);
+                payloads.extend(self.suite.kem.map(|_| link(b"rekey")));
                 return (payloads, Some(key));
             }
             Purpose::DeleteChild => {
@@ -213,6 +226,7 @@ impl Peer {
                     None,
                 );
             }
+            Purpose::Intermediate | Purpose::FollowUp => return (self.encapsulate(asked), None),
             Purpose::Init | Purpose::DeleteIke | Purpose::Probe => return (Vec::new(), None),
         };
         if !proposals(asked).is_empty() {

@@ -2,6 +2,7 @@
 
 mod build;
 mod exchanges;
+mod hybrid;
 
 use std::collections::VecDeque;
 use std::net::SocketAddr;
@@ -12,6 +13,7 @@ use ikeep::ike::{Connection, Identity, Path, Subnets};
 use ikeep::wire::*;
 
 pub use build::*;
+pub use hybrid::link;
 
 use super::wiretap::Joiner;
 use super::{A, B, Node, PSK, Rng, World, address, connection, millis};
@@ -46,6 +48,11 @@ pub struct Peer {
     pub last: Vec<u8>,
     /// Each end's IKE_SA_INIT message.
     init: Pair<Vec<u8>>,
+    /// What AUTH covers of IKE_INTERMEDIATE.
+    pub intermediate: Vec<u8>,
+    /// The key of its last request for ML-KEM, and the secret of the last such exchange.
+    kem_key: Option<KemKey>,
+    added: Option<Secret>,
     joiner: Joiner,
     ivs: Ivs,
 }
@@ -77,12 +84,12 @@ impl Session {
     pub(super) fn successor(
         &self,
         suite: IkeSuite,
-        key: &PrivateKey,
+        (key, added): (&PrivateKey, Option<Secret>),
         ours: &[Payload],
         theirs: &[Payload],
         initiator: bool,
     ) -> Option<Self> {
-        let shared = key.agree(public(theirs)?)?;
+        let shared = Vec::from_iter([key.agree(public(theirs)?)?].into_iter().chain(added));
         let nonces = Pair::from_ours(initiator, nonce(ours)?, nonce(theirs)?);
         let spis = Pair::from_ours(initiator, ike_spi(ours)?, ike_spi(theirs)?);
         let seed = (suite.prf).rekeyed_skeyseed(&self.sk_d, &nonces, &shared);
@@ -125,6 +132,7 @@ impl Peer {
                 protection: gcm(),
                 prf: Prf::Sha256,
                 group: Group::Ecp256,
+                kem: None,
             },
             ivs: Ivs::new(&mut rng),
             rng,
@@ -133,6 +141,9 @@ impl Peer {
             requests: VecDeque::new(),
             last: Vec::new(),
             init: Pair::from_ours(true, Vec::new(), Vec::new()),
+            intermediate: Vec::new(),
+            kem_key: None,
+            added: None,
             joiner: Joiner::default(),
         }
     }
@@ -272,12 +283,14 @@ impl Peer {
         let response = self.send(world, &message)?;
         self.session().next_id += 1;
         self.learn_child(payloads, &response.payloads);
+        self.learn_secret(header, payloads, &response.payloads);
         Some(response.payloads)
     }
 
     pub fn respond(&mut self, world: &mut World, request: &Message, payloads: &[Payload]) {
         let message = self.seal(request.header.reply(), payloads);
         self.learn_child(payloads, &request.payloads);
+        self.learn_secret(request.header, &request.payloads, payloads);
         self.send(world, &message);
     }
 

@@ -189,6 +189,7 @@ fn a_suite_that_only_another_peer_may_use_is_refused() {
             integrities: vec![],
             prfs: vec![ikeep::crypto::Prf::Sha512],
             groups: vec![ikeep::crypto::Group::Ecp256],
+            kems: Vec::new(),
         }];
     });
     let mut lax = connection(A, C, 0);

@@ -175,6 +175,7 @@ fn a_connection_has_a_bounded_number_of_proposals() {
         integrities: vec![],
         groups: vec![None],
         esn: vec![true],
+        kems: Vec::new(),
     };
     for count in [CONFIGURED_PROPOSALS, CONFIGURED_PROPOSALS + 1] {
         let mut connection = connection(A, B, 0);

@@ -140,6 +140,7 @@ fn peer(it: Peer<'_>) -> Option<(ike::PeerKey, ike::IkeSettings)> {
             integrities: each_at(INTEGRITIES, integrities)?,
             prfs: each_at(PRFS, prfs)?,
             groups: each_at(GROUPS, groups)?,
+            kems: Vec::new(),
         })
     };
     let (local_port, remote_port, force_encapsulation) = it.transport;
@@ -169,6 +170,7 @@ fn tunnel(it: Tunnel<'_>, numbers: &Numbers) -> Option<tunnel::Tunnel> {
             integrities: each_at(INTEGRITIES, integrities)?,
             groups: all(groups, |it| optional(it, |it| at(GROUPS, it)))?,
             esn,
+            kems: Vec::new(),
         })
     };
     Some(tunnel::Tunnel {
@@ -257,6 +259,7 @@ fn ike_sa(it: IkeSa<'_>, numbers: &Numbers) -> Option<sa::IkeSa> {
             protection: protection(it.suite.0)?,
             prf: at(PRFS, it.suite.1)?,
             group: at(GROUPS, it.suite.2)?,
+            kem: None,
         },
         sk_d: it.sk_d.into(),
         ours: keys(it.keys.0),
@@ -278,6 +281,7 @@ fn ike_sa(it: IkeSa<'_>, numbers: &Numbers) -> Option<sa::IkeSa> {
         expected_id: MessageId(it.expected_id),
         response: messages(it.response),
         pieces: Default::default(),
+        promise: None,
     })
 }
 
@@ -292,6 +296,7 @@ fn purpose(it: Purpose<'_>, numbers: &Numbers) -> Option<sa::Purpose> {
                     responder: responder.to_vec(),
                 },
                 child: child_request(child, numbers)?,
+                intermediate: Vec::new(),
             }))
         }
         Purpose::Child(it) => sa::Purpose::Child(Box::new(child_request(it, numbers)?)),
@@ -301,6 +306,7 @@ fn purpose(it: Purpose<'_>, numbers: &Numbers) -> Option<sa::Purpose> {
                 nonce: nonce.to_vec(),
                 key: private_key(key)?,
                 rival: rival(crossed, IkeSpi),
+                follow_up: None,
             }))
         }
         Purpose::Probe => sa::Purpose::Probe,
@@ -321,6 +327,7 @@ fn child_request(it: ChildRequest<'_>, numbers: &Numbers) -> Option<sa::ChildReq
         replaces: it.replaces.map(EspSpi),
         conclusive: false,
         rival: rival(it.rival, EspSpi),
+        follow_up: None,
     })
 }
 
@@ -344,6 +351,7 @@ fn child(it: Child<'_>, numbers: &Numbers) -> Option<sa::ChildSa> {
             protection: protection(it.suite.0)?,
             group: optional(it.suite.1, |it| at(GROUPS, it))?,
             esn: it.suite.2,
+            kem: None,
         },
         path: path(it.path),
         encapsulated: it.encapsulated,

@@ -8,7 +8,8 @@ use crate::ike::sa;
 use crate::ike::state::Saved;
 use crate::ike::tunnel::{self, Standing};
 
-/// Whether the record would mean the same when it is read again.
+/// Whether the record would mean the same when it is read again. That an SA is a hybrid one matters
+/// only until it has its keys.
 pub fn can_hold(saved: Saved<'_>) -> bool {
     let has_id = |it: &ike::Identity| !matches!(it, ike::Identity::KeyId(_));
     let has_ciphers = |list: &[Cipher]| list.iter().all(|it| CIPHERS.contains(it));
@@ -16,17 +17,29 @@ pub fn can_hold(saved: Saved<'_>) -> bool {
     match saved {
         Saved::Peer(key, settings) => {
             key.local_id.iter().chain([&key.remote_id]).all(has_id)
-                && settings.proposals.iter().all(|it| has_ciphers(&it.ciphers))
+                && settings
+                    .proposals
+                    .iter()
+                    .all(|it| has_ciphers(&it.ciphers) && it.kems.is_empty())
         }
         Saved::Tunnel(it) => {
             !it.is_bundle()
                 && it.routing.is_default()
-                && (it.settings.proposals.iter()).all(|it| has_ciphers(&it.ciphers))
+                && (it.settings.proposals.iter())
+                    .all(|it| has_ciphers(&it.ciphers) && it.kems.is_empty())
         }
         Saved::Session(it) => it.sas.iter().all(|sa| {
-            let child = sa.request.as_ref().and_then(|it| it.purpose.child());
+            let has_purpose = |it: &sa::Purpose| {
+                !matches!(it, sa::Purpose::Auth(auth) if !auth.intermediate.is_empty())
+                    && it.follow_up().is_none()
+                    && it.child().is_none_or(|it| has_scope(&it.scope))
+            };
             has_ciphers(&[sa.suite.protection.cipher()])
-                && child.is_none_or(|it| has_scope(&it.scope))
+                && sa.promise.is_none()
+                && sa
+                    .request
+                    .as_ref()
+                    .is_none_or(|it| has_purpose(&it.purpose))
         }),
         Saved::Child(it) => has_scope(&it.scope) && has_ciphers(&[it.suite.protection.cipher()]),
     }
