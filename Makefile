@@ -8,7 +8,7 @@ TARGET := $(or $(CARGO_TARGET_DIR),target)
 DIST := $(TARGET)/dist/ikeep
 SCRIPTS = $(shell git grep -lIE '^\#!.*[/ ](ba)?sh$$' -- ':!*.rs' ':!*.md')
 
-.PHONY: build demo test test-host test-panic test-interop test-dynamic test-outside-data
+.PHONY: build demo test test-host test-panic test-interop test-dynamic test-outside-data test-ml-kem
 .PHONY: soak soak-oldest-kernel lint dist lab
 .NOTPARALLEL:
 
@@ -34,7 +34,7 @@ test-panic: build
 
 # The lab's tests run the packaged binary, unless IKEEP_BIN names another. FILTER selects tests by name.
 PACKAGED := $(if $(IKEEP_BIN),,dist)
-test-interop soak soak-oldest-kernel: export IKEEP_BIN := $(or $(IKEEP_BIN),$(abspath $(DIST)))
+test-interop test-ml-kem soak soak-oldest-kernel: export IKEEP_BIN := $(or $(IKEEP_BIN),$(abspath $(DIST)))
 test-interop: $(PACKAGED) build
 	$(INTEROP) $(FILTER)
 
@@ -47,10 +47,15 @@ test-dynamic:
 test-outside-data: build
 	cargo test $(CARGO_FLAGS) --test outside_data -- --ignored
 
+# IKEEP_STRONGSWAN_ML names the plugin that these need.
+ML_KEM := strongswan_with_its_plugin
+test-ml-kem: $(PACKAGED) build
+	$(INTEROP) --ignored $(ML_KEM)
+
 # The same tests at their full counts and durations.
 soak: export IKEEP_SOAK := 1
 soak: $(PACKAGED) test-host $(if $(FILTER),,soak-oldest-kernel)
-	$(INTEROP) --include-ignored $(FILTER)
+	$(INTEROP) --include-ignored --skip $(ML_KEM) $(FILTER)
 
 # Restarts and the standby lean hardest on the kernel, so they also run on the oldest that is supported.
 soak-oldest-kernel: $(PACKAGED) build

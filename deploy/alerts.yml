@@ -59,3 +59,17 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "ikeep on {{ $labels.instance }} keeps restarting."
+
+      - alert: IkeepCertificateExpires
+        expr: ikeep_certificate_days_left{of!="crl"} <= 14
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: "The {{ $labels.of }} certificate of {{ $labels.name }} on {{ $labels.instance }} has {{ $value }} days left."
+
+      - alert: IkeepRevocationListOverdue
+        expr: ikeep_certificate_days_left{of="crl"} == 0
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: "The revocation list of {{ $labels.name }} on {{ $labels.instance }} is overdue, so later revocations are not known."

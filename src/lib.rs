@@ -9,6 +9,7 @@ pub mod ike;
 pub mod log;
 pub mod metrics;
 pub mod net;
+pub mod pki;
 pub mod queue;
 pub mod store;
 pub mod submariner;

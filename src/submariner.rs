@@ -41,7 +41,7 @@ impl Controller for Gateway {
     fn time_to_add_after_delete(&self, peer: &PeerKey) -> Duration {
         match peer.remote_id {
             Identity::Address(_) => ADD_AFTER_DELETE,
-            Identity::Name(_) | Identity::Email(_) | Identity::KeyId(_) => ADD_AFTER_SERVER_RESTART,
+            _ => ADD_AFTER_SERVER_RESTART,
         }
     }
 

@@ -1,5 +1,6 @@
 //! What each fuzz target does with an input, and the inputs that it starts from.
 
+pub mod certificates;
 pub mod engine;
 pub mod fragments;
 pub mod message;

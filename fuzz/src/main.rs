@@ -7,7 +7,8 @@ use ikeep_fuzz::*;
 
 type Target = (&'static str, fn(&[u8]), fn() -> Vec<Vec<u8>>);
 
-const TARGETS: [Target; 7] = [
+const TARGETS: [Target; 8] = [
+    ("certificates", certificates::run, certificates::seeds),
     ("engine", engine::run, engine::seeds),
     ("fragments", fragments::run, fragments::seeds),
     ("message", message::run, message::seeds),

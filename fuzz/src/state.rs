@@ -2,9 +2,10 @@
 //! every change of a file from the engine, so an input that is no journal is read as bare records.
 
 use std::iter;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use ikeep::ike::*;
+use ikeep::pki::Credentials;
 use ikeep::store;
 use ikeep::submariner::Gateway;
 use ikeep::wire::Datagram;
@@ -40,6 +41,8 @@ static SCENE: LazyLock<Scene> = LazyLock::new(|| {
     }
     world.delete(A, &name(B, 1));
     watch(&mut world);
+    let mut certified = Setup::with(Mode::OneWay, 1).certified().start();
+    watch(&mut certified);
     states.dedup();
     Scene {
         states,
@@ -91,7 +94,7 @@ pub fn run(data: &[u8]) {
         );
         return;
     }
-    engine.handle(now, Input::Keys(Box::new(OneKey(Some(PSK.into())))));
+    engine.handle(now, Input::Keys(Box::new(OneKey(Some(PSK.into()), None))));
     for Seen { path, bytes, .. } in &SCENE.from_peer {
         let bytes = &Datagram::frame(path.remote.port(), bytes);
         let (local, remote) = (path.remote, path.local);
@@ -108,6 +111,16 @@ pub fn run(data: &[u8]) {
         now = now.max(engine.next_timer().unwrap_or(now));
         engine.handle(now, Input::Timer);
     }
+    // Another list of what is trusted has a saved chain judged again.
+    static CREDENTIALS: LazyLock<Arc<Credentials>> = LazyLock::new(|| {
+        let trust = pki::trust(&[&pki::ROOT], &[pki::ROOT.revoke(&[])], &[]);
+        pki::ROOT.issue_node(A).credentials(trust)
+    });
+    engine.handle(now, Input::WallClock(pki::wall_time(now)));
+    engine.handle(
+        now,
+        Input::Keys(Box::new(OneKey(None, Some(CREDENTIALS.clone())))),
+    );
     engine.snapshot().for_each(drop);
     engine
         .command(now, Command::Cleanup)

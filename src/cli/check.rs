@@ -28,9 +28,11 @@ fn check_secrets(file: &Path) -> Outcome {
 fn check_tunnels(file: &Path) -> Outcome {
     let config = tunnels::load(file);
     complain("warning", &config.warnings);
-    if let Some((last, others)) = config.faults.split_last() {
-        complain("ikeep", others.iter().map(|fault| &fault.error));
-        return Err(last.error.to_string());
+    let errors =
+        Vec::from_iter((config.faults.iter().map(|fault| &fault.error)).chain(&config.lapses));
+    if let Some((last, others)) = errors.split_last() {
+        complain("ikeep", others.iter().copied());
+        return Err(last.to_string());
     }
     for (tunnel, _) in &config.tunnels {
         let (peer, role) = (

@@ -2,15 +2,24 @@
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use super::secrets::Secrets;
 use crate::crypto::Secret;
 use crate::ike::{Identity, Keyring, PeerKey};
+use crate::pki::Credentials;
+
+/// What a tunnel in ikeep.toml authenticates with.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Credential {
+    Psk(Secret),
+    Certificates(Arc<Credentials>),
+}
 
 /// What is known of the key of a peer in ikeep.toml.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Key {
-    Known(Secret),
+    Known(Credential),
     /// The file from which it was last read has been deleted.
     Withdrawn,
     /// This process has never been able to read it.
@@ -29,9 +38,16 @@ pub struct Keys {
 impl Keyring for Keys {
     fn psk(&self, local: &Identity, peer: &PeerKey) -> Option<&Secret> {
         match self.tunnels.get(peer) {
-            Some(Key::Known(key)) => Some(key),
-            Some(Key::Withdrawn | Key::Unknown) => None,
+            Some(Key::Known(Credential::Psk(key))) => Some(key),
+            Some(_) => None,
             None => self.secrets.find(local, &peer.remote_id),
+        }
+    }
+
+    fn certificates(&self, peer: &PeerKey) -> Option<&Arc<Credentials>> {
+        match self.tunnels.get(peer)? {
+            Key::Known(Credential::Certificates(credentials)) => Some(credentials),
+            _ => None,
         }
     }
 

@@ -2,6 +2,7 @@
 
 #![deny(clippy::indexing_slicing, clippy::unwrap_used)]
 
+pub mod certificates;
 mod file;
 mod keys;
 pub mod psk;
@@ -12,7 +13,7 @@ pub mod values;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-pub use keys::{Key, Keys};
+pub use keys::{Credential, Key, Keys};
 
 /// A mistake in a text. The message never holds a secret.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

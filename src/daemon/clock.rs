@@ -1,8 +1,9 @@
-//! `CLOCK_BOOTTIME`, which all processes on a node share and which counts a suspension.
+//! `CLOCK_BOOTTIME`, which all processes on a node share and which counts a suspension, and the wall
+//! clock, which only certificates go by.
 
 use std::io;
 use std::os::fd::OwnedFd;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use rustix::time::{
     self, ClockId, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec,
@@ -10,11 +11,30 @@ use rustix::time::{
 use tokio::io::unix::AsyncFd;
 
 use crate::ike::Time;
+use crate::pki::WallTime;
 use crate::sys;
 
 pub fn now() -> Time {
     let now = time::clock_gettime(ClockId::Boottime);
     Time(now.tv_sec as u64 * 1000 + now.tv_nsec as u64 / 1_000_000)
+}
+
+/// Notices when the wall clock is set.
+#[derive(Default)]
+pub struct WallClock(Option<i64>);
+
+impl WallClock {
+    /// Its time, if it has not been read before or has moved against the other clock since.
+    pub fn news(&mut self, now: Time) -> Option<WallTime> {
+        let wall = WallTime::of(SystemTime::now());
+        let offset = wall.0 as i64 - (now.0 / 1000) as i64;
+        // The two clocks' seconds do not end together.
+        let is_news = self.0.is_none_or(|known| known.abs_diff(offset) > 2);
+        is_news.then(|| {
+            self.0 = Some(offset);
+            wall
+        })
+    }
 }
 
 pub fn earliest(times: impl IntoIterator<Item = Option<Time>>) -> Option<Time> {

@@ -6,7 +6,7 @@ use std::panic::{self, AssertUnwindSafe};
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::clock::{self, Retry};
+use super::clock::{self, Retry, WallClock};
 use super::resume::Saved;
 use super::saver::Saver;
 use super::state_dirs::StateDirs;
@@ -39,6 +39,7 @@ pub struct Owner {
     sockets: Sockets,
     saver: Saver,
     workers: Workers,
+    wall_clock: WallClock,
     rebind: Retry,
     /// When a journal that was set aside is to go.
     expiry: Option<Time>,
@@ -95,6 +96,7 @@ impl Owner {
             expiry: saver.expire(now),
             saver,
             workers: Workers::new(),
+            wall_clock: WallClock::default(),
             rebind: Retry::new(Duration::from_millis(50), Duration::from_secs(1)),
             churn: (0, Some(now + TRIM_DELAY)),
             relistened: true,
@@ -269,6 +271,10 @@ impl Owner {
             return None;
         }
         let stepped = panic::catch_unwind(AssertUnwindSafe(|| {
+            let now = clock::now();
+            if let Some(wall) = self.wall_clock.news(now) {
+                self.engine.handle(now, Input::WallClock(wall));
+            }
             let result = give(&mut self.engine);
             self.drive().map(|()| result)
         }));
@@ -358,6 +364,7 @@ impl Owner {
                 let agreed = agreement.run();
                 answer(Input::Agreed { ticket, agreed });
             }
+            Action::Compute(job) => self.workers.compute(job),
             Action::Report(event) => self.frontend.report(event),
         }
         Ok(())

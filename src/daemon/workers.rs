@@ -1,4 +1,4 @@
-//! Work that would hold up the main thread: slow key exchanges and DNS.
+//! Work that would hold up the main thread: slow key exchanges, signatures and DNS.
 
 use std::net::IpAddr;
 use std::sync::mpsc::{self, SendError};
@@ -8,7 +8,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use super::resolver::Resolver;
 use crate::crypto::Agreement;
-use crate::ike::{Input, JournalId};
+use crate::ike::{Input, Job, JournalId};
 use crate::wire::IkeSpi;
 
 /// So that, on one processor too, a storm of handshakes yields to probes and to whack.
@@ -16,6 +16,8 @@ const NICENESS: i32 = 10;
 
 /// An [`Input`] that can cross threads.
 pub struct Done(Box<dyn FnOnce() -> Input<'static> + Send>);
+
+type Work = Box<dyn FnOnce() -> Done + Send>;
 
 impl Done {
     pub fn into_input(self) -> Input<'static> {
@@ -25,8 +27,8 @@ impl Done {
 
 /// The queues are bounded by the engine's limits on half-open SAs and on peers.
 pub struct Workers {
-    /// The thread starts with the first slow exchange.
-    agreements: Option<mpsc::Sender<(IkeSpi, Agreement)>>,
+    /// The thread starts with the first job.
+    jobs: Option<mpsc::Sender<Work>>,
     resolver: Resolver,
     sender: UnboundedSender<Done>,
     results: UnboundedReceiver<Done>,
@@ -36,7 +38,7 @@ impl Workers {
     pub fn new() -> Self {
         let (sender, results) = unbounded_channel();
         Self {
-            agreements: None,
+            jobs: None,
             resolver: Resolver::new(),
             sender,
             results,
@@ -44,19 +46,33 @@ impl Workers {
     }
 
     pub fn agree(&mut self, ticket: IkeSpi, agreement: Agreement) {
-        let queue = self.agreements.get_or_insert_with(|| {
-            let (queue, jobs) = mpsc::channel();
+        self.start(Box::new(move || {
+            let agreed = agreement.run();
+            Done(Box::new(move || Input::Agreed { ticket, agreed }))
+        }));
+    }
+
+    pub fn compute(&mut self, job: Job) {
+        self.start(Box::new(move || {
+            let computed = job.run();
+            Done(Box::new(move || Input::Computed(computed)))
+        }));
+    }
+
+    fn start(&mut self, work: Work) {
+        let queue = self.jobs.get_or_insert_with(|| {
+            let (queue, jobs) = mpsc::channel::<Work>();
             let results = self.sender.clone();
             // If no thread can start, the queue closes and the fallback below does the work.
             let _ = thread::Builder::new().spawn(move || {
                 let _ = rustix::process::setpriority_process(None, NICENESS);
-                jobs.iter().try_for_each(|job| results.send(agree(job)))
+                jobs.iter().try_for_each(|job| results.send(job()))
             });
             queue
         });
-        if let Err(SendError(job)) = queue.send((ticket, agreement)) {
-            self.agreements = None;
-            let _ = self.sender.send(agree(job));
+        if let Err(SendError(job)) = queue.send(work) {
+            self.jobs = None;
+            let _ = self.sender.send(job());
         }
     }
 
@@ -73,9 +89,4 @@ impl Workers {
             }
         }
     }
-}
-
-fn agree((ticket, agreement): (IkeSpi, Agreement)) -> Done {
-    let agreed = agreement.run();
-    Done(Box::new(move || Input::Agreed { ticket, agreed }))
 }

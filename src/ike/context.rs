@@ -1,6 +1,7 @@
 //! What all peers share.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use super::outbox::Outbox;
 use super::spd::{Interfaces, Leftovers, Policies};
@@ -10,6 +11,7 @@ use super::{
     Routing, SaId, Selectors, Subnets, Time, TunnelRef,
 };
 use crate::crypto::{Ivs, Random, Secret};
+use crate::pki::{Credentials, WallTime};
 use crate::wire::{EspSpi, IkeSpi};
 
 const NONCE_LEN: usize = 32;
@@ -18,6 +20,8 @@ pub struct Context {
     pub now: Time,
     /// When this process resumed.
     pub started: Time,
+    /// One moment by both clocks. Only certificates go by the wall clock.
+    pub clocks: (Time, WallTime),
     pub role: Role,
     pub generation: u32,
     /// The format in which journals are to be saved.
@@ -51,6 +55,7 @@ impl Context {
         Self {
             now,
             started: now,
+            clocks: (now, WallTime::default()),
             role,
             generation,
             format,
@@ -71,6 +76,26 @@ impl Context {
 
     pub fn psk(&self, local: &Identity, peer: &PeerKey) -> Option<&Secret> {
         self.keyring.as_ref()?.psk(local, peer)
+    }
+
+    pub fn certificates(&self, peer: &PeerKey) -> Option<&Arc<Credentials>> {
+        self.keyring.as_ref()?.certificates(peer)
+    }
+
+    /// Whether we have what it takes to authenticate with this peer.
+    pub fn has_key(&self, local: &Identity, peer: &PeerKey) -> bool {
+        self.certificates(peer).is_some() || self.psk(local, peer).is_some()
+    }
+
+    pub fn wall_time(&self, at: Time) -> WallTime {
+        let (time, wall) = self.clocks;
+        WallTime(wall.0.saturating_add(at.since(time).as_secs()))
+    }
+
+    /// When the wall clock will have passed this second.
+    pub fn time_after(&self, second: WallTime) -> Time {
+        let (time, wall) = self.clocks;
+        time + WallTime(second.0.saturating_add(1)).since(wall)
     }
 
     /// Whether ML-KEM is on by default. Format 1 has no place for such an exchange in flight, so it is

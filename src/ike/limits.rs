@@ -8,9 +8,9 @@ pub const HALF_OPEN_PER_SOURCE: usize = 256;
 pub const HALF_OPEN: usize = 1024;
 /// Half-open SAs that hold some fragments of IKE_AUTH. Beyond it the oldest has to be sent anew.
 pub const HALF_OPEN_REASSEMBLIES: usize = 64;
-/// Slow key exchanges in the queue from which on a cookie is needed too.
+/// Slow key exchanges and checks of certificates in the queue from which on a cookie is needed too.
 pub const SLOW_AGREEMENTS_COOKIE: usize = 8;
-/// Slow key exchanges in the queue beyond which only configured addresses are served.
+/// Those in the queue beyond which only configured addresses are served.
 pub const SLOW_AGREEMENTS_STRANGERS: usize = 32;
 pub const SLOW_AGREEMENTS: usize = 256;
 /// Answers a second to IKE_SA_INIT: this many to configured addresses, and as many to all others.
@@ -50,5 +50,7 @@ pub const DELETES_PER_MESSAGE: usize = 100;
 pub const PEERS_BLAMED: usize = 16;
 /// Peers that are tried for one identity.
 pub const PEERS_PER_IDENTITY: usize = 64;
+/// Of those, the ones against whose CAs a caller's certificate is checked.
+pub const PEERS_PER_CERTIFICATE: usize = 8;
 /// Without ESN the sequence number has 32 bits.
 pub const PACKETS_WITHOUT_ESN: u64 = 1 << 31;

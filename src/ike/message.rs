@@ -1,11 +1,13 @@
 //! The payloads of a message by what they are for, and the ways of turning a request down.
 
-use super::{Cause, Identity, Path, Time};
+use super::{Cause, Evidence, Identity, Path, Time};
 use crate::crypto::{Agreed, Agreement, Algorithm, Group, Kem, PrivateKey, Random};
 use crate::ike::Inconsistency;
 use crate::ike::context::{Context, OrReport};
 use crate::ike::selectors::SelectorPayloads;
-use crate::wire::{Auth, Delete, Header, Id, KeyShare, Notify, NotifyKind, Payload, Proposal};
+use crate::wire::{
+    Auth, Cert, Delete, Header, Id, KeyShare, Notify, NotifyKind, Payload, Proposal,
+};
 
 /// RFC 7296 section 3.9.
 const NONCE_LEN: std::ops::RangeInclusive<usize> = 16..=256;
@@ -68,11 +70,29 @@ impl Contents {
         each!(self, IdR).next()
     }
 
+    pub fn auth(&self) -> Option<&Auth> {
+        each!(self, Auth).next()
+    }
+
     pub fn psk_auth(&self) -> Option<&[u8]> {
-        each!(self, Auth)
-            .next()
-            .filter(|auth| auth.method == Auth::SHARED_KEY)
-            .map(|auth| auth.data.as_slice())
+        let auth = self.auth().filter(|auth| auth.method == Auth::SHARED_KEY)?;
+        Some(&auth.data)
+    }
+
+    /// The sender's own comes first (section 3.6).
+    pub fn certificates(&self) -> impl Iterator<Item = &[u8]> {
+        let x509 = each!(self, Cert).filter(|it| it.encoding == Cert::X509);
+        x509.map(|it| it.data.as_slice())
+    }
+
+    /// What this IKE_AUTH message offers for `id`, whose AUTH has to cover `octets`.
+    pub fn evidence(&self, id: &Id, octets: Vec<u8>) -> Option<Evidence> {
+        Some(Evidence {
+            id: id.clone(),
+            auth: self.auth()?.clone(),
+            chain: self.certificates().map(<[u8]>::to_vec).collect(),
+            octets,
+        })
     }
 
     /// `initiator`: we started this exchange.
@@ -135,6 +155,8 @@ impl Contents {
             Payload::Ke(share) => format!("KE({})", share.group),
             Payload::IdI(_) => "IDi".into(),
             Payload::IdR(_) => "IDr".into(),
+            Payload::Cert(_) => "CERT".into(),
+            Payload::CertReq(_) => "CERTREQ".into(),
             Payload::Auth(_) => "AUTH".into(),
             Payload::Nonce(_) => "Nonce".into(),
             Payload::Notify(notify) => format!("N({})", notify.kind),

@@ -18,6 +18,7 @@ use super::{
     limits, timing,
 };
 
+use crate::pki::Flaw;
 use crate::wire::EspSpi;
 
 pub struct Peer {
@@ -66,6 +67,14 @@ impl Peer {
             .note_ike_sa(cause, self.tunnels.iter().next().and_then(Tunnel::name), cx);
     }
 
+    /// The peer has answered our proof with AUTHENTICATION_FAILED.
+    pub fn disbelief(&self) -> Cause {
+        match self.settings.signatures {
+            true => Cause::OwnCertificate(Flaw::Refused),
+            false => Cause::AuthenticationFailed { by_peer: true },
+        }
+    }
+
     pub fn local_id(&self, address: IpAddr) -> Identity {
         self.key
             .local_id
@@ -74,23 +83,32 @@ impl Peer {
     }
 
     /// Between two ikeeps, the lower ID goes first in a crossing and clears duplicates away.
-    /// With equal IDs it is the end that has the lowest subnet, since across a NAT the two ends do
+    /// With equal IDs, or if the peer's is not known yet, it is the end that has the lowest subnet, since across a NAT the two ends do
     /// not see the same addresses.
-    pub fn goes_first(&self, local_id: &Identity, local: IpAddr, remote: IpAddr) -> bool {
+    pub fn goes_first(
+        &self,
+        ids: (&Identity, Option<&Identity>),
+        local: IpAddr,
+        remote: IpAddr,
+    ) -> bool {
         let by_subnets = || {
             let subnets = || self.pairs().map(|tunnel| tunnel.subnets);
             let (ours, theirs) = (subnets().map(|it| it.local), subnets().map(|it| it.remote));
             ours.min().cmp(&theirs.min())
         };
-        let order = local_id.cmp(&self.key.remote_id).then_with(by_subnets);
+        let order = ids
+            .1
+            .map_or(Ordering::Equal, |theirs| ids.0.cmp(theirs))
+            .then_with(by_subnets);
         order.then(local.cmp(&remote)) == Ordering::Less
     }
 
     /// Whether it is for us to remove what is redundant on this session.
     pub fn clears_duplicates_on(&self, session: &Session) -> bool {
         let Path { local, remote } = session.path;
+        let theirs = (session.certified.as_ref()).map_or(&self.key.remote_id, |it| &it.id);
         !session.detected.software.is_ikeep()
-            || self.goes_first(&session.local_id, local.ip(), remote.ip())
+            || self.goes_first((&session.local_id, Some(theirs)), local.ip(), remote.ip())
     }
 
     pub fn best_session(&self) -> Option<&Session> {

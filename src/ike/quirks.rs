@@ -10,11 +10,10 @@ use crate::wire::{NotifyKind, Payload};
 pub const VENDOR_ID: &[u8] = b"ikeep";
 /// Libreswan sends its vendor ID only if it is told to.
 const LIBRESWAN_VENDOR_ID: &[u8] = b"OE-Libreswan-";
-/// With a pre-shared key and its default settings, Libreswan announces none of these.
-const NOT_FROM_LIBRESWAN: [NotifyKind; 3] = [
+/// With its default settings, Libreswan announces neither of these.
+const NOT_FROM_LIBRESWAN: [NotifyKind; 2] = [
     NotifyKind::MULTIPLE_AUTH_SUPPORTED,
     NotifyKind::REDIRECT_SUPPORTED,
-    NotifyKind::SIGNATURE_HASH_ALGORITHMS,
 ];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -51,10 +50,12 @@ pub enum Quirk {
 }
 
 impl Software {
-    /// What the payloads of its IKE_SA_INIT message give away.
-    pub fn recognise(payloads: &[Payload]) -> Self {
+    /// What the payloads of its IKE_SA_INIT message give away. Libreswan announces hashes only if it may
+    /// use `signatures`.
+    pub fn recognise(payloads: &[Payload], signatures: bool) -> Self {
         let rules_libreswan_out = |payload: &Payload| match payload {
             Payload::Vendor(_) => true,
+            Payload::Notify(it) if it.kind == NotifyKind::SIGNATURE_HASH_ALGORITHMS => !signatures,
             Payload::Notify(notify) => NOT_FROM_LIBRESWAN.contains(&notify.kind),
             _ => false,
         };

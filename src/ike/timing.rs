@@ -66,6 +66,9 @@ pub const REKEY_MARGIN: Duration = seconds(31 * 60);
 pub const OVERDUE: Duration = seconds(10 * 60);
 /// How long an IKE SA of an old PSK or old settings may wait for its replacement.
 pub const EVICTION: Duration = seconds(60 * 60);
+/// The same for one whose peer's certificate is no longer trusted. A peer that is only restarting has
+/// the time to show another.
+pub const DISTRUSTED: Duration = HOLD;
 /// How long a closed child still takes packets that are on their way.
 pub const LINGER: Duration = seconds(5);
 /// How long the Delete of an IKE SA is repeated, and how long its answer can be repeated.

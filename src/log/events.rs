@@ -61,6 +61,7 @@ fn by_a_stranger(cause: &Cause) -> bool {
     matches!(
         cause,
         Cause::AuthenticationFailed { by_peer: false }
+            | Cause::PeerCertificate { ends_in: None, .. }
             | Cause::WrongId { .. }
             | Cause::Caller(_)
             | Cause::NoProposal {

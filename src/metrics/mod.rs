@@ -6,6 +6,7 @@ pub mod kernel;
 mod page;
 
 use std::fmt;
+use std::time::Duration;
 
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, prometheus_text};
@@ -64,6 +65,7 @@ struct Tunnel {
     /// It is set for a tunnel that is not up or has a fault.
     cause: Option<&'static str>,
     traffic: [(&'static str, Usage); 2],
+    time_left: Vec<(&'static str, Duration)>,
 }
 
 impl Tunnel {
@@ -75,6 +77,7 @@ impl Tunnel {
             cause: (status.state != State::Up || status.is_failing())
                 .then(|| fault.map_or("none", |cause| cause.label())),
             traffic: [("in", status.total_in), ("out", status.total_out)],
+            time_left: status.certificates.time_left().collect(),
         }
     }
 }
@@ -155,6 +158,18 @@ fn each_tunnel(page: &mut Page, tunnels: &[Tunnel]) -> fmt::Result {
         "The state of each tunnel that is not up or has a fault, and why.",
         ["name", "state", "cause"],
         (tunnels.iter()).filter_map(|it| Some(([&it.name, state_word(it.state), it.cause?], 1))),
+    )?;
+    // They are rounded up, so that zero means expired.
+    let days = |left: &Duration| left.as_secs().div_ceil(24 * 3600);
+    page.labelled(
+        "certificate_days_left",
+        "Days until our certificate, the peer's or the revocation list expires.",
+        ["name", "of"],
+        (tunnels.iter()).flat_map(|it| {
+            it.time_left
+                .iter()
+                .map(|(word, left)| ([it.name.as_str(), word], days(left)))
+        }),
     )?;
     let directions = || {
         (tunnels.iter())

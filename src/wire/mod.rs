@@ -15,7 +15,7 @@ pub use datagram::{Datagram, IKE_PORT, KEEPALIVE, NAT_T_PORT, NON_ESP_MARKER};
 pub use header::{EspSpi, Exchange, HEADER_LEN, Header, IkeSpi, MessageId};
 pub use message::{MAX_PAYLOADS, Message, encode_payloads, parse_payloads};
 pub use notify::{Notify, NotifyKind};
-pub use payload::{Auth, Delete, Encrypted, Fragment, Id, KeyShare, Payload};
+pub use payload::{Auth, Cert, Delete, Encrypted, Fragment, Id, KeyShare, Payload};
 pub use proposal::{Attributes, MAX_PROPOSALS, Proposal, Protocol, Transform, TransformKind};
 pub use selector::TrafficSelector;
 
@@ -38,4 +38,10 @@ pub fn octets(address: std::net::IpAddr) -> Vec<u8> {
         std::net::IpAddr::V4(v4) => v4.octets().to_vec(),
         std::net::IpAddr::V6(v6) => v6.octets().to_vec(),
     }
+}
+
+/// The reverse of [`octets`].
+pub fn from_octets(octets: &[u8]) -> Option<std::net::IpAddr> {
+    let v4 = <[u8; 4]>::try_from(octets).map(Into::into);
+    v4.or(<[u8; 16]>::try_from(octets).map(Into::into)).ok()
 }

@@ -7,6 +7,8 @@ const SA: u8 = 33;
 const KE: u8 = 34;
 const ID_I: u8 = 35;
 const ID_R: u8 = 36;
+const CERT: u8 = 37;
+const CERT_REQ: u8 = 38;
 const AUTH: u8 = 39;
 const NONCE: u8 = 40;
 const NOTIFY: u8 = 41;
@@ -24,6 +26,8 @@ pub enum Payload {
     Ke(KeyShare),
     IdI(Id),
     IdR(Id),
+    Cert(Cert),
+    CertReq(Cert),
     Auth(Auth),
     Nonce(Vec<u8>),
     Notify(Notify),
@@ -50,6 +54,13 @@ pub struct Id {
     pub kind: u8,
     /// Kept as received, because AUTH covers it (section 2.15).
     pub reserved: [u8; 3],
+    pub data: Vec<u8>,
+}
+
+/// A certificate, or in a request the hashes of the CAs that are trusted.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Cert {
+    pub encoding: u8,
     pub data: Vec<u8>,
 }
 
@@ -97,8 +108,27 @@ impl Id {
     }
 }
 
+impl Cert {
+    pub const X509: u8 = 4;
+
+    pub fn x509(data: &[u8]) -> Self {
+        Self {
+            encoding: Self::X509,
+            data: data.to_vec(),
+        }
+    }
+
+    fn parse(mut body: Reader<'_>) -> Result<Self, ParseError> {
+        Ok(Self {
+            encoding: body.u8()?,
+            data: body.rest().to_vec(),
+        })
+    }
+}
+
 impl Auth {
     pub const SHARED_KEY: u8 = 2;
+    pub const SIGNATURE: u8 = 14;
 }
 
 impl Delete {
@@ -141,6 +171,8 @@ impl Payload {
             Self::Ke(_) => KE,
             Self::IdI(_) => ID_I,
             Self::IdR(_) => ID_R,
+            Self::Cert(_) => CERT,
+            Self::CertReq(_) => CERT_REQ,
             Self::Auth(_) => AUTH,
             Self::Nonce(_) => NONCE,
             Self::Notify(_) => NOTIFY,
@@ -177,6 +209,8 @@ impl Payload {
             }
             ID_I => Self::IdI(Id::parse(body)?),
             ID_R => Self::IdR(Id::parse(body)?),
+            CERT => Self::Cert(Cert::parse(body)?),
+            CERT_REQ => Self::CertReq(Cert::parse(body)?),
             AUTH => {
                 let [method, ..] = body.array::<4>()?;
                 Self::Auth(Auth {
@@ -223,6 +257,10 @@ impl Payload {
                 out.extend(&share.public);
             }
             Self::IdI(id) | Self::IdR(id) => out.extend(id.body()),
+            Self::Cert(cert) | Self::CertReq(cert) => {
+                out.push(cert.encoding);
+                out.extend(&cert.data);
+            }
             Self::Auth(auth) => {
                 out.extend([auth.method, 0, 0, 0]);
                 out.extend(&auth.data);

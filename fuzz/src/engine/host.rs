@@ -39,7 +39,8 @@ impl Script<'_> {
             routing,
         } = &mut connection;
         loop {
-            match self.byte() % 14 {
+            match self.byte() % 15 {
+                14 => ike.signatures = true,
                 0 => return Some(connection),
                 1 => *name = String::from_utf8_lossy(&self.bytes()).into(),
                 2 => {
@@ -187,7 +188,11 @@ impl Script<'_> {
     }
 
     pub fn disturb_host(&mut self) -> Option<()> {
-        match self.byte() % 5 {
+        match self.byte() % 6 {
+            5 => {
+                let years = self.pick(&[0, -20, 20])?;
+                self.world.set_clock(A, years * 365 * 24 * 3600);
+            }
             0 => {
                 let psk = self.psk().filter(|_| !self.flag());
                 self.world.set_psk(A, psk);

@@ -8,15 +8,20 @@ mod spoil;
 mod strangers;
 
 use std::net::SocketAddr;
+use std::sync::{Arc, LazyLock};
 
-use ikeep::crypto::Secret;
+use ikeep::crypto::{Kem, Secret};
 use ikeep::ike::*;
+use ikeep::pki::Credentials;
 use proto_tests::sim::peer::{Peer, Session};
 use proto_tests::sim::*;
 
 pub use seeds::seeds;
 
 const MAX_STEPS: usize = 48;
+/// Bits of a script's first byte: the peer has ML-KEM, and both ends have certificates.
+const HYBRID: u8 = 8;
+const CERTIFIED: u8 = 16;
 
 /// A script's byte picks one, and the step reads what else it needs.
 #[derive(Clone, Copy)]
@@ -99,6 +104,7 @@ impl Script<'_> {
             "@node-1",
             "ike@node-1",
             "@#0102",
+            "O=Lab, CN=node-*",
         ])?;
         text.parse().ok()
     }
@@ -141,6 +147,7 @@ fn play(mut input: &[u8]) {
     let setup = input.split_off_first().copied().unwrap_or(0);
     let mut world = Peer::waiting_engine(2, |connection| {
         connection.ike.force_encapsulation = setup & 1 != 0;
+        connection.ike.signatures = setup & CERTIFIED != 0;
         if setup & 2 != 0 {
             connection.peer.remote = Host::Any;
         }
@@ -149,10 +156,18 @@ fn play(mut input: &[u8]) {
         }
     });
     world.traffic.idle = true;
+    let mut peer = Peer::new(B);
+    peer.suite.kem = (setup & HYBRID != 0).then_some(Kem::MlKem768);
+    if setup & CERTIFIED != 0 {
+        static CREDENTIALS: LazyLock<[Arc<Credentials>; 2]> =
+            LazyLock::new(|| [A, B].map(|it| pki::ROOT.issue_node(it).usual()));
+        world.set_certificates(A, CREDENTIALS[A].clone());
+        peer.certificates = Some(CREDENTIALS[B].clone());
+    }
     let mut script = Script {
         input,
         world,
-        peer: Peer::new(B),
+        peer,
         earlier: Vec::new(),
         fragments: 0,
         crowded: false,

@@ -18,6 +18,8 @@ impl Script<'_> {
         let send = |fragment: &Vec<u8>| self.peer.send(&mut self.world, fragment);
         let response = fragments.iter().filter_map(send).last()?;
         self.peer.session().next_id += 1;
+        self.peer
+            .learn_secret(header, &payloads, &response.payloads);
         Some(response.payloads)
     }
 
@@ -43,7 +45,19 @@ impl Script<'_> {
 
     pub fn call(&mut self) -> Option<()> {
         let (key, request) = self.peer.init_request();
-        self.open(key, request, None)
+        self.open(key, request, None)?;
+        self.peer.suite.kem?;
+        let request = vec![self.peer.kem_request()];
+        self.request(Exchange::IKE_INTERMEDIATE, request).map(drop)
+    }
+
+    /// Sends the second request of a CREATE_CHILD_SA, if the response asks for one and the script agrees.
+    fn follow_up(&mut self, response: &[Payload]) -> Option<()> {
+        let request = self
+            .peer
+            .follow_up_request(response)
+            .filter(|_| !self.flag())?;
+        self.request(Exchange::IKE_FOLLOWUP_KE, request).map(drop)
     }
 
     pub fn answer(&mut self) -> Option<()> {
@@ -55,6 +69,9 @@ impl Script<'_> {
         let (mut payloads, key) = self.peer.response(&request);
         self.spoil(&mut request.header, &mut payloads);
         self.peer.respond(&mut self.world, &request, &payloads);
+        if key.is_some() && self.peer.suite.kem.is_some() {
+            self.answer();
+        }
         let next = self
             .peer
             .successor(&key?, &payloads, &request.payloads, false);
@@ -97,6 +114,7 @@ impl Script<'_> {
             3 => {
                 let (key, ours) = self.peer.ike_rekey_request();
                 let theirs = self.request(Exchange::CREATE_CHILD_SA, ours.clone())?;
+                self.follow_up(&theirs);
                 let next = self.peer.successor(&key, &ours, &theirs, true);
                 self.switch_to(next);
                 return Some(());
@@ -108,6 +126,7 @@ impl Script<'_> {
             5 => (Exchange::INFORMATIONAL, vec![peer::delete(&[])]),
             _ => (Exchange::INFORMATIONAL, Vec::new()),
         };
-        self.request(exchange, payloads).map(drop)
+        let response = self.request(exchange, payloads)?;
+        self.follow_up(&response)
     }
 }

@@ -1,5 +1,6 @@
 //! Scripts of mostly honest peers. A zero after a message's step leaves it unspoiled.
 
+use super::HYBRID;
 use super::Step::{self, *};
 
 type Steps<'a> = &'a [(Step, &'a [u8])];
@@ -10,6 +11,12 @@ const AUTH: (Step, &[u8]) = (Ask, &[0, 0]);
 const INITIATE: (Step, &[u8]) = (Operate, &[0, 0]);
 const REKEY_CHILD: (Step, &[u8]) = (Operate, &[0, 1]);
 const REKEY_IKE: (Step, &[u8]) = (Operate, &[0, 2]);
+
+/// With ML-KEM, a call and the answer to one each take a further exchange.
+const HYBRID_OPENINGS: [Steps; 2] = [
+    &[(Call, &[0, 0]), AUTH],
+    &[INITIATE, ANSWER, ANSWER, ANSWER],
+];
 
 const OPENINGS: [Steps; 8] = [
     &[CALL, AUTH],
@@ -75,13 +82,20 @@ const SEQUELS: [Steps; 25] = [
 ];
 
 pub fn seeds() -> Vec<Vec<u8>> {
-    let scripts = OPENINGS.iter().flat_map(|opening| {
-        SEQUELS.map(|sequel| [opening, sequel, &[ANSWER, ANSWER, (Wait, &[3])]].concat())
+    let classic = OPENINGS.iter().map(|it| (it, 0));
+    let openings = classic.chain(HYBRID_OPENINGS.iter().map(|it| (it, HYBRID)));
+    let scripts = openings.flat_map(|(opening, setup)| {
+        SEQUELS.map(|sequel| {
+            (
+                [opening, sequel, &[ANSWER, ANSWER, (Wait, &[3])]].concat(),
+                setup,
+            )
+        })
     });
     let encode = |(step, arguments): (Step, &[u8])| [&[step as u8], arguments].concat();
     (scripts.zip(0..))
-        .map(|(steps, setup)| {
-            [setup]
+        .map(|((steps, setup), count): (_, usize)| {
+            [(count as u8 & !HYBRID) | setup]
                 .into_iter()
                 .chain(steps.into_iter().flat_map(encode))
                 .collect()

@@ -54,7 +54,7 @@ impl Script<'_> {
         match payload {
             Payload::Sa(proposals) => {
                 let transforms = &mut proposals.first_mut()?.transforms;
-                let kind = TransformKind(self.byte() % 7);
+                let kind = TransformKind(self.byte() % 9);
                 if self.flag() {
                     transforms.retain(|it| it.kind != kind);
                 }

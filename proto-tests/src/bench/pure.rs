@@ -39,7 +39,10 @@ impl Core {
             sent: Vec::new(),
             now: Time(1),
         };
-        core.input(Input::Keys(Box::new(OneKey(Some(psk.as_bytes().into())))));
+        core.input(Input::Keys(Box::new(OneKey(
+            Some(psk.as_bytes().into()),
+            None,
+        ))));
         for connection in connections {
             core.command(Command::Add(Box::new(connection)));
         }
@@ -92,6 +95,7 @@ impl Core {
             Action::Send { path, bytes } => self.sent.push((path, bytes)),
             Action::Listen(_) | Action::Unlisten(_) | Action::Report(_) => {}
             Action::HoldEsp(_) | Action::ReleaseEsp(_) => {}
+            Action::Compute(job) => return Some(Input::Computed(job.run())),
             Action::Dump => return Some(Input::Dump(self.kernel.dump())),
             Action::Measure(sas) => {
                 let read = |id| (id, self.kernel.sas.get(&id).map(|sa| sa.usage));

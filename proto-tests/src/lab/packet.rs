@@ -6,10 +6,19 @@ use std::time::SystemTime;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exchange {
     Init,
+    Intermediate,
     Auth,
     /// A new child, or a rekey of either kind.
     CreateChild,
+    FollowUp,
     Informational,
+}
+
+impl Exchange {
+    /// An initiator may drop its handshake after these, with nothing made.
+    pub fn is_before_auth(self) -> bool {
+        matches!(self, Self::Init | Self::Intermediate)
+    }
 }
 
 /// What can be seen of an IKEv2 message without its keys.
@@ -174,6 +183,8 @@ fn ike(
             35 => Exchange::Auth,
             36 => Exchange::CreateChild,
             37 => Exchange::Informational,
+            43 => Exchange::Intermediate,
+            44 => Exchange::FollowUp,
             _ => return None,
         },
         response: flags & 0x20 != 0,

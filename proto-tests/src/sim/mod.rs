@@ -9,6 +9,7 @@ mod kernel;
 mod network;
 mod node;
 pub mod peer;
+pub mod pki;
 mod rng;
 pub mod samples;
 mod shell;

@@ -2,10 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
 use std::time::Duration;
 
 use ikeep::crypto::Secret;
 use ikeep::ike::*;
+use ikeep::pki::{Credentials, WallTime};
 use ikeep::submariner::Gateway;
 
 use super::world::Due;
@@ -14,11 +16,15 @@ use super::{Foreign, Kernel, Nat, Store, World};
 pub const PSK: &[u8] = b"the simulator's pre-shared key";
 
 /// The same key for every peer, as the gateway has it.
-pub struct OneKey(pub Option<Secret>);
+pub struct OneKey(pub Option<Secret>, pub Option<Arc<Credentials>>);
 
 impl Keyring for OneKey {
     fn psk(&self, _: &Identity, _: &PeerKey) -> Option<&Secret> {
-        self.0.as_ref()
+        self.0.as_ref().filter(|_| self.1.is_none())
+    }
+
+    fn certificates(&self, _: &PeerKey) -> Option<&Arc<Credentials>> {
+        self.1.as_ref()
     }
 }
 
@@ -47,6 +53,10 @@ pub struct Node {
     /// The format in which its next process saves.
     pub format: Format,
     pub psk: Option<Secret>,
+    /// If it has these, it does not use its PSK.
+    pub certificates: Option<Arc<Credentials>>,
+    /// By how many seconds its wall clock is off.
+    clock_error: i64,
     /// What the gateway adds after each start, and whether it also initiates.
     pub wanted: BTreeMap<String, (Connection, bool)>,
     /// Whether the gateway asks for the status every five seconds.
@@ -84,6 +94,8 @@ impl Node {
             store: Store::default(),
             format: Format::LATEST,
             psk: Some(PSK.into()),
+            certificates: None,
+            clock_error: 0,
             wanted: BTreeMap::new(),
             polls: true,
             holds_ports: true,
@@ -119,6 +131,11 @@ impl Node {
             Some(foreign) => foreign.next_timer(),
             None => self.engine.as_ref()?.next_timer(),
         }
+    }
+
+    fn wall_clock(&self, now: Time) -> Input<'static> {
+        let right = super::pki::wall_time(now).0;
+        Input::WallClock(WallTime(right.saturating_add_signed(self.clock_error)))
     }
 
     pub fn count(&self, matches: impl Fn(&EventKind) -> bool) -> usize {
@@ -166,7 +183,8 @@ impl World {
             random,
             controller: Box::new(Gateway::default()),
         };
-        let (engine, unreadable) = Engine::resume(self.now, start);
+        let (mut engine, unreadable) = Engine::resume(self.now, start);
+        engine.handle(self.now, host.wall_clock(self.now));
         let unreadable: Vec<_> = unreadable.into_iter().map(|(id, _)| id).collect();
         host.store.0.retain(|id, _| !unreadable.contains(id));
         host.set_aside.extend(unreadable);
@@ -212,8 +230,21 @@ impl World {
     pub fn set_psk(&mut self, node: usize, psk: Option<Secret>) {
         self.nodes[node].psk.clone_from(&psk);
         if self.nodes[node].is_primary() {
-            self.input(node, Input::Keys(Box::new(OneKey(psk))));
+            let keys = OneKey(psk, self.nodes[node].certificates.clone());
+            self.input(node, Input::Keys(Box::new(keys)));
         }
+    }
+
+    /// Changes the node's files, and has a primary that runs read them.
+    pub fn set_certificates(&mut self, node: usize, certificates: Arc<Credentials>) {
+        self.nodes[node].certificates = Some(certificates);
+        self.set_psk(node, None);
+    }
+
+    /// Sets the node's wall clock this many seconds ahead of the right time.
+    pub fn set_clock(&mut self, node: usize, error: i64) {
+        self.nodes[node].clock_error = error;
+        self.input(node, self.nodes[node].wall_clock(self.now));
     }
 
     /// The gateway's calls for one connection, which it repeats after each start.

@@ -70,7 +70,7 @@ pub fn payload(rng: &mut Rng) -> Payload {
         reserved: rng.array(),
         data: blob(rng),
     };
-    match rng.below(13) {
+    match rng.below(15) {
         0 => Payload::Sa(rng.list(4, proposal)),
         1 => Payload::Ke(KeyShare {
             group: rng.below(32) as u16,
@@ -100,8 +100,10 @@ pub fn payload(rng: &mut Rng) -> Payload {
         9 => Payload::Vendor(blob(rng)),
         10 => Payload::TsI(rng.list(4, selector)),
         11 => Payload::TsR(rng.list(4, selector)),
+        12 => Payload::Cert(Cert::x509(&blob(rng))),
+        13 => Payload::CertReq(Cert::x509(&blob(rng))),
         _ => Payload::Other {
-            kind: rng.pick(&[1, 37, 38, 47, 48, 49, 200]),
+            kind: rng.pick(&[1, 47, 48, 49, 200]),
             critical: rng.percent(50),
             body: blob(rng),
         },

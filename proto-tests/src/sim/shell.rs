@@ -170,6 +170,7 @@ impl World {
                 let agreed = agreement.run();
                 self.answer(node, Input::Agreed { ticket, agreed });
             }
+            Action::Compute(job) => self.answer(node, Input::Computed(job.run())),
             Action::Report(event) => {
                 self.note(node, || {
                     let name = event.connection.as_deref().unwrap_or("-");

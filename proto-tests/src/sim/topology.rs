@@ -106,6 +106,12 @@ impl Setup {
         }
     }
 
+    /// Each node has a certificate from one CA, with all of the IDs that it may use.
+    pub fn certified(mut self) -> Self {
+        self.ike.signatures = true;
+        self
+    }
+
     /// With all default algorithms but ML-KEM, as between two ikeeps of which one is of version 0.1.0.
     pub fn classic(mut self) -> Self {
         let (aead, cbc): (Vec<_>, _) = Cipher::ALL.iter().partition(|it| it.is_aead());
@@ -195,6 +201,10 @@ impl Setup {
                     node.wanted.insert(self.name(remote, index), call);
                 }
             }
+            node.certificates = self
+                .ike
+                .signatures
+                .then(|| super::pki::ROOT.issue_node(local).usual());
             let foreign = self.foreign.filter(|(node, _)| *node == local);
             node.foreign = foreign.map(|(_, profile)| Foreign::new(profile));
             if self.mode == Mode::Natted && local == A {

@@ -21,18 +21,18 @@ const ROUND: Duration = Duration::from_millis(8);
 /// The flood ends here even if the test has not.
 const MOST_ROUNDS: u64 = 15_000;
 /// As SECURITY.md states.
-const MEMORY_KB: u64 = 8 * 1024;
-const REFUSAL_BURST: usize = 20;
+pub const MEMORY_KB: u64 = 8 * 1024;
+pub const REFUSAL_BURST: usize = 20;
 
 #[derive(Default)]
-struct Counts {
+pub struct Counts {
     sent: AtomicUsize,
     cookies: AtomicUsize,
-    half_open: AtomicUsize,
+    pub half_open: AtomicUsize,
     refused: AtomicUsize,
 }
 
-struct Flood<'a> {
+pub struct Flood<'a> {
     socket: UdpSocket,
     target: SockaddrStorage,
     /// Acceptable and as large as allowed; with a slow key exchange; with nothing acceptable.
@@ -41,7 +41,7 @@ struct Flood<'a> {
 }
 
 impl<'a> Flood<'a> {
-    fn new(from: &Node, to: &Node, counts: &'a Counts) -> Self {
+    pub fn new(from: &Node, to: &Node, counts: &'a Counts) -> Self {
         from.ip(&format!("route add local {SOURCES} dev lo"));
         to.ip(&format!(
             "route add {SOURCES} via {}",
@@ -125,7 +125,7 @@ impl<'a> Flood<'a> {
         }
     }
 
-    fn run(&self, goes_on: impl Fn() -> bool) {
+    pub fn run(&self, goes_on: impl Fn() -> bool) {
         let mut rng = fastrand::Rng::with_seed(1);
         for _ in (0..MOST_ROUNDS).take_while(|_| goes_on()) {
             let spi = rng.u64(1..);
@@ -152,7 +152,7 @@ fn frame(message: &Message) -> Vec<u8> {
     Datagram::frame(NAT_T_PORT, &message.encode())
 }
 
-fn memory_kb(process: u32, field: &str) -> u64 {
+pub fn memory_kb(process: u32, field: &str) -> u64 {
     let status = std::fs::read_to_string(format!("/proc/{process}/status")).unwrap();
     let line = status.lines().find_map(|line| line.strip_prefix(field));
     line.unwrap().trim_end_matches("kB").trim().parse().unwrap()

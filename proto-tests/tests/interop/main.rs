@@ -2,6 +2,7 @@
 
 mod accidents;
 mod calls;
+mod certificates;
 mod collisions;
 mod config;
 mod crashes;
@@ -9,6 +10,7 @@ mod daemon;
 mod failover;
 mod failures;
 mod flood;
+mod hybrid;
 mod instruments;
 mod mixups;
 mod modes;

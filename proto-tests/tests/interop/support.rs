@@ -143,14 +143,14 @@ pub fn no_request_is_open(seen: &[Ike]) -> bool {
     };
     let mut requests = seen
         .iter()
-        .filter(|ike| !ike.response && ike.exchange != Exchange::Init);
+        .filter(|ike| !ike.response && !ike.exchange.is_before_auth());
     requests.all(is_closed)
 }
 
 /// How many IKE SAs a capture has seen in use.
 pub fn ike_sas(capture: &Capture) -> usize {
     let messages = capture.seen().ike.into_iter();
-    let used = messages.filter(|ike| ike.exchange != Exchange::Init);
+    let used = messages.filter(|ike| !ike.exchange.is_before_auth());
     used.map(|ike| ike.spis).collect::<BTreeSet<_>>().len()
 }
 

@@ -56,6 +56,13 @@ fn a_handshake_survives_a_crash_at_every_point() {
 }
 
 #[test]
+fn handshakes_with_certificates_or_without_ml_kem_survive_a_crash_at_every_point() {
+    handshake(Setup::with(Mode::OneWay, 1).certified());
+    handshake(Setup::with(Mode::Both, 1).certified());
+    handshake(Setup::with(Mode::OneWay, 1).classic());
+}
+
+#[test]
 fn crossed_handshakes_survive_a_crash_at_every_point() {
     handshake(Setup::with(Mode::Both, 2));
 }

@@ -1,6 +1,7 @@
 //! Engines in virtual time. Besides what a test asserts, the simulator checks the invariants at
 //! every step and fails on any lost packet, unless the test sets `traffic.lossy`.
 
+mod certificates;
 mod collisions;
 mod configuration;
 mod connections;
@@ -10,6 +11,7 @@ mod field;
 mod foreign;
 mod format;
 mod hold;
+mod hybrid;
 mod kernel;
 mod keys;
 mod nat;

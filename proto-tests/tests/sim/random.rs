@@ -5,6 +5,7 @@ use std::thread;
 
 use ikeep::crypto::Random;
 use ikeep::ike::*;
+use ikeep::pki::Credentials;
 use ikeep::wire::{Datagram, Exchange};
 
 use crate::support::*;
@@ -19,15 +20,32 @@ struct Run {
     rng: Rng,
     /// Faults that no daemon can hide are allowed too, and so is the loss of packets.
     harsh: bool,
+    /// How often each node has got a new certificate.
+    renewals: [u64; 3],
 }
 
 impl Run {
+    /// With a PSK and without ML-KEM, which is what the seeds that are kept below need.
     fn new(seed: u64, profile: Option<Profile>) -> Self {
-        Self::laid_out(seed, profile, false)
+        Self::laid_out(seed, profile, false, Setup::classic)
+    }
+
+    /// The seed picks how two ikeeps authenticate, and whether they have ML-KEM.
+    fn varied(seed: u64, profile: Option<Profile>, site: bool) -> Self {
+        Self::laid_out(seed, profile, site, |setup| match (profile, seed % 4) {
+            (None, 0) => setup.classic(),
+            (None, 1) => setup.certified(),
+            _ => setup,
+        })
     }
 
     /// `site`: the subnets are those of one tunnel in ikeep.toml, and so may share a child.
-    fn laid_out(seed: u64, profile: Option<Profile>, site: bool) -> Self {
+    fn laid_out(
+        seed: u64,
+        profile: Option<Profile>,
+        site: bool,
+        vary: impl Fn(Setup) -> Setup,
+    ) -> Self {
         let mut rng = Rng::new(seed);
         let mode = rng.pick(&[
             Mode::Both,
@@ -55,6 +73,7 @@ impl Run {
             (setup.nodes, setup.subnets) = (2, rng.pick(&[2, 3, 4, 4]));
             (setup.site, setup.route_based) = (Some(2), rng.percent(30));
         }
+        let setup = vary(setup);
         let (mut world, harsh) = (setup.build(), rng.percent(50));
         if let Some((node, _)) = setup.foreign {
             world.foreign(node).computing = millis(rng.pick(&[2, 2, 20, 300]));
@@ -65,6 +84,7 @@ impl Run {
             world,
             rng,
             harsh,
+            renewals: [0; 3],
         }
     }
 
@@ -176,6 +196,28 @@ impl Run {
                 let connection = self.setup.connection(node, remote, index);
                 world.add(node, connection, self.setup.initiates(node, remote));
             }
+            6 if self.setup.ike.signatures => {
+                // One node revokes the other's certificate, and that one gets a new one soon after.
+                let [old, new] = [0, 1].map(|more| {
+                    let until = Time(u64::from(u32::MAX) + 1000 * (self.renewals[remote] + more));
+                    pki::ROOT.issue_node_with(remote, pki::valid(Time(0), until))
+                });
+                let install =
+                    |world: &mut World, node: usize, change: &dyn Fn(&mut Credentials)| {
+                        let mut credentials =
+                            Credentials::clone(world.nodes[node].certificates.as_ref().unwrap());
+                        change(&mut credentials);
+                        world.set_certificates(node, credentials.into());
+                    };
+                let first = pki::ROOT.issue_node(remote);
+                let lists = [pki::ROOT.revoke(&[&first, &old])];
+                install(world, node, &|it| {
+                    it.trust = pki::trust(&[&pki::ROOT], &lists, &[])
+                });
+                world.run(millis(rng.pick(&[0, 10, 5000])));
+                install(world, remote, &|it| it.own = new.own().into());
+                self.renewals[remote] += 1;
+            }
             6 => {
                 let psk = rng.bytes(20);
                 for node in 0..world.nodes.len() {
@@ -275,7 +317,7 @@ fn random_runs(profile: Option<Profile>, site: bool, runs_in_ci: u64) {
     };
     let threads = thread::available_parallelism().map_or(1, NonZero::get);
     let fails = |seed: &u64| {
-        let result = quietly(|| Run::laid_out(*seed, profile, site).play());
+        let result = quietly(|| Run::varied(*seed, profile, site).play());
         result
             .map_err(|why| eprintln!("IKEEP_SEED={seed}: {why}"))
             .is_err()
@@ -292,7 +334,7 @@ fn random_runs(profile: Option<Profile>, site: bool, runs_in_ci: u64) {
             .collect()
     });
     if let Some(&seed) = failed.iter().min() {
-        Run::laid_out(seed, profile, site).play();
+        Run::varied(seed, profile, site).play();
         panic!("seed {seed} failed only once");
     }
 }

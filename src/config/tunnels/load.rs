@@ -1,26 +1,29 @@
 //! Reads ikeep.toml and the key files that it names, and sorts the tunnels into sound and faulty.
 
 use std::collections::{HashMap, HashSet};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
+use super::key_files::Remark;
 use super::others::Others;
 use super::outline::{self, Draft};
 use super::own_networks::{self, OwnAddresses};
 use super::settings::Settings;
 use super::tunnel::{self, Conflict, Room};
-use super::{Flaw, KeyFile, PAIR_SEPARATOR, Pair, Tunnel};
-use crate::config::{Error, file, psk};
-use crate::crypto::Secret;
+use super::{Flaw, KeyFile, KeyReader, PAIR_SEPARATOR, Pair, Tunnel};
+use crate::config::{Credential, Error, file};
 use crate::ike::{Routing, limits};
 use ipnet::IpNet;
 
 #[derive(Debug, Default)]
 pub struct Config {
     /// The sound tunnels, each with its key.
-    pub tunnels: Vec<(Tunnel, Secret)>,
+    pub tunnels: Vec<(Tunnel, Credential)>,
     pub faults: Vec<Fault>,
     /// What works, but is probably not what its owner wants.
     pub warnings: Vec<Error>,
+    /// Our own certificates that no peer can take just now. Their tunnels are sound all the same, so that
+    /// they work as soon as a clock that is off has been set.
+    pub lapses: Vec<Error>,
 }
 
 /// A tunnel that cannot be used, or a mistake that belongs to no tunnel.
@@ -30,11 +33,6 @@ pub struct Fault {
     pub error: Error,
     /// As far as they can be made out.
     pub pairs: Vec<Pair>,
-}
-
-/// Where the key file that `config` calls `psk_file` is.
-pub fn key_path(config: &Path, psk_file: &str) -> PathBuf {
-    config.parent().unwrap_or(config).join(psk_file)
 }
 
 pub fn load(path: &Path) -> Config {
@@ -118,7 +116,7 @@ struct Reader<'a> {
     others: Others,
     own_addresses: OwnAddresses,
     exemptions_left: usize,
-    key_files: HashMap<KeyFile, Result<Secret, psk::Unusable>>,
+    keys: KeyReader,
     /// The number of pairs in `config.faults`.
     salvaged: usize,
 }
@@ -142,7 +140,7 @@ impl<'a> Reader<'a> {
             others: Others::default(),
             own_addresses: own_networks::own_addresses(),
             exemptions_left: limits::EXEMPTIONS,
-            key_files: HashMap::new(),
+            keys: KeyReader::new(path),
             salvaged: 0,
         }
     }
@@ -199,7 +197,7 @@ impl<'a> Reader<'a> {
         pairs
     }
 
-    fn read(&mut self, draft: &Draft) -> Result<(Tunnel, Secret), Flaw> {
+    fn read(&mut self, draft: &Draft) -> Result<(Tunnel, Credential), Flaw> {
         let flaw = |Conflict(key, why)| match key {
             Some(key) => Flaw::new(draft.place_of(key), format!("{key}: {why}")),
             None => Flaw::new(draft.start, why),
@@ -210,32 +208,36 @@ impl<'a> Reader<'a> {
             pairs: limits::CONNECTIONS.saturating_sub(self.others.pairs() + self.salvaged),
             exemptions: self.exemptions_left,
         };
-        let tunnel = Tunnel::new(name, settings, &mut room).map_err(flaw)?;
+        let key_file = KeyFile::new(&settings).map_err(flaw)?;
+        let key = self.key(&key_file, draft);
+        // A mistake in the settings is named before one in a key file, unless they depend on that.
+        let credentials = match (&key, &key_file) {
+            (Ok(Credential::Certificates(credentials)), _) => Some(&**credentials),
+            (Err(flaw), KeyFile::Certificates(_)) => return Err(flaw.clone()),
+            _ => None,
+        };
+        let tunnel =
+            Tunnel::new(name, settings, (key_file, credentials), &mut room).map_err(flaw)?;
         if let Some(why) =
             (tunnel.pairs.iter()).find_map(|it| own_networks::lock_out(it, &self.own_addresses))
         {
             return Err(flaw(Conflict(Some("remote_subnets"), why)));
         }
-        let key = self.key(&tunnel.key_file, draft.place_of("psk_file"))?;
+        let key = key?;
         (self.others.check(&tunnel, &key, &self.config.tunnels)).map_err(flaw)?;
         self.exemptions_left = room.exemptions;
         Ok((tunnel, key))
     }
 
-    /// Each file is read, and warned of, once.
-    fn key(&mut self, file: &KeyFile, at: usize) -> Result<Secret, Flaw> {
-        let flaw = |why: &str| Flaw::new(at, format!("psk_file: {why}"));
-        let read = self.key_files.get(file).cloned().unwrap_or_else(|| {
-            let path = key_path(self.path, &file.path);
-            let read = psk::read(&path, file.encoding);
-            if let Ok(key) = &read {
-                for why in psk::doubts(key).chain(psk::exposure(&path)) {
-                    self.config.warnings.push(self.error(flaw(why)));
-                }
-            }
-            self.key_files.insert(file.clone(), read.clone());
-            read
-        });
-        read.map_err(|why| flaw(&why.to_string()))
+    fn key(&mut self, file: &KeyFile, draft: &Draft) -> Result<Credential, Flaw> {
+        let flaw = |it: Remark| Flaw::new(draft.place_of(it.setting), it.message);
+        let read = self.keys.read(file).map_err(flaw);
+        for doubt in std::mem::take(&mut self.keys.doubts) {
+            self.config.warnings.push(self.error(flaw(doubt)));
+        }
+        for lapse in std::mem::take(&mut self.keys.lapses) {
+            self.config.lapses.push(self.error(flaw(lapse)));
+        }
+        read
     }
 }

@@ -4,6 +4,7 @@
 //! read into `settings`, and made a `tunnel`. So a mistake, even in the TOML itself, spoils only its
 //! own tunnel, and the file is never in memory as a tree, which would take 70 times its size.
 
+mod key_files;
 mod load;
 mod others;
 mod outline;
@@ -16,10 +17,11 @@ mod statements;
 mod tunnel;
 mod value;
 
-pub use load::{Config, Fault, key_path, load};
+pub use key_files::{KeyFile, KeyReader};
+pub use load::{Config, Fault, load};
 pub use remembered::{Remembered, SubnetList};
 pub use source::Source;
-pub use tunnel::{KeyFile, Pair, Tunnel};
+pub use tunnel::{Pair, Tunnel};
 
 pub use crate::ike::PAIR_SEPARATOR;
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::tunnel::{Conflict, conflict};
 use super::{Pair, Tunnel};
-use crate::crypto::Secret;
+use crate::config::Credential;
 use crate::ike::{InterfaceId, PeerKey, Subnets, limits};
 
 /// Finds the sound tunnels by their positions in the list of them.
@@ -45,8 +45,8 @@ impl Others {
     pub fn check(
         &self,
         tunnel: &Tunnel,
-        key: &Secret,
-        sound: &[(Tunnel, Secret)],
+        key: &Credential,
+        sound: &[(Tunnel, Credential)],
     ) -> Result<(), Conflict> {
         let peer = self.peers.get(&tunnel.peer).copied();
         if let Some((other, other_key)) = peer.and_then(|it| sound.get(it)) {
@@ -54,12 +54,12 @@ impl Others {
                 "tunnel {:?} has the same peer and IDs, so the two share an IKE SA; give them the same",
                 other.name
             );
+            if other_key != key {
+                return conflict(tunnel.key_file.setting(), format!("{shared} key"));
+            }
             if other.ike != tunnel.ike {
                 let what = "ports, encapsulation, ike_proposals, ike_lifetime and dpd_delay";
                 return conflict("peer", format!("{shared} {what}"));
-            }
-            if other_key != key {
-                return conflict("psk_file", format!("{shared} key"));
             }
         }
         let at = |index: &usize| sound.get(*index).map(|(it, _)| it);

@@ -12,6 +12,7 @@ use rustix::fs::{CWD, renameat};
 use serde::{Deserialize, Serialize};
 
 use super::{KeyFile, Pair};
+use crate::config::certificates;
 use crate::config::psk::Encoding;
 use crate::ike::{Interface, Routing, Subnets};
 
@@ -27,23 +28,31 @@ pub struct Remembered {
     psk_file: Option<String>,
     #[serde(default)]
     psk_encoding: Encoding,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    certificates: Option<Box<certificates::Files>>,
 }
 
 impl Remembered {
     pub fn new(pair: &Pair, key_file: Option<&KeyFile>) -> Self {
+        let (psk_file, psk_encoding, certificates) = match key_file.cloned() {
+            Some(KeyFile::Psk(path, encoding)) => (Some(path), encoding, None),
+            Some(KeyFile::Certificates(files)) => (None, Encoding::default(), Some(files)),
+            None => Default::default(),
+        };
         Self {
             name: pair.name.clone(),
             local: pair.subnets.local,
             remote: pair.subnets.remote,
             routing: pair.routing.clone(),
-            psk_file: key_file.map(|it| it.path.clone()),
-            psk_encoding: key_file.map(|it| it.encoding).unwrap_or_default(),
+            psk_file,
+            psk_encoding,
+            certificates,
         }
     }
 
     pub fn key_file(&self) -> Option<KeyFile> {
-        let (path, encoding) = (self.psk_file.clone()?, self.psk_encoding);
-        Some(KeyFile { path, encoding })
+        let psk = (self.psk_file.clone()).map(|path| KeyFile::Psk(path, self.psk_encoding));
+        psk.or(self.certificates.clone().map(KeyFile::Certificates))
     }
 
     pub fn pair(&self) -> Pair {

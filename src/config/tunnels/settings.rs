@@ -18,6 +18,7 @@ use super::{Flaw, proposal};
 use crate::config::psk::Encoding;
 use crate::config::values;
 use crate::ike::{EspProposal, Host, Identity, IkeProposal, Interface};
+use crate::pki::RsaPadding;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -27,8 +28,14 @@ pub(super) struct Settings {
     pub local_subnets: Vec<Is<IpNet>>,
     #[serde(default)]
     pub remote_subnets: Vec<Is<IpNet>>,
-    pub psk_file: Is<FileName>,
+    pub psk_file: Option<Is<FileName>>,
     pub psk_encoding: Option<Is<Encoding>>,
+    pub cert_file: Option<Is<FileName>>,
+    pub key_file: Option<Is<FileName>>,
+    pub ca_file: Option<Is<FileName>>,
+    pub crl_file: Option<Is<FileName>>,
+    pub peer_cert_file: Option<Is<FileName>>,
+    pub rsa_padding: Option<Is<RsaPadding>>,
     #[serde(default)]
     pub exempt: Vec<Is<IpNet>>,
     pub interface: Option<Is<InterfaceName>>,
@@ -75,6 +82,7 @@ spellings! {
     Identity => identity,
     FileName => file_name,
     Encoding => encoding,
+    RsaPadding => rsa_padding,
     InterfaceName => interface_name,
     Mtu => mtu,
     u8 => priority,
@@ -97,7 +105,7 @@ static KEYS: LazyLock<&[&str]> =
     );
 
 /// From ipsec.conf and swanctl.conf, and first guesses.
-const OTHER_NAMES: [(&str, &str); 26] = [
+const OTHER_NAMES: [(&str, &str); 32] = [
     ("right", "peer"),
     ("remote", "peer"),
     ("remote_address", "peer"),
@@ -114,6 +122,12 @@ const OTHER_NAMES: [(&str, &str); 26] = [
     ("remote_ts", "remote_subnets"),
     ("psk", "psk_file"),
     ("secret", "psk_file"),
+    ("leftcert", "cert_file"),
+    ("certs", "cert_file"),
+    ("rightcert", "peer_cert_file"),
+    ("rightca", "ca_file"),
+    ("cacerts", "ca_file"),
+    ("ca", "ca_file"),
     ("ike", "ike_proposals"),
     ("proposals", "ike_proposals"),
     ("esp", "esp_proposals"),
@@ -185,10 +199,13 @@ fn subnet(text: &str) -> Result<IpNet, String> {
     }
 }
 
-/// As strongSwan has it, a DNS name needs no `@`.
+/// As strongSwan has it, a DNS name needs no `@`. Nor does a pattern for one.
 fn identity(text: &str) -> Result<Identity, String> {
     text.parse().or_else(|error| match values::host(text) {
         Ok(Host::Name(name)) => Ok(Identity::Name(name)),
+        _ if text.contains('*') && !text.contains('=') => {
+            format!("@{text}").parse().or(Err(format!("{error}")))
+        }
         _ => Err(format!("{error}")),
     })
 }
@@ -218,6 +235,14 @@ fn encoding(text: &str) -> Result<Encoding, String> {
         "hex" => Ok(Encoding::Hex),
         "base64" => Ok(Encoding::Base64),
         _ => Err("expected text, hex or base64".into()),
+    }
+}
+
+fn rsa_padding(text: &str) -> Result<RsaPadding, String> {
+    match text.to_ascii_lowercase().as_str() {
+        "pss" => Ok(RsaPadding::Pss),
+        "pkcs1" => Ok(RsaPadding::Pkcs1),
+        _ => Err("expected pss or pkcs1".into()),
     }
 }
 

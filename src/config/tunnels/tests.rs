@@ -178,9 +178,17 @@ fn too_many_pairs_are_refused_before_they_are_made() {
     assert!(mistake(&text).contains("more than 65,536 pairs"));
 }
 
+/// The first tunnel's.
+fn psk(config: &Config) -> Vec<u8> {
+    match &config.tunnels[0].1 {
+        crate::config::Credential::Psk(key) => key.expose().to_vec(),
+        other => panic!("{other:?}"),
+    }
+}
+
 #[test]
 fn the_key_file_is_found_beside_the_configuration_and_trimmed() {
-    assert!(read(OFFICE).tunnels[0].1.matches(b"a key of some length"));
+    assert_eq!(psk(&read(OFFICE)), b"a key of some length");
     for other in ["two-lines.psk", "missing.psk", "."] {
         assert!(mistake(&OFFICE.replace("office.psk", other)).starts_with("line 5: psk_file: "));
     }
@@ -399,10 +407,7 @@ fn a_key_is_decoded_only_when_the_tunnel_says_so() {
             format!("{OFFICE}psk_encoding = '{encoding}'"),
         )
         .unwrap();
-        load(&folder.path().join("ikeep.toml")).tunnels[0]
-            .1
-            .expose()
-            .to_vec()
+        psk(&load(&folder.path().join("ikeep.toml")))
     };
     for (encoding, text) in [
         ("hex", "00fF0a"),

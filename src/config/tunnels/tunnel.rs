@@ -4,12 +4,12 @@ use ipnet::IpNet;
 
 use super::settings::Settings;
 use super::value::Is;
-use super::{PAIR_SEPARATOR, own_networks};
-use crate::config::psk::Encoding;
+use super::{KeyFile, PAIR_SEPARATOR, own_networks};
 use crate::ike::{
     ChildSettings, Connection, DEFAULT_DPD_DELAY, DEFAULT_LIFETIME, Host, Identity, IkeSettings,
     Interface, Origin, PeerKey, Routing, Subnets,
 };
+use crate::pki::Credentials;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Tunnel {
@@ -20,13 +20,6 @@ pub struct Tunnel {
     pub pairs: Vec<Pair>,
     pub initiate: bool,
     pub key_file: KeyFile,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub struct KeyFile {
-    /// As it is written.
-    pub path: String,
-    pub encoding: Encoding,
 }
 
 /// A connection's name, and the traffic that it is for.
@@ -51,8 +44,14 @@ pub(super) fn conflict<T>(key: &'static str, why: impl Into<String>) -> Result<T
 }
 
 impl Tunnel {
-    pub(super) fn new(name: &str, settings: Settings, room: &mut Room) -> Result<Self, Conflict> {
-        let peer = peer(&settings)?;
+    /// The `credentials` give the IDs that the settings leave out.
+    pub(super) fn new(
+        name: &str,
+        settings: Settings,
+        (key_file, credentials): (KeyFile, Option<&Credentials>),
+        room: &mut Room,
+    ) -> Result<Self, Conflict> {
+        let peer = peer(&settings, credentials)?;
         let can_call = peer.remote != Host::Any;
         let initiate = settings.initiate.as_ref().map_or(can_call, |Is(it)| *it);
         if initiate && !can_call {
@@ -85,6 +84,7 @@ impl Tunnel {
                     .ike_lifetime
                     .map_or(DEFAULT_LIFETIME, |Is(it)| it.0),
                 dpd_delay: settings.dpd_delay.map_or(DEFAULT_DPD_DELAY, |Is(it)| it.0),
+                signatures: credentials.is_some(),
             },
             child: ChildSettings {
                 proposals: all(settings.esp_proposals),
@@ -95,10 +95,7 @@ impl Tunnel {
             },
             pairs,
             initiate,
-            key_file: KeyFile {
-                path: settings.psk_file.0.0,
-                encoding: settings.psk_encoding.map(|Is(it)| it).unwrap_or_default(),
-            },
+            key_file,
         };
         // The engine's own check has the last word, so that the two never disagree.
         let checked = tunnel.connections().try_for_each(|it| it.check());
@@ -148,7 +145,26 @@ fn routing(settings: &Settings) -> Result<Routing, Conflict> {
     }
 }
 
-fn peer(settings: &Settings) -> Result<PeerKey, Conflict> {
+/// Our ID must be one of our certificate's names, and is the first of them unless it is set.
+fn local_id(
+    settings: &Settings,
+    credentials: Option<&Credentials>,
+) -> Result<Option<Identity>, Conflict> {
+    let id = settings.local_id.as_ref().map(|Is(id)| id.clone());
+    let Some(own) = credentials.map(|it| &it.own.certificate) else {
+        return Ok(id);
+    };
+    match id.or_else(|| Identity::all_in(own).next()) {
+        None => conflict("cert_file", "the certificate has no name"),
+        Some(id) if id.is_pattern() => conflict("local_id", "only `remote_id` can be a pattern"),
+        Some(id) => match id.check_in(own) {
+            Ok(()) => Ok(Some(id)),
+            Err(flaw) => conflict("local_id", format!("the certificate {flaw}")),
+        },
+    }
+}
+
+fn peer(settings: &Settings, credentials: Option<&Credentials>) -> Result<PeerKey, Conflict> {
     let remote = settings.peer.0.clone();
     let local = settings.local_address.as_ref().map(|Is(it)| *it);
     if let (Some(local), Host::Address(remote)) = (local, &remote)
@@ -156,15 +172,27 @@ fn peer(settings: &Settings) -> Result<PeerKey, Conflict> {
     {
         return conflict("local_address", "it is of another IP version than the peer");
     }
+    let pinned = credentials.map_or(&[][..], |it| it.trust.pinned());
     let remote_id = match (&settings.remote_id, &remote) {
         (Some(Is(id)), _) => id.clone(),
+        (None, _) if let Some(id) = pinned.iter().flat_map(Identity::all_in).next() => id,
         (None, Host::Address(ip)) => Identity::Address(*ip),
         (None, Host::Name(name)) => Identity::Name(name.trim_end_matches('.').into()),
         (None, Host::Any) => return conflict("remote_id", "a peer of \"any\" requires it"),
     };
+    if let Some(Err(flaw)) = pinned
+        .iter()
+        .map(|it| remote_id.check_in(it))
+        .min_by_key(Result::is_err)
+    {
+        return conflict(
+            "remote_id",
+            format!("the certificate in `peer_cert_file` {flaw}"),
+        );
+    }
     Ok(PeerKey {
         remote_id,
-        local_id: settings.local_id.as_ref().map(|Is(id)| id.clone()),
+        local_id: local_id(settings, credentials)?,
         local,
         remote,
     })

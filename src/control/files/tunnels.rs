@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
 use super::{abridged, give_keys, warn};
-use crate::config::psk::{self, Unusable};
-use crate::config::tunnels::{Config, Fault, KeyFile, Pair, Remembered, Source, key_path};
+
+use crate::config::tunnels::{Config, Fault, KeyFile, KeyReader, Pair, Remembered, Source};
 use crate::config::{Key, Keys};
 use crate::control::Host;
 use crate::ike::{Cause, Command, Configuration, Faulty, Origin, PeerKey, State, Subnets};
@@ -33,21 +33,32 @@ impl TunnelsFile {
         self.errors.clear();
         let earlier = Earlier::new(self.remembered(), host);
         let config = self.source.load(!earlier.pairs.is_empty())?;
-        warn(&config.warnings, &mut self.warnings);
+        warn(
+            &[&config.lapses[..], &config.warnings].concat(),
+            &mut self.warnings,
+        );
 
         let held = config.held_pairs(earlier.pairs.into_iter());
         let mut list = sound_entries(&config);
         let mut new_keys: BTreeMap<_, _> = (config.tunnels.iter())
             .map(|(tunnel, key)| (tunnel.peer.clone(), Key::Known(key.clone())))
             .collect();
-        let mut faulty = Vec::with_capacity(held.len());
+        let (mut faulty, mut reader) = (
+            Vec::with_capacity(held.len()),
+            KeyReader::new(&self.source.path),
+        );
         for (pair, error) in held {
             let named = (pair.name.clone(), pair.subnets);
             let (key_file, mut reason) = (earlier.key_files.get(&named), error.to_string());
             if let Some(peer) = earlier.running.get(&named) {
-                let kept = || self.kept_key(key_file, keys.tunnels.get(peer));
+                let kept = || kept_key(&mut reader, key_file, keys.tunnels.get(peer));
                 if *new_keys.entry(peer.clone()).or_insert_with(kept) == Key::Withdrawn {
-                    reason += "; the key is withdrawn, which ends its SAs after an hour";
+                    reason += match key_file {
+                        Some(KeyFile::Certificates(_)) => {
+                            "; no peer is trusted any more, which ends its SAs after 6 minutes"
+                        }
+                        _ => "; the key is withdrawn, which ends its SAs after an hour",
+                    };
                 }
             }
             list.push(Remembered::new(&pair, key_file));
@@ -90,16 +101,6 @@ impl TunnelsFile {
         Some(count)
     }
 
-    /// A connection that runs on under its old definition still has its old key file, whatever the
-    /// faulty definition names. So a misspelt path withdraws no key, and a deleted file does.
-    fn kept_key(&self, file: Option<&KeyFile>, before: Option<&Key>) -> Key {
-        match file.map(|it| psk::read(&key_path(&self.source.path, &it.path), it.encoding)) {
-            Some(Ok(key)) => Key::Known(key),
-            Some(Err(Unusable::Missing)) => Key::Withdrawn,
-            _ => before.cloned().unwrap_or(Key::Unknown),
-        }
-    }
-
     fn remembered(&self) -> Vec<Remembered> {
         let read = self
             .unsaved
@@ -117,6 +118,16 @@ impl TunnelsFile {
             );
             list
         });
+    }
+}
+
+/// A connection that runs on under its old definition still has its old key file, whatever the
+/// faulty definition names. So a misspelt path withdraws no key, and a deleted file does.
+fn kept_key(reader: &mut KeyReader, file: Option<&KeyFile>, before: Option<&Key>) -> Key {
+    match file.map(|it| reader.read(it)) {
+        Some(Ok(key)) => Key::Known(key),
+        Some(Err(remark)) if remark.withdraws => Key::Withdrawn,
+        _ => before.cloned().unwrap_or(Key::Unknown),
     }
 }
 

@@ -45,6 +45,10 @@ impl Report<'_> {
             "priority": tunnel.routing.priority,
             "in": tunnel.total_in,
             "out": tunnel.total_out,
+            "certified_id": tunnel.certificates.remote.map(|(id, _)| id.to_string()),
+            "certificate_seconds_left": (tunnel.certificates.time_left())
+                .map(|(word, left)| (word, left.as_secs()))
+                .collect::<Value>(),
             "problem": self.problem(tunnel),
             "children": tunnel.children.iter().map(child).collect::<Value>(),
         })

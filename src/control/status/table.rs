@@ -97,6 +97,17 @@ fn describe(tunnel: &Status<'_>, text: &mut String) {
         let _ = writeln!(text, "  exempt    {net}");
     }
     let _ = writeln!(text, "  IDs       {local_id} <-> {}", peer.remote_id);
+    if let Some((id, _)) = tunnel.certificates.remote {
+        let _ = writeln!(text, "  proved    {id}");
+    }
+    for (word, left) in tunnel.certificates.time_left() {
+        let what = if word == "crl" {
+            "the revocation list".into()
+        } else {
+            format!("the {word} certificate")
+        };
+        let _ = writeln!(text, "  expiry    {what} has {} left", span(left));
+    }
     for child in &tunnel.children {
         let _ = writeln!(
             text,

@@ -98,6 +98,7 @@ fn up(peer: &PeerKey) -> Status<'_> {
         children: vec![child],
         total_in: inbound,
         total_out: outbound,
+        certificates: Default::default(),
     }
 }
 

@@ -112,6 +112,7 @@ impl Definition {
                 proposals: Vec::new(),
                 lifetime: self.ike_lifetime.unwrap_or(DEFAULT_LIFETIME),
                 dpd_delay: self.dpd_delay.unwrap_or(DEFAULT_DPD_DELAY),
+                signatures: false,
             },
             subnets,
             child: ChildSettings {

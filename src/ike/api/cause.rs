@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use crate::crypto::EspSuite;
+use crate::pki::Flaw;
 
 /// Why a tunnel is not working, or not as it was asked to.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -29,6 +30,12 @@ pub enum Cause {
     /// `by_peer`: the peer refused our proof, as opposed to ours refusing the peer's.
     AuthenticationFailed {
         by_peer: bool,
+    },
+    OwnCertificate(Flaw),
+    /// `ends_in` is set if the tunnel was made before the flaw, and still runs.
+    PeerCertificate {
+        flaw: Flaw,
+        ends_in: Option<Duration>,
     },
     /// `offered` is the offer of the side that was refused.
     NoProposal {
@@ -90,6 +97,16 @@ pub enum Cause {
     Caller(Box<Cause>),
 }
 
+impl From<Flaw> for Cause {
+    /// The reason to refuse a peer.
+    fn from(flaw: Flaw) -> Self {
+        Self::PeerCertificate {
+            flaw,
+            ends_in: None,
+        }
+    }
+}
+
 impl Cause {
     /// A fixed word for metrics and JSON.
     pub fn label(&self) -> &'static str {
@@ -100,6 +117,8 @@ impl Cause {
             Self::NoPsk => "no_psk",
             Self::WrongId { .. } => "wrong_id",
             Self::AuthenticationFailed { .. } => "authentication_failed",
+            Self::OwnCertificate(_) => "own_certificate",
+            Self::PeerCertificate { .. } => "peer_certificate",
             Self::NoProposal { .. } => "no_proposal",
             Self::SubnetsRefused { .. } => "subnets_refused",
             Self::Protocol { .. } => "protocol",
@@ -149,6 +168,7 @@ impl Cause {
             Self::GroupedDifferently => "give both peers the same subnets in each child SA",
             Self::InterfaceDown { .. } => "bring it up with `ip link set`, and check its routes",
             Self::Caller(cause) => cause.advice(),
+            Self::OwnCertificate(flaw) | Self::PeerCertificate { flaw, .. } => flaw.advice(),
             Self::AuthenticationFailed { .. } => "check that both ends have the same PSK and IDs",
             Self::NoProposal { .. } => "allow a common suite on both ends",
             Self::SubnetsRefused { .. } | Self::Narrowed { .. } => {
@@ -218,6 +238,17 @@ impl fmt::Display for Cause {
                 )
             }
             Self::InterfaceDown { name } => write!(f, "the interface {name} is down"),
+            Self::OwnCertificate(flaw) => write!(f, "our certificate {flaw}"),
+            Self::PeerCertificate { flaw, ends_in } => {
+                write!(f, "the peer's certificate {flaw}")?;
+                ends_in.map_or(Ok(()), |left| {
+                    let minutes = left.as_secs().div_ceil(60);
+                    write!(
+                        f,
+                        ", so the tunnel ends in {minutes} min unless the peer shows another"
+                    )
+                })
+            }
             Self::Caller(cause) => write!(f, "the last caller was refused: {cause}"),
             Self::AuthenticationFailed { by_peer: true } => {
                 f.write_str("authentication failed: the peer refused our PSK or ID")

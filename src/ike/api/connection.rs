@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use ipnet::IpNet;
@@ -9,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Identity, InterfaceId, Subnets};
 use crate::crypto::{Cipher, Group, Integrity, Kem, Prf, Secret};
+use crate::pki::Credentials;
 
 /// Later than Libreswan rekeys (by 7 h 56 min), because a rekey that it starts loses nothing,
 /// and before its SAs expire (8 h).
@@ -71,6 +73,9 @@ pub struct IkeSettings {
     /// The age by which the IKE SA is rekeyed.
     pub lifetime: Duration,
     pub dpd_delay: Duration,
+    /// Both ends prove their IDs with certificates, and not with a pre-shared key.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub signatures: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -135,10 +140,15 @@ impl Routing {
     }
 }
 
-/// The pre-shared keys. The engine asks when it needs one, and never saves it.
+/// The pre-shared keys, and the certificates with their keys. The engine asks when it needs one, and never saves it.
 pub trait Keyring {
     /// `local` is the ID that ikeep presents to `peer`.
     fn psk(&self, local: &Identity, peer: &PeerKey) -> Option<&Secret>;
+
+    /// If a peer has these, it has no pre-shared key.
+    fn certificates(&self, _peer: &PeerKey) -> Option<&Arc<Credentials>> {
+        None
+    }
 
     /// Whether the key was taken away on purpose, which ends the SAs that were made with it. A key
     /// that only cannot be read just now is not withdrawn.
@@ -165,6 +175,7 @@ impl Default for IkeSettings {
             proposals: Vec::new(),
             lifetime: DEFAULT_LIFETIME,
             dpd_delay: DEFAULT_DPD_DELAY,
+            signatures: false,
         }
     }
 }

@@ -4,8 +4,9 @@ use std::net::{IpAddr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Dump, Event, Host, KernelEvent, KernelOp, Keyring, SaId, Usage};
+use super::{Computed, Dump, Event, Host, Job, KernelEvent, KernelOp, Keyring, SaId, Usage};
 use crate::crypto::{Agreed, Agreement, Secret};
+use crate::pki::WallTime;
 use crate::wire::{EspSpi, IkeSpi};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -111,7 +112,9 @@ pub enum Input<'a> {
     },
     /// `Engine::next_timer` has come.
     Timer,
-    /// The pre-shared keys, first read or read again.
+    /// What the wall clock says now. It comes before the keys, and again whenever that clock has been set.
+    WallClock(WallTime),
+    /// The keys and certificates, first read or read again.
     Keys(Box<dyn Keyring>),
     Kernel(KernelEvent),
     /// The kernel did not carry out `op`. `unsupported`: it lacks ESP or the algorithm.
@@ -141,6 +144,8 @@ pub enum Input<'a> {
         ticket: IkeSpi,
         agreed: Option<Agreed>,
     },
+    /// The answer to `Action::Compute`.
+    Computed(Computed),
     /// The format in which all journals are to be saved from now on.
     Format(Format),
     /// A local address or route appeared, so what could not be sent is worth another try now.
@@ -183,5 +188,7 @@ pub enum Action {
         ticket: IkeSpi,
         agreement: Agreement,
     },
+    /// Run this on another thread. Other inputs may come before the answer.
+    Compute(Job),
     Report(Event),
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Cause, Listener, Origin, Path, PeerKey, Routing, Selectors, Subnets, Usage};
+use super::{Cause, Identity, Listener, Origin, Path, PeerKey, Routing, Selectors, Subnets, Usage};
 use crate::crypto::{EspSuite, IkeSuite};
 use crate::wire::{EspSpi, IkeSpi};
 
@@ -27,6 +27,30 @@ pub struct Status<'a> {
     /// counts for the first of them alone.
     pub total_in: Usage,
     pub total_out: Usage,
+    pub certificates: CertificateStatus<'a>,
+}
+
+/// The spans are those until each expires. All of it is empty for a tunnel with a pre-shared key.
+#[derive(Debug, Default, Clone)]
+pub struct CertificateStatus<'a> {
+    /// A standby knows neither this nor the revocation lists.
+    pub local: Option<Duration>,
+    /// The ID that the peer has proved, and how long its chain lasts.
+    pub remote: Option<(&'a Identity, Duration)>,
+    pub revocation_lists: Option<Duration>,
+}
+
+impl CertificateStatus<'_> {
+    /// Those that are known, each with a fixed word for metrics and JSON.
+    pub fn time_left(&self) -> impl Iterator<Item = (&'static str, Duration)> + use<> {
+        let all = [
+            ("local", self.local),
+            ("remote", self.remote.map(|it| it.1)),
+            ("crl", self.revocation_lists),
+        ];
+        all.into_iter()
+            .filter_map(|(word, left)| Some((word, left?)))
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

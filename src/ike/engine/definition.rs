@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::crypto::{Cipher, Integrity, Prf};
-use crate::ike::{CommandError, Connection, EspProposal, IkeProposal, Interface, limits};
+use crate::ike::{CommandError, Connection, EspProposal, Identity, IkeProposal, Interface, limits};
 use crate::wire::IKE_PORT;
 
 const LIFETIMES: std::ops::RangeInclusive<Duration> =
@@ -98,6 +98,7 @@ fn fault(connection: &Connection) -> Option<&'static str> {
         ..
     } = connection;
     let hosts = [peer.local, peer.remote.address()];
+    let ids = || peer.local_id.iter().chain([&peer.remote_id]);
     let ike_fits = |it: &IkeProposal| {
         protects(&it.ciphers, &it.integrities)
             && listed(&it.prfs)
@@ -133,6 +134,14 @@ fn fault(connection: &Connection) -> Option<&'static str> {
         (
             (routing.interface.as_ref()).is_some_and(|it| Interface::check_name(&it.name).is_err()),
             INTERFACE_NAMES,
+        ),
+        (
+            !ike.signatures && ids().any(|it| matches!(it, Identity::Dn(_))),
+            "a distinguished name is an ID only with certificates",
+        ),
+        (
+            ike.signatures && ids().any(|it| matches!(it, Identity::KeyId(_))),
+            "a certificate cannot prove a KEY_ID",
         ),
         (
             [ike.local_port, ike.remote_port].contains(&Some(0)),

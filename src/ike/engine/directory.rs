@@ -1,6 +1,7 @@
 //! Finding a peer or a tunnel: by name, by identity, by address. And the ports that they need.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 
 use crate::crypto::Random;
 use crate::ike::context::Context;
@@ -18,6 +19,8 @@ pub struct Directory {
     pub former: BTreeMap<Box<str>, TunnelRef>,
     pub keys: BTreeMap<PeerKey, JournalId>,
     pub responder: Responder,
+    /// The peers whose ID is a pattern, by their address if they have one.
+    patterns: BTreeMap<(Option<IpAddr>, JournalId), Identity>,
     /// With the number of peers that need each.
     listeners: BTreeMap<Listener, usize>,
 }
@@ -29,12 +32,18 @@ impl Directory {
             former: BTreeMap::new(),
             keys: BTreeMap::new(),
             responder: Responder::new(random),
+            patterns: BTreeMap::new(),
             listeners: BTreeMap::new(),
         }
     }
 
     pub fn enter(&mut self, peer: &Peer, cx: &mut Context) {
         self.keys.insert(peer.key.clone(), peer.id);
+        let place = (peer.key.remote.address(), peer.id);
+        match peer.settings.signatures && peer.key.remote_id.is_pattern() {
+            true => self.patterns.insert(place, peer.key.remote_id.clone()),
+            false => self.patterns.remove(&place),
+        };
         self.responder
             .add_peer(peer.key.remote.address(), peer.init_terms(), peer.id);
         self.listen(peer.listeners(), cx);
@@ -42,6 +51,7 @@ impl Directory {
 
     pub fn leave(&mut self, peer: &Peer, cx: &mut Context) {
         self.keys.remove(&peer.key);
+        self.patterns.remove(&(peer.key.remote.address(), peer.id));
         self.responder
             .remove_peer(peer.key.remote.address(), peer.init_terms(), peer.id);
         self.unlisten(peer.listeners(), cx);
@@ -78,6 +88,21 @@ impl Directory {
                 }
             }
         }
+    }
+
+    /// The peers that may call from there, and whose pattern fits one of the names.
+    pub fn with_pattern(
+        &self,
+        remote: IpAddr,
+        names: &[Identity],
+    ) -> impl Iterator<Item = JournalId> {
+        let at = |address| {
+            self.patterns
+                .range((address, JournalId(0))..=(address, JournalId(u64::MAX)))
+        };
+        (at(Some(remote)).chain(at(None)))
+            .filter(|(_, pattern)| names.iter().any(|name| name.fits(pattern)))
+            .map(|((_, id), _)| *id)
     }
 
     /// The peers with this remote ID: those that also have the local ID asked for, or failing

@@ -1,5 +1,6 @@
 //! The engine: it finds the peer that an input is for, and then settles it.
 
+mod callers;
 mod commands;
 mod configure;
 mod define;
@@ -108,6 +109,12 @@ impl Engine {
                 }
             }
             Input::Timer => self.on_timer(),
+            Input::WallClock(wall) => {
+                cx.clocks = (now, wall);
+                self.peers
+                    .visit(|peer| peer.settings.signatures && peer.on_keys(cx));
+            }
+            Input::Computed(computed) => self.on_computed(computed),
             Input::Keys(keyring) => {
                 cx.keyring = Some(keyring);
                 self.peers.visit(|peer| peer.on_keys(cx));

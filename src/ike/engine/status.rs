@@ -6,7 +6,7 @@ use super::Engine;
 use crate::ike::peer::Peer;
 use crate::ike::sa::{ChildSa, Outdated, Session};
 use crate::ike::tunnel::{Standing, Tunnel};
-use crate::ike::{Cause, ChildStatus, Host, State, Status, Time, timing};
+use crate::ike::{Cause, CertificateStatus, ChildStatus, Host, State, Status, Time};
 use crate::wire::IkeSpi;
 
 impl Engine {
@@ -58,8 +58,31 @@ impl Engine {
                 children: children.collect(),
                 total_in: tunnel.unsaved.total_in,
                 total_out: tunnel.unsaved.total_out,
+                certificates: self.certificate_status(peer, tunnel, now),
             })
         })
+    }
+
+    fn certificate_status<'a>(
+        &self,
+        peer: &'a Peer,
+        tunnel: &'a Tunnel,
+        now: Time,
+    ) -> CertificateStatus<'a> {
+        if !peer.settings.signatures {
+            return CertificateStatus::default();
+        }
+        let (now, credentials) = (self.cx.wall_time(now), self.cx.certificates(&peer.key));
+        let certified = peer
+            .serving(tunnel)
+            .filter_map(|(_, on)| on.certified.as_deref())
+            .last();
+        let next_update = credentials.and_then(|it| it.trust.authorities()?.next_update);
+        CertificateStatus {
+            local: credentials.map(|it| it.own.expires().since(now)),
+            remote: certified.map(|it| (&it.id, it.expires.since(now))),
+            revocation_lists: next_update.map(|it| it.since(now)),
+        }
     }
 
     /// What stops the traffic on this host comes first, then what the negotiations say.
@@ -95,7 +118,17 @@ impl Engine {
             State::Up => peer.narrowing(tunnel, peer.best_carrier(tunnel)),
             _ => None,
         };
+        // A tunnel that is up with such a certificate could not be made again.
+        let own_flaw = (self.cx.certificates(&peer.key))
+            .and_then(|it| it.check_own(self.cx.wall_time(now)).err());
+        let mistake = mistake.or(own_flaw.map(Cause::OwnCertificate));
         let cause = match (peer.cause(tunnel, now), mistake) {
+            (
+                ending @ Some(Cause::PeerCertificate {
+                    ends_in: Some(_), ..
+                }),
+                _,
+            ) => ending,
             // The time that is left matters most, and the mistake is why nothing replaces the SA.
             (Some(Cause::Outdated { what, left, .. }), Some(mistake)) => {
                 let because = Some(Box::new(mistake));
@@ -157,16 +190,22 @@ impl Peer {
                 let because = negotiation
                     .or(session.pending.rekey_failure.cause())
                     .cloned();
-                let Some(since) = session.outdated.since else {
+                let Some(left) = session.outdated.deadline().map(|it| it.since(now)) else {
                     return because;
                 };
+                if let Some(flaw) = session.certified.as_ref().and_then(|it| it.flaw.clone()) {
+                    return Some(Cause::PeerCertificate {
+                        flaw,
+                        ends_in: Some(left),
+                    });
+                }
                 Some(Cause::Outdated {
                     what: match session.outdated {
                         Outdated { psk: true, .. } => "the key was changed or withdrawn",
                         Outdated { settings: true, .. } => "the IKE settings were changed",
                         Outdated { .. } => "the IKE SA no longer works as it should",
                     },
-                    left: (since + timing::EVICTION).since(now),
+                    left,
                     because: because.map(Box::new),
                 })
             }

@@ -1,16 +1,17 @@
-//! IKE_AUTH with a pre-shared key, in both roles (RFC 7296 sections 1.2, 2.15 and 2.21.2).
+//! IKE_AUTH, in both roles (RFC 7296 sections 1.2, 2.15 and 2.21.2).
 
 use super::follow_up::Round;
-use crate::crypto::Secret;
+use crate::crypto::{Prf, Secret};
 use crate::ike::context::Context;
-use crate::ike::handshake::{Caller, Handshake};
+use crate::ike::handshake::{Caller, Handshake, Proof};
 use crate::ike::message::Contents;
 use crate::ike::peer::Peer;
 use crate::ike::proposals::{IkeTerms, Pfs};
-use crate::ike::sa::{AuthRequest, Phase, Purpose, Session, SessionId};
-use crate::ike::{Cause, EventKind, Host, Identity, Path, TunnelId};
+use crate::ike::sa::{AuthRequest, Fingerprint, Phase, Purpose, Session, SessionId};
+use crate::ike::{Cause, Certified, EventKind, Evidence, Host, Identity, Path, TunnelId};
 use crate::ike::{Checked, Required};
-use crate::wire::{NotifyKind, Payload};
+use crate::pki::Flaw;
+use crate::wire::{Auth, NotifyKind, Payload};
 
 impl Caller {
     /// Whether it may be this peer, whose ID it has claimed.
@@ -20,31 +21,47 @@ impl Caller {
         !elsewhere && !peer.tunnels.is_empty() && peer.init_terms().admits(self.path)
     }
 
-    /// The PSK, if the caller has proved that it has it.
-    pub fn verify(&self, peer: &Peer, cx: &Context) -> Result<Secret, Cause> {
-        let psk = cx
-            .psk(&peer.local_id(self.path.local.ip()), &peer.key)
-            .ok_or(Cause::NoPsk)?;
-        let given = self.contents.initiator_id().zip(self.contents.psk_auth());
-        if !given.is_some_and(|(id, auth)| self.handshake.proof(true, psk, id).matches(auth)) {
+    /// Our own proof, if the caller has proved that it has the peer's pre-shared key.
+    pub fn verify_psk(&self, peer: &Peer, cx: &Context) -> Result<Proof, Cause> {
+        if cx.certificates(&peer.key).is_some() {
+            return Err(Flaw::Unused.into());
+        }
+        let psk = (cx.psk(&peer.local_id(self.path.local.ip()), &peer.key)).ok_or(Cause::NoPsk)?;
+        let prf = self.handshake.sa.suite.prf;
+        if !self.evidence().is_some_and(|it| it.shows(psk, prf)) {
             return Err(Cause::AuthenticationFailed { by_peer: false });
         }
-        // IKE_SA_INIT may have been accepted on the terms of another peer at that address.
+        self.check_suite(peer).map(|()| Proof::Psk(psk.clone()))
+    }
+
+    /// IKE_SA_INIT may have been accepted on the terms of another peer at that address.
+    pub fn check_suite(&self, peer: &Peer) -> Result<(), Cause> {
         let suite = self.handshake.sa.suite;
-        if !IkeTerms::new(&peer.settings.proposals).allows(suite) {
-            return Err(Cause::NoProposal {
-                by_peer: false,
-                esp: false,
-                offered: suite.to_string(),
-            });
-        }
-        Ok(psk.clone())
+        let allowed = IkeTerms::new(&peer.settings.proposals).allows(suite);
+        allowed.then_some(()).ok_or_else(|| Cause::NoProposal {
+            by_peer: false,
+            esp: false,
+            offered: suite.to_string(),
+        })
+    }
+}
+
+impl Evidence {
+    fn shows(&self, psk: &Secret, prf: Prf) -> bool {
+        self.auth.method == Auth::SHARED_KEY
+            && prf.psk_auth(psk, &self.octets).matches(&self.auth.data)
     }
 }
 
 impl Peer {
     /// Answers a caller that has been verified.
-    pub fn accept_caller(&mut self, caller: Caller, psk: &Secret, cx: &mut Context) -> Checked {
+    pub fn accept_caller(
+        &mut self,
+        caller: Caller,
+        proof: &Proof,
+        certified: Option<Box<Certified>>,
+        cx: &mut Context,
+    ) -> Checked {
         let Caller {
             handshake,
             header,
@@ -53,8 +70,7 @@ impl Peer {
             ..
         } = caller;
         let local_id = self.local_id(path.local.ip());
-        let id = local_id.to_wire();
-        let mut payloads = vec![Payload::IdR(id.clone()), handshake.our_auth(psk, &id)];
+        let mut payloads = handshake.prove(&local_id, &self.key.remote_id, proof);
         let Handshake {
             sa,
             detected,
@@ -62,8 +78,19 @@ impl Peer {
             ..
         } = *handshake;
         let called = sa.created;
+        let session = Session::new(
+            sa,
+            path,
+            detected,
+            (local_id, proof.key()),
+            &self.settings,
+            cx,
+        );
         let session = self.add_session(
-            Session::new(sa, path, detected, (local_id, psk), &self.settings, cx),
+            Session {
+                certified,
+                ..session
+            },
             cx,
         );
         self.establish(session, cx)?;
@@ -85,24 +112,14 @@ impl Peer {
     /// Sends IKE_AUTH, with a first child for `tunnel`.
     pub fn authenticate(
         &mut self,
-        handshake: Handshake,
-        path: Path,
+        (handshake, path): (Handshake, Path),
+        proof: &Proof,
         tunnel: TunnelId,
         first_contact: bool,
         cx: &mut Context,
     ) -> Checked {
         let local_id = self.local_id(path.local.ip());
-        let Some(psk) = cx.psk(&local_id, &self.key).cloned() else {
-            self.fail(Cause::NoPsk, cx);
-            return Ok(());
-        };
-        let id = local_id.to_wire();
-        let auth = handshake.our_auth(&psk, &id);
-        let mut payloads = vec![
-            Payload::IdI(id),
-            Payload::IdR(self.key.remote_id.to_wire()),
-            auth,
-        ];
+        let mut payloads = handshake.prove(&local_id, &self.key.remote_id, proof);
         let (child, asked) = self.child_request(tunnel, None, None, path, cx)?;
         payloads.extend(asked);
         payloads.extend(first_contact.then(|| Payload::notify(NotifyKind::INITIAL_CONTACT, &[])));
@@ -124,10 +141,38 @@ impl Peer {
             child,
         };
         sa.ask(Purpose::Auth(Box::new(request)), payloads, path, cx);
-        let mut session = Session::new(sa, path, detected, (local_id, &psk), &self.settings, cx);
+        let mut session = Session::new(
+            sa,
+            path,
+            detected,
+            (local_id, proof.key()),
+            &self.settings,
+            cx,
+        );
         session.pending.first_contact = first_contact;
         self.add_session(session, cx);
         Ok(())
+    }
+
+    /// Judges the responder's proof. With a certificate, it also returns what that was judged by.
+    fn verify_responder(
+        &self,
+        session: &Session,
+        evidence: &Evidence,
+        prf: Prf,
+        cx: &Context,
+    ) -> Result<Option<(Certified, [u8; 32])>, Cause> {
+        let expected = &self.key.remote_id;
+        if let Some(credentials) = cx.certificates(&self.key) {
+            let certified = evidence.check(expected, credentials, cx.wall_time(cx.now))?;
+            return Ok(Some((certified, credentials.trust.digest)));
+        }
+        if Identity::from_wire(&evidence.id).as_ref() != Some(expected) {
+            return Err(Cause::wrong_id(Some(&evidence.id), session.path));
+        }
+        let psk = cx.psk(&session.local_id, &self.key).ok_or(Cause::NoPsk)?;
+        (evidence.shows(psk, prf).then_some(None))
+            .ok_or(Cause::AuthenticationFailed { by_peer: false })
     }
 
     pub(super) fn on_auth_response(
@@ -139,38 +184,39 @@ impl Peer {
     ) -> Checked {
         let session = self.sessions.row(id)?;
         let prf = session.sas.first().required()?.suite.prf;
-        let psk = cx.psk(&session.local_id, &self.key).required()?;
-        let given = contents.responder_id().zip(contents.psk_auth());
-        let proved = given.is_some_and(|(id, auth)| {
-            let octets = prf.signed_octets(
-                &request.peer_init,
-                &request.nonces.initiator,
-                &request.peer_sk_p,
-                &id.body(),
-                &request.intermediate,
-            );
-            prf.psk_auth(psk, &octets).matches(auth)
-                && Identity::from_wire(id).as_ref() == Some(&self.key.remote_id)
-        });
-        if !proved {
-            let (cause, tell) = match (contents.responder_id(), contents.error()) {
-                (Some(id), _) if Identity::from_wire(id).as_ref() != Some(&self.key.remote_id) => {
-                    (Cause::wrong_id(Some(id), session.path), true)
-                }
-                (Some(_), _) | (None, None) => {
-                    (Cause::AuthenticationFailed { by_peer: false }, true)
-                }
-                (None, Some(NotifyKind::AUTHENTICATION_FAILED)) => {
-                    (Cause::AuthenticationFailed { by_peer: true }, false)
-                }
-                (None, Some(kind)) => (
-                    self.child_refusal(&request.child, kind, Pfs::NotInAuth),
-                    false,
+        let evidence = contents.responder_id().and_then(|id| {
+            let (init, nonce) = (&request.peer_init, &request.nonces.initiator);
+            contents.evidence(
+                id,
+                prf.signed_octets(
+                    init,
+                    nonce,
+                    &request.peer_sk_p,
+                    &id.body(),
+                    &request.intermediate,
                 ),
-            };
-            self.fail(cause, cx);
-            self.end_session(id, tell, "authentication failed", cx);
-            return Ok(());
+            )
+        });
+        // A peer that has refused us has no IKE SA to be told about.
+        let has_refused = contents.responder_id().is_none() && contents.error().is_some();
+        let verdict = match (evidence, contents.error().filter(|_| has_refused)) {
+            (Some(evidence), _) => self.verify_responder(session, &evidence, prf, cx),
+            (None, Some(NotifyKind::AUTHENTICATION_FAILED)) => Err(self.disbelief()),
+            (None, Some(kind)) => Err(self.child_refusal(&request.child, kind, Pfs::NotInAuth)),
+            (None, None) => Err(Cause::AuthenticationFailed { by_peer: false }),
+        };
+        match verdict {
+            Ok(None) => {}
+            Ok(Some((certified, trust))) => {
+                let session = self.sessions.edit(id)?;
+                session.certified = Some(Box::new(certified));
+                session.fingerprint = Fingerprint::new(&trust, cx.random.as_mut());
+            }
+            Err(cause) => {
+                self.fail(cause, cx);
+                self.end_session(id, !has_refused, "authentication failed", cx);
+                return Ok(());
+            }
         }
         self.establish(id, cx)?;
         self.on_child_response(

@@ -35,9 +35,9 @@ impl Peer {
             .edit_all_unsaved()
             .find(|it| it.sas.iter().any(|sa| sa.local_spi() == spi));
         let session = session.ok_or(Dropped::UnknownSa)?;
-        // Until its AUTH is checked, which takes the PSK, a responder gets nothing from us.
+        // Until its AUTH is checked, which takes our keys, a responder gets nothing from us.
         if session.is_authenticating()
-            && (!header.response || cx.psk(&session.local_id, &self.key).is_none())
+            && (!header.response || !cx.has_key(&session.local_id, &self.key))
         {
             return Err(Dropped::OutOfWindow);
         }

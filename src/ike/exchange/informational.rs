@@ -6,7 +6,7 @@ use crate::ike::message::Contents;
 use crate::ike::peer::Peer;
 use crate::ike::quirks::Quirk;
 use crate::ike::sa::{ChildState, IkeSa, Phase, Purpose, SessionId};
-use crate::ike::{Cause, Path, limits, timing};
+use crate::ike::{Path, limits, timing};
 use crate::wire::{Delete, EspSpi, IkeSpi, NotifyKind, Payload, Protocol};
 
 fn delete_children(spis: Vec<EspSpi>) -> Payload {
@@ -95,7 +95,7 @@ impl Peer {
             .notification(NotifyKind::AUTHENTICATION_FAILED)
             .is_some();
         if disowned {
-            self.fail(Cause::AuthenticationFailed { by_peer: true }, cx);
+            self.fail(self.disbelief(), cx);
         }
         if disowned || contents.deletes_ike() {
             self.on_ike_deleted(id, on, "the peer deleted it", cx)?;

@@ -4,8 +4,10 @@ use super::half_open::{HalfOpen, Origin, Progress};
 use super::{Handshake, Responder};
 use crate::ike::context::Context;
 use crate::ike::message::{Contents, Refusal};
+use crate::ike::outbox::Stage;
 use crate::ike::sa::Received;
-use crate::ike::{Dropped, Identity, Path, Time};
+use crate::ike::{Action, Candidate, Dropped, Evidence, Identity, Job, Path, Time};
+use crate::pki::{self, Certificate};
 use crate::wire::{Exchange, Header, IkeSpi, MessageId, NotifyKind};
 
 /// An IKE_AUTH request on a half-open SA, decrypted but not yet believed.
@@ -87,6 +89,46 @@ impl Responder {
         self.put_back(caller);
     }
 
+    /// Has the caller's certificate checked, if there is room in the queue. [`Self::take_checked`] ends that.
+    pub fn check(
+        &mut self,
+        caller: Caller,
+        evidence: Evidence,
+        candidates: Vec<Candidate>,
+        cx: &mut Context,
+    ) -> Result<(), Dropped> {
+        if !self
+            .half_open
+            .has_room_for_slow_work(self.is_configured(caller.path))
+        {
+            self.put_back(caller);
+            return Err(Dropped::OverLimit);
+        }
+        let (spi, origin, since) = caller.entry;
+        let progress = Progress::Checking(Box::new(caller));
+        self.half_open.insert(
+            spi,
+            HalfOpen {
+                origin,
+                since,
+                progress,
+            },
+        );
+        self.half_open.slow.insert(spi);
+        let job = Job::Check(spi, Box::new(evidence), candidates, cx.wall_time(cx.now));
+        cx.out.push(Stage::Send, Action::Compute(job));
+        Ok(())
+    }
+
+    /// It is `None` if the caller has had to give way meanwhile.
+    pub fn take_checked(&mut self, spi: IkeSpi) -> Option<Caller> {
+        self.half_open.slow.remove(&spi);
+        match self.half_open.remove(spi)?.progress {
+            Progress::Checking(caller) => Some(*caller),
+            Progress::Agreeing(_) | Progress::Answered(_) => None,
+        }
+    }
+
     /// A request that is left unanswered is taken up when it comes again.
     pub fn put_back(&mut self, caller: Caller) {
         let (spi, origin, since) = caller.entry;
@@ -103,12 +145,31 @@ impl Responder {
 }
 
 impl Caller {
-    /// Who it says it is, and whom it says it wants.
-    pub fn identities(&self) -> Option<(Identity, Option<Identity>)> {
-        let claimed = Identity::from_wire(self.contents.initiator_id()?)?;
-        Some((
-            claimed,
-            self.contents.responder_id().and_then(Identity::from_wire),
-        ))
+    /// The IDs by which we may know it: the one that it sends, and any in its certificate.
+    pub fn names(&self) -> Vec<Identity> {
+        let sent = self.contents.initiator_id().and_then(Identity::from_wire);
+        let own = self
+            .contents
+            .certificates()
+            .next()
+            .filter(|it| self.signs() && it.len() <= pki::MAX_CHAIN_BYTES);
+        let own = own.and_then(|it| Certificate::parse(it).ok());
+        sent.into_iter()
+            .chain(own.iter().flat_map(Identity::all_in))
+            .collect()
+    }
+
+    /// Whom it says it wants.
+    pub fn wish(&self) -> Option<Identity> {
+        self.contents.responder_id().and_then(Identity::from_wire)
+    }
+
+    pub fn signs(&self) -> bool {
+        self.contents.psk_auth().is_none()
+    }
+
+    pub fn evidence(&self) -> Option<Evidence> {
+        let id = self.contents.initiator_id()?;
+        (self.contents).evidence(id, self.handshake.signed_octets(true, id))
     }
 }

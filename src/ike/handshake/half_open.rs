@@ -6,6 +6,7 @@ use std::net::IpAddr;
 
 use subtle::ConstantTimeEq;
 
+use super::Caller;
 use super::keys::{Announced, Handshake};
 use crate::crypto::{IkeSuite, Prf, Random, Secret};
 use crate::ike::{Path, Time, limits, timing};
@@ -25,6 +26,8 @@ pub struct HalfOpen {
 pub enum Progress {
     Agreeing(Box<Agreeing>),
     Answered(Box<Handshake>),
+    /// Its certificate and its signature are being checked.
+    Checking(Box<Caller>),
 }
 
 /// An acceptable request whose key exchange is being computed.
@@ -44,7 +47,7 @@ pub struct HalfOpens {
     by_age: BTreeSet<(Time, IkeSpi)>,
     /// The last to have sent a fragment, oldest first. No other holds any.
     reassembling: VecDeque<IkeSpi>,
-    /// Slow key exchanges that are not back yet, even if their entries have gone.
+    /// Slow key exchanges and checks that are not back yet, even if their entries have gone.
     pub slow: BTreeSet<IkeSpi>,
     cookie_key: Secret,
     /// This second, and the replies sent in it to strangers and to configured addresses.
@@ -67,7 +70,7 @@ impl HalfOpens {
     pub fn answered(&mut self, spi: IkeSpi) -> Option<&mut Handshake> {
         match &mut self.entries.get_mut(&spi)?.progress {
             Progress::Answered(handshake) => Some(handshake),
-            Progress::Agreeing(_) => None,
+            Progress::Agreeing(_) | Progress::Checking(_) => None,
         }
     }
 
@@ -93,14 +96,16 @@ impl HalfOpens {
             || self.slow.len() >= limits::SLOW_AGREEMENTS_COOKIE
     }
 
-    pub fn has_room(&self, source: IpAddr, configured: bool, slow: bool) -> bool {
-        let queue = if configured {
-            limits::SLOW_AGREEMENTS
-        } else {
-            limits::SLOW_AGREEMENTS_STRANGERS
-        };
-        (!slow || self.slow.len() < queue)
-            && self.spis_from(source).count() < limits::HALF_OPEN_PER_SOURCE
+    pub fn has_room(&self, source: IpAddr) -> bool {
+        self.spis_from(source).count() < limits::HALF_OPEN_PER_SOURCE
+    }
+
+    pub fn has_room_for_slow_work(&self, configured: bool) -> bool {
+        self.slow.len()
+            < match configured {
+                true => limits::SLOW_AGREEMENTS,
+                false => limits::SLOW_AGREEMENTS_STRANGERS,
+            }
     }
 
     /// When full, the oldest gives way: a real initiator needs its place for one round trip only.

@@ -5,8 +5,11 @@ use super::intermediate::Asking;
 use super::keys::{self, Announced, Exchanged, Handshake};
 use crate::ike::context::OrReport;
 use crate::ike::message::Contents;
+use crate::ike::outbox::Stage;
 use crate::ike::{Checked, Required};
+use crate::pki::Credentials;
 use std::net::SocketAddr;
+use std::sync::Arc;
 
 use crate::crypto::{Algorithm, Group, Pair, PrivateKey};
 use crate::ike::context::Context;
@@ -15,7 +18,10 @@ use crate::ike::proposals::{self, IkeTerms};
 use crate::ike::quirks::VENDOR_ID;
 
 use crate::ike::timers::{Backoff, Resend, Wake};
-use crate::ike::{Cause, Dropped, IkeSettings, JournalId, Path, Time, limits, timing};
+use crate::ike::{
+    Action, Cause, Dropped, Identity, IkeSettings, Job, JournalId, Path, Signed, Time, limits,
+    timing,
+};
 use crate::wire::{
     Exchange, Header, IKE_PORT, IkeSpi, KeyShare, Message, MessageId, NAT_T_PORT, NotifyKind,
     Payload,
@@ -51,7 +57,15 @@ enum Attempt {
     Answered {
         handshake: Box<Handshake>,
         path: Path,
+        signature: Signature,
     },
+}
+
+/// Our signature for IKE_AUTH, which another thread makes.
+enum Signature {
+    NotAsked,
+    Asked,
+    Made(Signed),
 }
 
 struct InitRequest {
@@ -104,6 +118,7 @@ impl InitRequest {
             (terms.has_kem())
                 .then(|| Payload::notify(NotifyKind::INTERMEDIATE_EXCHANGE_SUPPORTED, &[])),
         );
+        payloads.extend(settings.signatures.then(keys::signature_hashes));
         payloads.push(Payload::Vendor(VENDOR_ID.to_vec()));
         let header = Header {
             initiator_spi: self.spi,
@@ -160,7 +175,13 @@ impl InitRequest {
         };
         Some(Exchanged {
             suite,
-            announced: Announced::read(contents, &spis, self.path, settings.force_encapsulation),
+            announced: Announced::read(
+                contents,
+                &spis,
+                self.path,
+                settings.force_encapsulation,
+                settings.signatures,
+            ),
             spis,
             nonces: Pair {
                 initiator: self.nonce.clone(),
@@ -256,8 +277,58 @@ impl Initiator {
     /// The handshake that is ready for IKE_AUTH, and its path.
     pub fn answered(&self) -> Option<(&Handshake, Path)> {
         match self.attempt.as_deref()? {
-            Attempt::Answered { handshake, path } => Some((handshake, *path)),
+            Attempt::Answered {
+                handshake, path, ..
+            } => Some((handshake, *path)),
             _ => None,
+        }
+    }
+
+    /// Has our AUTH signed, once. Tells whether [`Self::take_signature`] has the result.
+    pub fn sign(
+        &mut self,
+        local: &Identity,
+        credentials: &Arc<Credentials>,
+        cx: &mut Context,
+    ) -> bool {
+        let Some(Attempt::Answered {
+            handshake,
+            signature,
+            ..
+        }) = self.attempt.as_deref_mut()
+        else {
+            return false;
+        };
+        if let Signature::NotAsked = signature {
+            let job = Job::Sign(
+                handshake.sa.local_spi(),
+                handshake.unsigned(local, credentials),
+            );
+            cx.out.push(Stage::Send, Action::Compute(job));
+            *signature = Signature::Asked;
+        }
+        matches!(signature, Signature::Made(_))
+    }
+
+    pub fn on_signed(&mut self, spi: IkeSpi, signed: Signed) {
+        if let Some(Attempt::Answered {
+            handshake,
+            signature,
+            ..
+        }) = self.attempt.as_deref_mut()
+            && handshake.sa.local_spi() == spi
+        {
+            *signature = Signature::Made(signed);
+        }
+    }
+
+    pub fn take_signature(&mut self) -> Option<Signed> {
+        let Attempt::Answered { signature, .. } = self.attempt.as_deref_mut()? else {
+            return None;
+        };
+        match std::mem::replace(signature, Signature::NotAsked) {
+            Signature::Made(signed) => Some(signed),
+            Signature::NotAsked | Signature::Asked => None,
         }
     }
 
@@ -387,6 +458,7 @@ impl Initiator {
             None => Ok(Attempt::Answered {
                 handshake: Box::new(handshake),
                 path,
+                signature: Signature::NotAsked,
             }),
         };
         if let Some(next) = next.or_report(cx) {

@@ -7,12 +7,14 @@ use crate::ike::message::Contents;
 use crate::ike::quirks::Software;
 use crate::ike::sa::{Detected, IkeSa, Phase};
 use crate::ike::{Path, Time};
-use crate::wire::{Auth, Id, NotifyKind, Payload};
+use crate::pki::Hashes;
+use crate::wire::{Id, NotifyKind, Payload};
 
 /// A finished IKE_SA_INIT, with what IKE_AUTH signs.
 pub struct Handshake {
     pub sa: IkeSa,
     pub detected: Detected,
+    pub hashes: Hashes,
     pub sk_p: Pair<Secret>,
     pub nonces: Pair<Vec<u8>>,
     pub messages: Pair<Vec<u8>>,
@@ -28,11 +30,19 @@ pub struct Announced {
     pub detected: Detected,
     pub nat_detection: bool,
     pub fragmentation: bool,
+    /// It is set if we may use signatures on this path.
+    pub hashes: Option<Hashes>,
 }
 
 impl Announced {
     /// `spis` are those in the message's header.
-    pub fn read(contents: &Contents, spis: &Pair<u64>, path: Path, force: bool) -> Self {
+    pub fn read(
+        contents: &Contents,
+        spis: &Pair<u64>,
+        path: Path,
+        force: bool,
+        signatures: bool,
+    ) -> Self {
         let nat_detection = contents
             .notification(NotifyKind::NAT_DETECTION_SOURCE_IP)
             .is_some();
@@ -44,7 +54,7 @@ impl Announced {
                     .any(|notify| notify.data == hash)
         };
         let detected = Detected {
-            software: Software::recognise(&contents.0),
+            software: Software::recognise(&contents.0, signatures),
             local_nat: translated(NotifyKind::NAT_DETECTION_DESTINATION_IP, path.local),
             remote_nat: translated(NotifyKind::NAT_DETECTION_SOURCE_IP, path.remote),
             forced: force && nat_detection,
@@ -52,10 +62,14 @@ impl Announced {
         let fragmentation = contents
             .notification(NotifyKind::FRAGMENTATION_SUPPORTED)
             .is_some();
+        let hashes = contents.notification(NotifyKind::SIGNATURE_HASH_ALGORITHMS);
+        let hashes =
+            signatures.then(|| hashes.map(|it| Hashes::read(&it.data)).unwrap_or_default());
         Self {
             detected,
             nat_detection,
             fragmentation,
+            hashes,
         }
     }
 }
@@ -78,6 +92,13 @@ pub fn nat_detection(
             &crypto::nat_hash(spis, path.remote),
         ),
     ]
+}
+
+pub fn signature_hashes() -> Payload {
+    Payload::notify(
+        NotifyKind::SIGNATURE_HASH_ALGORITHMS,
+        &Hashes::announcement(),
+    )
 }
 
 /// The results of IKE_SA_INIT.
@@ -115,6 +136,7 @@ impl Handshake {
         Self {
             sa,
             detected: announced.detected,
+            hashes: announced.hashes.unwrap_or_default(),
             sk_p,
             nonces,
             messages,
@@ -138,17 +160,5 @@ impl Handshake {
             ),
         };
         (self.sa.suite.prf).signed_octets(message, nonce, sk_p, &id.body(), &self.intermediate)
-    }
-
-    pub fn proof(&self, of_initiator: bool, psk: &Secret, id: &Id) -> Secret {
-        (self.sa.suite.prf).psk_auth(psk, &self.signed_octets(of_initiator, id))
-    }
-
-    pub fn our_auth(&self, psk: &Secret, id: &Id) -> Payload {
-        let data = self.proof(self.sa.initiator, psk, id).expose().to_vec();
-        Payload::Auth(Auth {
-            method: Auth::SHARED_KEY,
-            data,
-        })
     }
 }

@@ -6,9 +6,11 @@ mod half_open;
 mod initiator;
 mod intermediate;
 mod keys;
+mod proof;
 mod responder;
 
 pub use caller::Caller;
 pub use initiator::{Initiator, Progress};
 pub use keys::Handshake;
+pub use proof::Proof;
 pub use responder::{InitTerms, Responder};

@@ -16,7 +16,7 @@ use crate::ike::proposals::{self, IkeTerms};
 use crate::ike::quirks::VENDOR_ID;
 use crate::ike::{Action, Cause, Dropped, IkeProposal, JournalId, Listener, Path, Time, limits};
 use crate::wire::{
-    Exchange, Header, IkeSpi, KeyShare, Message, MessageId, NotifyKind, Payload, Proposal,
+    Cert, Exchange, Header, IkeSpi, KeyShare, Message, MessageId, NotifyKind, Payload, Proposal,
 };
 
 /// What of a peer's settings matters to IKE_SA_INIT. Many peers share one.
@@ -25,6 +25,7 @@ pub struct InitTerms {
     pub listeners: [Option<Listener>; 2],
     pub proposals: Vec<IkeProposal>,
     pub force_encapsulation: bool,
+    pub signatures: bool,
 }
 
 /// Answers callers on behalf of all peers, until they have said who they are.
@@ -113,10 +114,15 @@ impl Responder {
         }
     }
 
+    /// Whether a peer has the caller's very address.
+    pub(super) fn is_configured(&self, path: Path) -> bool {
+        self.at(Some(path.remote.ip())).next().is_some()
+    }
+
     /// Takes one reply on this path from the budget. Tells whether a peer has that very address.
     fn spend_reply(&mut self, path: Path, cx: &mut Context) -> Result<bool, Dropped> {
         self.on(path).next().ok_or(Dropped::UnknownPeer)?;
-        let configured = self.at(Some(path.remote.ip())).next().is_some();
+        let configured = self.is_configured(path);
         let allowed = self.half_open.may_reply(configured, cx.now);
         allowed.then_some(configured).ok_or(Dropped::OverLimit)
     }
@@ -219,9 +225,8 @@ impl Responder {
             key: PrivateKey::generate(suite.group, cx.random.as_mut()),
             peer: share.public.clone(),
         };
-        if !self
-            .half_open
-            .has_room(origin.0, configured, agreement.is_slow())
+        if !self.half_open.has_room(origin.0)
+            || (agreement.is_slow() && !self.half_open.has_room_for_slow_work(configured))
         {
             return Err(Dropped::OverLimit);
         }
@@ -235,6 +240,7 @@ impl Responder {
             },
             path,
             force,
+            self.on(path).any(|(terms, _)| terms.signatures),
         );
         let (answer, nonce, request) = (choice.answer(&[]), nonce.to_vec(), bytes.to_vec());
         let progress = Progress::Agreeing(Box::new(Agreeing {
@@ -314,6 +320,10 @@ impl Responder {
                 .fragmentation
                 .then(|| Payload::notify(NotifyKind::FRAGMENTATION_SUPPORTED, &[])),
         );
+        if announced.hashes.is_some() {
+            // Some peers send their certificate only if asked. Which CA we want depends on who they are.
+            payloads.extend([Payload::CertReq(Cert::x509(&[])), keys::signature_hashes()]);
+        }
         payloads.extend(
             (suite.kem).map(|_| Payload::notify(NotifyKind::INTERMEDIATE_EXCHANGE_SUPPORTED, &[])),
         );

@@ -11,8 +11,8 @@ use crate::ike::failure::LastFailure;
 use crate::ike::message::Incoming;
 use crate::ike::quirks::{Quirk, Software};
 use crate::ike::timers::{self, Backoff, Resend};
+use crate::ike::{Certified, Identity, IkeSettings, Path, Time, TunnelId, timing};
 use crate::ike::{Checked, Required};
-use crate::ike::{Identity, IkeSettings, Path, Time, TunnelId, timing};
 use crate::wire::{EspSpi, IKE_PORT, IkeSpi};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -28,7 +28,7 @@ pub struct Detected {
     pub forced: bool,
 }
 
-/// Tells whether the PSK has changed, without saving it.
+/// Tells whether the PSK has changed, without saving it. With certificates it does so for what is trusted.
 #[derive(Debug)]
 pub struct Fingerprint {
     pub salt: u64,
@@ -38,7 +38,10 @@ pub struct Fingerprint {
 /// Reasons to replace the session by a new IKE_AUTH.
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
 pub struct Outdated {
+    /// The PSK has changed, or one kind of key has taken the place of the other.
     pub psk: bool,
+    /// The peer's certificate is no longer trusted.
+    pub certificate: bool,
     pub settings: bool,
     /// The peer keeps refusing to rekey, or has mixed up its SAs.
     pub failing: bool,
@@ -58,6 +61,7 @@ pub struct Session {
     pub authenticated: Time,
     pub generation: u32,
     pub fingerprint: Fingerprint,
+    pub certified: Option<Box<Certified>>,
     /// The ports and the forcing of encapsulation that were configured at its birth.
     pub transport: (Option<u16>, Option<u16>, bool),
     pub outdated: Outdated,
@@ -130,22 +134,33 @@ pub struct Pending {
 }
 
 impl Fingerprint {
-    pub fn new(psk: &Secret, random: &mut dyn Random) -> Self {
-        Self::salted(psk, random.u64())
+    pub fn new(key: &[u8], random: &mut dyn Random) -> Self {
+        Self::salted(key, random.u64())
     }
 
-    pub fn matches(&self, psk: &Secret) -> bool {
-        Self::salted(psk, self.salt).digest == self.digest
+    pub fn matches(&self, key: &[u8]) -> bool {
+        Self::salted(key, self.salt).digest == self.digest
     }
 
-    fn salted(psk: &Secret, salt: u64) -> Self {
+    fn salted(key: &[u8], salt: u64) -> Self {
         Self {
             salt,
-            digest: Prf::Sha256.compute(
-                psk.expose(),
-                &[b"ikeep PSK fingerprint", &salt.to_be_bytes()],
-            ),
+            digest: Prf::Sha256.compute(key, &[b"ikeep PSK fingerprint", &salt.to_be_bytes()]),
         }
+    }
+}
+
+impl Outdated {
+    /// When the session ends, unless it has been replaced.
+    pub fn deadline(self) -> Option<Time> {
+        Some(
+            self.since?
+                + if self.certificate {
+                    timing::DISTRUSTED
+                } else {
+                    timing::EVICTION
+                },
+        )
     }
 }
 
@@ -179,7 +194,7 @@ impl Session {
         sa: IkeSa,
         path: Path,
         detected: Detected,
-        (local_id, psk): (Identity, &Secret),
+        (local_id, key): (Identity, &[u8]),
         settings: &IkeSettings,
         cx: &mut Context,
     ) -> Self {
@@ -192,7 +207,8 @@ impl Session {
             sas: vec![sa],
             authenticated: cx.now,
             generation: cx.generation,
-            fingerprint: Fingerprint::new(psk, cx.random.as_mut()),
+            fingerprint: Fingerprint::new(key, cx.random.as_mut()),
+            certified: None,
             transport: settings.transport(),
             outdated: Outdated::default(),
             rekey_now: false,

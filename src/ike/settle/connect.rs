@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use crate::ike::context::Context;
 use crate::ike::context::OrReport;
 use crate::ike::exchange::Neighbours;
-use crate::ike::handshake::{InitTerms, Progress};
+use crate::ike::handshake::{InitTerms, Progress, Proof};
 use crate::ike::outbox::Stage;
 use crate::ike::peer::Peer;
 use crate::ike::quirks::Quirk;
@@ -47,6 +47,7 @@ impl Peer {
             listeners: self.listeners(),
             proposals,
             force_encapsulation,
+            signatures: self.settings.signatures,
         }
     }
 
@@ -121,13 +122,19 @@ impl Peer {
         unsent || unrouted
     }
 
-    /// The keys were read. Tells whether anything may follow from that.
+    /// The keys were read, or the wall clock was set. Tells whether anything may follow from that.
     pub fn on_keys(&mut self, cx: &mut Context) -> bool {
         self.review_sessions(cx);
-        if let Some(Cause::NoPsk | Cause::AuthenticationFailed { .. }) = self.failures.of_ike_sa() {
+        if let Some(
+            Cause::NoPsk
+            | Cause::AuthenticationFailed { .. }
+            | Cause::OwnCertificate(_)
+            | Cause::PeerCertificate { .. },
+        ) = self.failures.of_ike_sa()
+        {
             self.initiator.forget_failures();
         }
-        !self.is_content() || !self.agenda.is_settled()
+        self.settings.signatures || !self.is_content() || !self.agenda.is_settled()
     }
 
     /// It has one good IKE SA, and so no reason to call.
@@ -191,11 +198,9 @@ impl Peer {
     }
 
     fn send_init(&mut self, path: Path, cx: &mut Context) {
-        match cx.psk(&self.local_id(path.local.ip()), &self.key) {
-            Some(_) => {
-                _ = (self.initiator.request(self.id, &self.settings, path, cx)).or_report(cx)
-            }
-            None => self.fail(Cause::NoPsk, cx),
+        match cx.has_key(&self.local_id(path.local.ip()), &self.key) {
+            true => _ = (self.initiator.request(self.id, &self.settings, path, cx)).or_report(cx),
+            false => self.fail(Cause::NoPsk, cx),
         }
     }
 
@@ -237,8 +242,13 @@ impl Peer {
             return Ok(());
         };
         let (local, remote) = (path.local.ip(), path.remote.ip());
+        // A peer with a certificate may send any of its names.
+        let (local_id, theirs) = (
+            self.local_id(local),
+            (!self.settings.signatures).then_some(&self.key.remote_id),
+        );
         let goes_first = handshake.detected.software.is_ikeep()
-            && self.goes_first(&self.local_id(local), local, remote);
+            && self.goes_first((&local_id, theirs), local, remote);
         let last_call = neighbours
             .responder
             .last_call(remote)
@@ -249,11 +259,20 @@ impl Peer {
             return Ok(());
         }
         let first_contact = self.is_first_contact((handshake, path), neighbours, cx);
+        let proof = match cx.certificates(&self.key).cloned() {
+            Some(credentials) if !self.initiator.sign(&local_id, &credentials, cx) => return Ok(()),
+            Some(_) => self.initiator.take_signature().required()?.try_into(),
+            None => (cx.psk(&local_id, &self.key).cloned().map(Proof::Psk)).ok_or(Cause::NoPsk),
+        };
         let handshake = self.initiator.finish(cx).required()?;
         self.initiator.plan_wake_up(wake, cx.now);
-        match self.first_tunnel() {
-            Some(tunnel) => self.authenticate(handshake, path, tunnel, first_contact, cx),
-            None => Ok(()),
+        match (proof, self.first_tunnel()) {
+            (Err(cause), _) => self.fail(cause, cx),
+            (Ok(proof), Some(tunnel)) => {
+                self.authenticate((handshake, path), &proof, tunnel, first_contact, cx)?
+            }
+            (Ok(_), None) => {}
         }
+        Ok(())
     }
 }

@@ -7,6 +7,7 @@ mod connect;
 mod duplicates;
 mod liveness;
 mod plan;
+mod review;
 mod session;
 mod tunnel;
 

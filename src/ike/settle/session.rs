@@ -2,52 +2,25 @@
 
 use super::plan::{Job, Plan};
 use crate::ike::context::Context;
-use crate::ike::context::OrReport;
+
 use crate::ike::outbox::Stage;
 use crate::ike::peer::Peer;
-use crate::ike::proposals::IkeTerms;
+
 use crate::ike::quirks::Quirk;
-use crate::ike::sa::{ChildSa, ChildState, IkeSa, Phase, Session, SessionId};
+use crate::ike::sa::{ChildSa, ChildState, IkeSa, Outdated, Phase, Session, SessionId};
 use crate::ike::timers::Wake;
-use crate::ike::{Action, EventKind, Path, Time, limits, timing};
+use crate::ike::{Action, Path, Time, limits, timing};
 use crate::ike::{Checked, Required};
 use crate::wire::KEEPALIVE;
 
 impl Peer {
-    /// Compares the sessions with the PSK and the settings of today.
-    pub fn review_sessions(&mut self, cx: &mut Context) {
-        let terms = IkeTerms::new(&self.settings.proposals);
-        let reviewed = self.sessions.iter().filter_map(|session| {
-            let mut outdated = session.outdated;
-            outdated.settings = session.transport != self.settings.transport()
-                || !terms.allows(session.current()?.suite);
-            if let Some(psk) = cx.psk(&session.local_id, &self.key) {
-                outdated.psk = !session.fingerprint.matches(psk);
-            } else if let Some(keyring) = &cx.keyring {
-                outdated.psk |= keyring.is_withdrawn(&session.local_id, &self.key);
-            }
-            let any = outdated.psk || outdated.settings || outdated.failing;
-            outdated.since = any.then(|| outdated.since.unwrap_or(cx.now));
-            (outdated != session.outdated).then_some((session.id, outdated))
-        });
-        for (id, outdated) in reviewed.collect::<Vec<_>>() {
-            let Some(session) = self.sessions.edit(id).or_report(cx) else {
-                continue;
-            };
-            if !std::mem::replace(&mut session.outdated, outdated).psk && outdated.psk {
-                self.report(EventKind::PskChanged, cx);
-            }
-            self.initiator.forget_failures();
-            self.unsettle_all();
-        }
-    }
-
     pub(super) fn settle_session(
         &mut self,
         id: SessionId,
         wake: &mut Wake,
         cx: &mut Context,
     ) -> Checked {
+        self.watch_expiry(id, wake, cx)?;
         if let Some(why) = self.reason_to_end(self.sessions.row(id)?, wake) {
             self.end_session(id, true, why, cx);
         }
@@ -72,15 +45,13 @@ impl Peer {
             return (!children_first).then_some("no connection is left");
         }
         session.current()?;
-        if session
-            .outdated
-            .since
-            .is_some_and(|since| wake.due(since + timing::EVICTION))
-        {
-            return Some(if session.outdated.psk {
-                "its PSK was replaced or withdrawn an hour ago"
-            } else {
-                "it has been outdated for an hour"
+        if session.outdated.deadline().is_some_and(|it| wake.due(it)) {
+            return Some(match session.outdated {
+                Outdated {
+                    certificate: true, ..
+                } => "the peer's certificate is no longer trusted",
+                Outdated { psk: true, .. } => "its PSK was replaced or withdrawn an hour ago",
+                Outdated { .. } => "it has been outdated for an hour",
             });
         }
         let pending = &session.pending;

@@ -19,9 +19,10 @@ use crate::ike::sa::{
 use crate::ike::timers::Resend;
 use crate::ike::tunnel::{Bundle, Name, Standing, Tunnel};
 use crate::ike::{
-    ChildSettings, Gateways, Host, Identity, IkeSettings, Interface, InterfaceId, Origin, Path,
-    PeerKey, Rejected, Reqid, Routing, Selectors, Subnets, Time, TunnelId,
+    Certified, ChildSettings, Gateways, Host, Identity, IkeSettings, Interface, InterfaceId,
+    Origin, Path, PeerKey, Rejected, Reqid, Routing, Selectors, Subnets, Time, TunnelId,
 };
+use crate::pki::{Flaw, WallTime};
 use crate::wire::{self, EspSpi, IkeSpi, MessageId};
 
 type Read<T> = Result<T, Rejected>;
@@ -48,6 +49,7 @@ fn identity(it: r::Identity<'_>) -> Identity {
         r::Identity::Address(address) => Identity::Address(address),
         r::Identity::Name(name) => Identity::Name(name.into()),
         r::Identity::Email(name) => Identity::Email(name.into()),
+        r::Identity::Dn(name) => Identity::Dn(name.into()),
         r::Identity::KeyId(id) => Identity::KeyId(id[..].into()),
     }
 }
@@ -154,6 +156,7 @@ pub fn peer(it: r::Peer<'_>) -> Read<(PeerKey, IkeSettings)> {
         proposals: all(it.proposals, read_ike_proposal)?,
         lifetime: Duration::from_millis(it.lifetime),
         dpd_delay: Duration::from_millis(it.dpd_delay),
+        signatures: it.signatures.unwrap_or_default(),
     };
     Ok((key, settings))
 }
@@ -253,6 +256,7 @@ pub fn session(it: r::Session<'_>) -> Read<Session> {
         ),
         outdated: Outdated {
             psk: it.outdated.psk,
+            certificate: it.certified.as_ref().is_some_and(|it| it.distrusted),
             settings: it.outdated.settings,
             failing: it.outdated.failing,
             since: it.outdated.since.map(Time),
@@ -260,6 +264,14 @@ pub fn session(it: r::Session<'_>) -> Read<Session> {
         rekey_now: it.rekey_now,
         abandoned: it.abandoned_children.into_iter().map(EspSpi).collect(),
         unconfirmed: it.unconfirmed_child.map(EspSpi),
+        certified: it.certified.map(|it| {
+            Box::new(Certified {
+                id: identity(it.id),
+                chain: messages(it.chain),
+                expires: WallTime(it.expires),
+                flaw: it.distrusted.then_some(Flaw::Distrusted),
+            })
+        }),
         liveness: Default::default(),
         pending: Default::default(),
     })

@@ -35,6 +35,8 @@ pub struct Peer<'a> {
     pub lifetime: u64,
     #[n(9)]
     pub dpd_delay: u64,
+    #[n(10)]
+    pub signatures: Option<bool>,
 }
 
 #[derive(Encode, Decode, CborLen)]
@@ -120,6 +122,22 @@ pub struct Session<'a> {
     /// Set if the peer is known to be neither ikeep nor Libreswan.
     #[n(19)]
     pub needs_no_quirks: Option<bool>,
+    #[b(20)]
+    pub certified: Option<Certified<'a>>,
+}
+
+#[derive(Encode, Decode, CborLen)]
+#[cbor(map)]
+pub struct Certified<'a> {
+    #[b(0)]
+    pub id: Identity<'a>,
+    #[b(1)]
+    pub chain: Vec<Bytes<'a>>,
+    /// Seconds since 1970.
+    #[n(2)]
+    pub expires: u64,
+    #[n(3)]
+    pub distrusted: bool,
 }
 
 #[derive(Encode, Decode, CborLen)]
@@ -171,6 +189,8 @@ pub enum Identity<'a> {
     Email(#[b(0)] &'a str),
     #[n(3)]
     KeyId(#[b(0)] Bytes<'a>),
+    #[n(4)]
+    Dn(#[b(0)] &'a str),
 }
 
 #[derive(Encode, Decode, CborLen)]

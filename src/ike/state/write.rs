@@ -33,6 +33,7 @@ fn identity(it: &Identity) -> r::Identity<'_> {
         Identity::Address(address) => r::Identity::Address(*address),
         Identity::Name(name) => r::Identity::Name(name),
         Identity::Email(name) => r::Identity::Email(name),
+        Identity::Dn(name) => r::Identity::Dn(name),
         Identity::KeyId(id) => r::Identity::KeyId(bytes(id)),
     }
 }
@@ -106,6 +107,7 @@ pub fn peer<'a>(key: &'a PeerKey, settings: &IkeSettings) -> r::Peer<'a> {
         proposals: settings.proposals.iter().map(write_ike_proposal).collect(),
         lifetime: millis(settings.lifetime),
         dpd_delay: millis(settings.dpd_delay),
+        signatures: settings.signatures.then_some(true),
     }
 }
 
@@ -178,6 +180,12 @@ pub fn session(it: &Session) -> r::Session<'_> {
         abandoned_children: it.abandoned.iter().map(|spi| spi.0).collect(),
         unconfirmed_child: it.unconfirmed.map(|spi| spi.0),
         needs_no_quirks: (it.detected.software == Software::Other).then_some(true),
+        certified: it.certified.as_ref().map(|certified| r::Certified {
+            id: identity(&certified.id),
+            chain: messages(&certified.chain),
+            expires: certified.expires.0,
+            distrusted: it.outdated.certificate,
+        }),
     }
 }
 

@@ -2,6 +2,7 @@
 
 use ikeep::crypto::*;
 use ikeep::ike::Subnets;
+use ikeep::pki::Hashes;
 use ikeep::wire::*;
 
 use super::*;
@@ -25,6 +26,13 @@ impl Peer {
             hash(NotifyKind::NAT_DETECTION_DESTINATION_IP, self.path.remote),
             Payload::notify(NotifyKind::FRAGMENTATION_SUPPORTED, &[]),
         ]);
+        let hashes = || {
+            Payload::notify(
+                NotifyKind::SIGNATURE_HASH_ALGORITHMS,
+                &Hashes::announcement(),
+            )
+        };
+        payloads.extend(self.certificates.is_some().then(hashes));
         let hybrid = self.suite.kem.is_some();
         payloads.extend(
             hybrid.then(|| Payload::notify(NotifyKind::INTERMEDIATE_EXCHANGE_SUPPORTED, &[])),
@@ -89,7 +97,7 @@ impl Peer {
         self.finish_init(&key, &request, &response)
     }
 
-    /// The ID and AUTH payloads.
+    /// The ID, CERT and AUTH payloads.
     pub fn proof(&mut self) -> Vec<Payload> {
         let Session {
             initiator, sk_p, ..
@@ -99,20 +107,29 @@ impl Peer {
         let nonce = nonce(&theirs.payloads).unwrap_or_default();
         let (id, sk_p) = (self.id.to_wire(), sk_p.into_ours(initiator).0);
         let prf = self.suite.prf;
-        let mac = prf.psk_auth(
-            &self.psk,
-            &prf.signed_octets(&ours, nonce, &sk_p, &id.body(), &self.intermediate),
-        );
-        let auth = Auth {
-            method: Auth::SHARED_KEY,
-            data: mac.expose().to_vec(),
+        let octets = prf.signed_octets(&ours, nonce, &sk_p, &id.body(), &self.intermediate);
+        let (method, data) = match &self.certificates {
+            Some(it) => (
+                Auth::SIGNATURE,
+                it.sign(&octets, Hashes::read(&Hashes::announcement()))
+                    .unwrap(),
+            ),
+            None => (
+                Auth::SHARED_KEY,
+                prf.psk_auth(&self.psk, &octets).expose().to_vec(),
+            ),
         };
+        let chain = self.certificates.iter().flat_map(|it| it.own.chain());
+        let chain = chain.map(|it| Payload::Cert(Cert::x509(&it.der)));
         let id = if initiator {
             Payload::IdI(id)
         } else {
             Payload::IdR(id)
         };
-        vec![id, Payload::Auth(auth)]
+        [id].into_iter()
+            .chain(chain)
+            .chain([Payload::Auth(Auth { method, data })])
+            .collect()
     }
 
     fn new_proposal(&mut self) -> Proposal {
@@ -145,9 +162,13 @@ impl Peer {
     /// Gives a request for a child a key exchange of its own.
     pub fn add_pfs(&mut self, payloads: &mut Vec<Payload>, group: Group) {
         let mut offer = proposals(payloads).to_vec();
-        offer
-            .iter_mut()
-            .for_each(|it| it.transforms.push(group.transform()));
+        offer.iter_mut().for_each(|it| {
+            it.transforms.extend(
+                [group.transform()]
+                    .into_iter()
+                    .chain(self.suite.kem.map(Kem::transform)),
+            )
+        });
         replace(payloads, Payload::Sa(offer));
         payloads.push(key_share(&PrivateKey::generate(group, &mut self.rng)));
     }
@@ -230,7 +251,18 @@ impl Peer {
             Purpose::Init | Purpose::DeleteIke | Purpose::Probe => return (Vec::new(), None),
         };
         if !proposals(asked).is_empty() {
-            payloads.push(choose(asked, self.new_proposal()).unwrap_or_else(refusal));
+            payloads.push(Payload::Sa(vec![self.new_proposal()]));
+            if self.suite.kem.is_some() && public(asked).is_some() {
+                self.add_pfs(&mut payloads, self.suite.group);
+                payloads.push(link(b"child"));
+            }
+            let mut wanted = proposals(&payloads)[0].clone();
+            // Only the offers that have a group mention ESN with it.
+            wanted
+                .transforms
+                .extend(public(&payloads).map(|_| Transform::new(TransformKind::ESN, 0)));
+            payloads.retain(|it| !matches!(it, Payload::Sa(_)));
+            payloads.push(choose(asked, wanted).unwrap_or_else(refusal));
             let is_selector = |it: &&Payload| matches!(it, Payload::TsI(_) | Payload::TsR(_));
             payloads.extend(asked.iter().filter(is_selector).cloned());
         }

@@ -6,10 +6,12 @@ mod hybrid;
 
 use std::collections::VecDeque;
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use ikeep::crypto::*;
 use ikeep::ike::{Connection, Identity, Path, Subnets};
+use ikeep::pki::Credentials;
 use ikeep::wire::*;
 
 pub use build::*;
@@ -37,6 +39,8 @@ pub struct Peer {
     pub subnets: Subnets,
     pub id: Identity,
     pub psk: Secret,
+    /// If it has these, it does not use its PSK.
+    pub certificates: Option<Arc<Credentials>>,
     pub suite: IkeSuite,
     pub rng: Rng,
     pub session: Option<Session>,
@@ -128,6 +132,7 @@ impl Peer {
             subnets: connection(node, A, 0).subnets,
             id: Identity::Address(address(node)),
             psk: PSK.into(),
+            certificates: None,
             suite: IkeSuite {
                 protection: gcm(),
                 prf: Prf::Sha256,
@@ -251,7 +256,8 @@ impl Peer {
         response
     }
 
-    fn open(&mut self, bytes: &[u8]) -> Option<Message> {
+    /// Returns a message once it is whole.
+    pub fn open(&mut self, bytes: &[u8]) -> Option<Message> {
         let Message { header, payloads } = Message::parse(bytes).ok()?;
         let Some(Payload::Encrypted(encrypted)) = payloads.last() else {
             return Some(Message { header, payloads });

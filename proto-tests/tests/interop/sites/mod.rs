@@ -3,8 +3,9 @@
 mod branch;
 mod clouds;
 mod credentials;
-mod plan;
+pub mod plan;
 mod reboots;
+pub mod rekeying;
 mod routed;
 mod spares;
 mod subnets;
@@ -24,7 +25,7 @@ fn kill_and_start(host: &mut Gateway) {
 }
 
 /// The cause that status gives for each connection that has one.
-fn causes(ours: &Gateway) -> Vec<String> {
+pub fn causes(ours: &Gateway) -> Vec<String> {
     let all = tunnels(ours).into_iter();
     all.filter_map(|it| Some(it["problem"]["cause"].as_str()?.into()))
         .collect()

@@ -1,9 +1,13 @@
 //! One end of a tunnel, written as each daemon's users would write it.
 
+use crate::certificates::files;
 use crate::config;
 use proto_tests::lab::{Engine, Family, Gateway, Node, PSK};
 use std::net::IpAddr;
 use std::os::unix::fs::PermissionsExt;
+
+/// The variable with the path of strongSwan 6.0's `libstrongswan-ml.so`, for it to load.
+pub const ML_PLUGIN: &str = "IKEEP_STRONGSWAN_ML";
 
 #[derive(Clone)]
 pub struct Plan {
@@ -16,6 +20,8 @@ pub struct Plan {
     pub calls: bool,
     /// Whether each pair of subnets gets a child of its own. ikeep has no such setting.
     pub child_per_pair: bool,
+    /// The kind of key, if both ends have certificates from [`files`] in place of the PSK.
+    pub key: Option<&'static str>,
     /// Further lines or words for the tunnel, and for strongSwan's children.
     pub more: String,
     pub more_for_child: String,
@@ -32,6 +38,7 @@ impl Plan {
             remote: super::subnets_of(far, 1),
             calls: true,
             child_per_pair: false,
+            key: None,
             more: String::new(),
             more_for_child: String::new(),
         }
@@ -101,9 +108,13 @@ impl Plan {
             more,
             ..
         } = self;
+        let key = match self.key {
+            Some(_) => "cert_file = 'own.crt'\nkey_file = 'own.key'\nca_file = 'ca.crt'",
+            None => "psk_file = 'site.psk'",
+        };
         format!(
             "[tunnels.{name}]\npeer = '{peer}'\nlocal_address = '{address}'\nlocal_subnets = {local:?}\n\
-             remote_subnets = {remote:?}\npsk_file = 'site.psk'\ninitiate = {calls}\n{more}"
+             remote_subnets = {remote:?}\n{key}\ninitiate = {calls}\n{more}"
         )
     }
 
@@ -123,10 +134,20 @@ impl Plan {
                 "{name}{index} {{\nlocal_ts = {local}\nremote_ts = {remote}\nstart_action = {action}\n{more_for_child}}}\n"
             )
         };
+        let (local, remote) = match self.key {
+            Some(_) => (
+                "certs = own.crt".into(),
+                format!("id = \"O=Lab, CN={}\"", files::name(*peer)),
+            ),
+            None => (
+                format!("auth = psk\nid = {address}"),
+                format!("auth = psk\nid = {peer}"),
+            ),
+        };
         let children: String = self.children().into_iter().enumerate().map(child).collect();
         format!(
             "{name} {{\nversion = 2\nlocal_addrs = {address}\nremote_addrs = {peer}\nkeyingtries = 0\n\
-             local {{\nauth = psk\nid = {address}\n}}\nremote {{\nauth = psk\nid = {peer}\n}}\n\
+             local {{\n{local}\n}}\nremote {{\n{remote}\n}}\n\
              children {{\n{children}}}\n{more}}}\n"
         )
     }
@@ -141,10 +162,17 @@ impl Plan {
         } = self;
         let (local, remote) = (self.local.join(","), self.remote.join(","));
         let plural = if self.child_per_pair { "s" } else { "" };
-        let action = if self.calls { "up" } else { "add" };
+        let action = if self.calls { "start" } else { "add" };
+        let auth = match self.key {
+            Some(key) => format!(
+                "{}\n leftcert=own\n leftid=%fromcert\n rightid=%fromcert",
+                if key == "rsa" { "rsasig" } else { "ecdsa" }
+            ),
+            None => "secret".into(),
+        };
         let more: String = more.lines().map(|it| format!(" {it}\n")).collect();
         format!(
-            "conn {name}\n authby=secret\n left={address}\n right={peer}\n leftsubnet{plural}={local}\n \
+            "conn {name}\n authby={auth}\n left={address}\n right={peer}\n leftsubnet{plural}={local}\n \
              rightsubnet{plural}={remote}\n leftupdown=%disabled\n auto={action}\n{more}"
         )
     }
@@ -165,9 +193,16 @@ impl Plan {
             .pairs()
             .map(|(local, remote)| format!("from {local} to {remote} "))
             .collect();
+        let (remote_id, auth) = match self.key {
+            Some(_) => (
+                format!("\"/O=Lab/CN={}\"", files::name(*peer)),
+                String::new(),
+            ),
+            None => (peer.to_string(), format!("psk \"{PSK}\"")),
+        };
         let policy = |(index, flows): (usize, &[String])| {
             format!(
-                "ikev2 \"{name}{index}\" {mode} esp {} local {address} peer {peer} srcid {address} dstid {peer} {more} psk \"{PSK}\"\n",
+                "ikev2 \"{name}{index}\" {mode} esp {} local {address} peer {peer} srcid {address} dstid {remote_id} {more} {auth}\n",
                 flows.concat()
             )
         };
@@ -184,10 +219,16 @@ pub fn swanctl_conf(plans: &[Plan]) -> String {
 /// Starts a daemon that has no files yet, or whose container is new. ikeep's outlast a restart.
 pub fn start(gateway: &mut Gateway, plans: &[Plan]) {
     let all = |write: fn(&Plan) -> String| plans.iter().map(write).collect::<String>();
+    let install = |gateway: &Gateway| {
+        if let Some(key) = plans[0].key {
+            files::install(gateway, &format!("{}-{key}", files::name(plans[0].address)));
+        }
+    };
     match gateway.engine {
         Engine::Ikeep => {
             crate::overtakers::load_modules(&gateway.node);
             *gateway = config::host(&gateway.node, &all(Plan::toml), &["site"]);
+            install(gateway);
             return config::start(gateway);
         }
         Engine::Libreswan4 | Engine::Libreswan5 => {
@@ -201,8 +242,18 @@ pub fn start(gateway: &mut Gateway, plans: &[Plan]) {
             )
             .unwrap();
         }
+        Engine::Strongswan if let Some(plugin) = std::env::var_os(ML_PLUGIN) => {
+            gateway.pod.write(
+                "/usr/lib/ipsec/plugins/libstrongswan-ml.so",
+                std::fs::read(plugin).unwrap(),
+            );
+            gateway
+                .pod
+                .write("/etc/strongswan.d/charon/ml.conf", "ml {\nload = yes\n}\n");
+        }
         Engine::Strongswan | Engine::Strongswan5 => {}
     }
+    install(gateway);
     gateway.start();
     if gateway.engine.is_strongswan() {
         gateway.load_swanctl(&swanctl_conf(plans));

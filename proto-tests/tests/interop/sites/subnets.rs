@@ -2,14 +2,11 @@
 
 use self::Form::{Nine, OneChild, OurNarrower, PeersNarrower};
 use super::plan::{self, Plan};
+use super::rekeying::{self, PEER_CALLS, WE_CALL, options};
 use super::{causes, kill_and_start, subnets_of};
-use crate::operator::tunnels;
-use crate::support::overtakers::REACTION;
 use crate::support::{Kind, cases};
 use proto_tests::lab::Engine::{Ikeep, Libreswan5, Openiked, Strongswan, Strongswan5};
-use proto_tests::lab::{self, Cable, Engine, Family, Gateway, Lab, Node, Options, PATIENCE, Pings};
-use proto_tests::lab::{Exchange, Flow, Ike, Loss};
-use std::collections::BTreeSet;
+use proto_tests::lab::{self, Cable, Engine, Family, Gateway, Lab, PATIENCE, Pings};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Form {
@@ -19,56 +16,6 @@ enum Form {
     PeersNarrower,
     /// The peer has a /16 on each side.
     OurNarrower,
-}
-
-const WE_CALL: bool = true;
-const PEER_CALLS: bool = false;
-
-fn ike_sas(ours: &Gateway) -> BTreeSet<String> {
-    let children = tunnels(ours)
-        .into_iter()
-        .flat_map(|it| it["children"].as_array().unwrap().clone());
-    children
-        .map(|it| it["ike"]["spi_initiator"].to_string())
-        .collect()
-}
-
-/// OpenIKED has no command for it, and gets short lifetimes instead.
-fn start_rekey(end: &Gateway, plan: &Plan, kind: Kind) {
-    let children = 0..plan.children().len();
-    let names = match (end.engine, kind) {
-        (Openiked, _) => Vec::new(),
-        (Strongswan | Strongswan5, Kind::Child) => children.map(|it| format!("site{it}")).collect(),
-        _ => vec!["site".to_owned()],
-    };
-    for name in names {
-        end.run(&end.rekey_command(&name, kind == Kind::Ike));
-    }
-}
-
-/// OpenIKED installs a new child only after it has answered, or has deleted the old one. So an outbound
-/// ping may be lost if it is sent within a second of the answer to a rekey.
-fn came_too_early(pings: &Flow, ping: usize, seen: &[Ike]) -> bool {
-    let mut answers = seen
-        .iter()
-        .filter(|it| it.is_response(Exchange::CreateChild));
-    answers.any(|it| {
-        (pings.sent_by(it.at).saturating_sub(1)..pings.sent_by(it.at + REACTION)).contains(&ping)
-    })
-}
-
-/// The packets that a node's kernel has dropped because their SPI was only reserved, or unknown.
-fn dropped_for_their_spi(node: &Node) -> usize {
-    let counters = node
-        .enter(|| std::fs::read_to_string("/proc/thread-self/net/xfrm_stat"))
-        .unwrap();
-    let lines = counters
-        .lines()
-        .filter_map(|it| it.split_once(char::is_whitespace));
-    let counts = lines.filter(|(name, _)| ["XfrmAcquireError", "XfrmInNoStates"].contains(name));
-    counts
-        .map(|(_, count)| count.trim().parse::<usize>().unwrap())
-        .sum()
 }
 
 fn nothing_is_lost_in_rekeys_and_a_kill(lab: &Lab, engine: Engine, form: Form, calls: bool) {
@@ -105,21 +52,10 @@ fn nothing_is_lost_in_rekeys_and_a_kill(lab: &Lab, engine: Engine, form: Form, c
             100,
         )
     };
-    let earlier = dropped_for_their_spi(&far);
+    let earlier = rekeying::dropped_for_their_spi(&far);
     let pings: Vec<_> = pairs.iter().map(ping).collect();
-    let rekey = |ours: &Gateway, end: &Gateway, kind| {
-        let (spis, earlier) = (near.spis(), ike_sas(ours));
-        start_rekey(end, &theirs, kind);
-        lab::wait_until(
-            &format!("node {} rekeys: {kind:?}", end.node.number),
-            PATIENCE,
-            || match kind {
-                Kind::Child => near.spis().is_disjoint(&spis),
-                Kind::Ike => ike_sas(ours).is_disjoint(&earlier),
-            },
-        );
-        near.wait_for_children(&far, children)
-    };
+    let rekey =
+        |ours: &Gateway, end: &Gateway, kind| rekeying::rekey([ours, &peer], end, &theirs, kind);
     rekey(&ours, &peer, Kind::Child);
     let spis = rekey(&ours, &ours, Kind::Child);
     kill_and_start(&mut ours);
@@ -129,29 +65,7 @@ fn nothing_is_lost_in_rekeys_and_a_kill(lab: &Lab, engine: Engine, form: Form, c
     rekey(&ours, &peer, Kind::Child);
     rekey(&ours, &ours, Kind::Child);
 
-    let losses: Vec<_> = pings.into_iter().map(Pings::finish).collect();
-    let (lost, sent) = losses.iter().fold((0, 0), |(lost, sent), it| {
-        (lost + it.lost(), sent + it.sent())
-    });
-    let forced = if engine == Openiked {
-        dropped_for_their_spi(&far) - earlier
-    } else {
-        0
-    };
-    assert!(
-        lost <= forced,
-        "{lost} pings were lost, and the peer explains {forced}"
-    );
-    let seen = capture.seen().ike;
-    for loss @ Loss { outbound, inbound } in &losses {
-        let explained = outbound
-            .lost
-            .iter()
-            .all(|ping| came_too_early(outbound, *ping, &seen));
-        assert!(explained && inbound.lost.is_empty(), "{loss}");
-    }
-    crate::support::assert_we_leaked_nothing(&capture);
-    lab::figure(format!("{lost} of {sent} pings were lost"));
+    rekeying::assert_no_loss(pings, &peer, earlier, &capture);
     if form == PeersNarrower {
         assert_eq!(causes(&ours), ["narrowed"]);
         let status = ours.run("ikeep status");
@@ -162,16 +76,6 @@ fn nothing_is_lost_in_rekeys_and_a_kill(lab: &Lab, engine: Engine, form: Form, c
     } else {
         assert_eq!(causes(&ours), [""; 0]);
     }
-}
-
-/// Installs the peer that the calling test is named after.
-fn options() -> Options {
-    let test = std::thread::current().name().unwrap().to_owned();
-    let needed = [Strongswan5, Openiked]
-        .into_iter()
-        .filter(|it| test.contains(it.name()));
-    needed.for_each(Engine::install);
-    Options::default()
 }
 
 cases! { nothing_is_lost_in_rekeys_and_a_kill, options();
@@ -202,8 +106,6 @@ cases! { nothing_is_lost_in_rekeys_and_a_kill, options();
     libreswan5_our_narrower_we_call(Libreswan5, OurNarrower, WE_CALL),
     libreswan5_our_narrower_peer_calls(Libreswan5, OurNarrower, PEER_CALLS),
     openiked_one_child_peer_calls(Openiked, OneChild, PEER_CALLS),
-
-
     openiked_peers_narrower_we_call(Openiked, PeersNarrower, WE_CALL),
     openiked_peers_narrower_peer_calls(Openiked, PeersNarrower, PEER_CALLS),
     openiked_our_narrower_we_call(Openiked, OurNarrower, WE_CALL),

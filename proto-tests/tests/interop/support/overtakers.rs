@@ -103,8 +103,10 @@ impl<'a> Evidence<'a> {
         let first_use = self.timeline.esp.iter().find(|esp| esp.spi == spi);
         let first_use = first_use.unwrap().at;
         let makes_it = |request: &Ike| {
-            matches!(request.exchange, Exchange::CreateChild | Exchange::Auth)
-                && request.at < first_use
+            matches!(
+                request.exchange,
+                Exchange::CreateChild | Exchange::FollowUp | Exchange::Auth
+            ) && request.at < first_use
         };
         let mut candidates = (0..self.requests.len()).filter(|&it| makes_it(self.requests[it]));
         match candidates.any(|request| ping < self.deadline(request)) {

@@ -151,6 +151,7 @@ fn peer(it: Peer<'_>) -> Option<(ike::PeerKey, ike::IkeSettings)> {
         proposals: all(it.proposals, proposal)?,
         lifetime: it.lifetime,
         dpd_delay: it.dpd_delay,
+        signatures: false,
     };
     Some((key, settings))
 }
@@ -231,12 +232,14 @@ fn session(it: Session<'_>, numbers: &Numbers) -> Option<sa::Session> {
             settings,
             failing,
             since: since.map(Time),
+            certificate: false,
         },
         rekey_now: it.rekey_now,
         abandoned: it.abandoned.into_iter().map(EspSpi).collect(),
         unconfirmed: it.unconfirmed.map(EspSpi),
         liveness: Default::default(),
         pending: Default::default(),
+        certified: None,
     })
 }
 

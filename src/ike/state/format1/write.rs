@@ -16,7 +16,8 @@ pub fn can_hold(saved: Saved<'_>) -> bool {
     let has_scope = |it: &sa::Scope| it.selectors.is_one_pair() && it.whole.interface.is_none();
     match saved {
         Saved::Peer(key, settings) => {
-            key.local_id.iter().chain([&key.remote_id]).all(has_id)
+            !settings.signatures
+                && key.local_id.iter().chain([&key.remote_id]).all(has_id)
                 && settings
                     .proposals
                     .iter()
@@ -28,6 +29,7 @@ pub fn can_hold(saved: Saved<'_>) -> bool {
                 && (it.settings.proposals.iter())
                     .all(|it| has_ciphers(&it.ciphers) && it.kems.is_empty())
         }
+        Saved::Session(it) if it.certified.is_some() => false,
         Saved::Session(it) => it.sas.iter().all(|sa| {
             let has_purpose = |it: &sa::Purpose| {
                 !matches!(it, sa::Purpose::Auth(auth) if !auth.intermediate.is_empty())
@@ -88,7 +90,7 @@ fn identity(it: &ike::Identity) -> Identity<'_> {
         ike::Identity::Name(name) => Identity::Name(name),
         ike::Identity::Email(name) => Identity::Email(name),
         // `can_hold` keeps this from being saved.
-        ike::Identity::KeyId(_) => Identity::Name(""),
+        ike::Identity::KeyId(_) | ike::Identity::Dn(_) => Identity::Name(""),
     }
 }
 
