@@ -39,10 +39,9 @@ test-interop: $(PACKAGED) build
 	$(INTEROP) $(FILTER)
 
 # `cargo install` links to the system's C library, which must get by in the daemon's sandbox too.
-test-dynamic:
-	cargo build --release --locked --bin ikeep
-	install -D $(TARGET)/release/ikeep $(TARGET)/dynamic/ikeep
-	IKEEP_BIN=$(abspath $(TARGET)/dynamic/ikeep) $(INTEROP) daemon::names operator::commands standby::handover::crash
+test-dynamic: build
+	IKEEP_BIN=$(abspath $(TARGET)/release/ikeep) $(INTEROP) daemon::names operator::commands standby::handover::crash \
+		certificates::trust::revoked
 
 test-outside-data: build
 	cargo test $(CARGO_FLAGS) --test outside_data -- --ignored

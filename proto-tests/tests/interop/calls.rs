@@ -1,7 +1,7 @@
 //! What each of the gateway's calls does to a real tunnel.
 
 use crate::support::{
-    against_others, assert_we_leaked_nothing, cases, one_sided, tunnel, wait_until_clean,
+    against_all, assert_we_leaked_nothing, cases, one_sided, tunnel, wait_until_clean,
 };
 use proto_tests::lab::Engine::{Ikeep, Libreswan4, Libreswan5};
 use proto_tests::lab::{self, Cable, Engine, Exchange, Lab, Options, PATIENCE, Signal};
@@ -116,7 +116,11 @@ fn delete_tells_the_peer_and_removes_all(lab: &Lab, peer: Engine) {
     assert!(capture.seen().answered(1, Exchange::Informational) >= 2);
 }
 
-against_others!(delete_tells_the_peer_and_removes_all, Options::light());
+against_all!(
+    delete_tells_the_peer_and_removes_all,
+    Options::light(),
+    soak
+);
 
 fn wait_until_no_policy(ours: &lab::Gateway) {
     lab::wait_until("its policies are gone", PATIENCE, || {

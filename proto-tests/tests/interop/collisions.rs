@@ -1,7 +1,7 @@
 //! Exchanges that cross, with messages held back, reordered and lost on the bridge.
 
 use crate::support::overtakers::{Delays, assert_only_overtakers_lost};
-use crate::support::{Kind, against_others, cases, one_sided, rekey, start_rekey, switches_early};
+use crate::support::{Kind, against_all, cases, one_sided, rekey, start_rekey, switches_early};
 use crate::support::{no_request_is_open, request_of, response_of, tunnel, wait_until_clean};
 use proto_tests::lab::Exchange::{Auth, Informational, Init};
 use proto_tests::lab::{
@@ -110,9 +110,10 @@ fn ike_rekey_crosses_a_request_for_a_new_child(lab: &Lab, peer: Engine) {
     scene.finish();
 }
 
-against_others!(
+against_all!(
     ike_rekey_crosses_a_request_for_a_new_child,
-    Options::light()
+    Options::light(),
+    soak
 );
 
 fn delete_overtakes_the_response_in_a_collision(lab: &Lab, peer: Engine) {
@@ -206,13 +207,21 @@ fn child_collision_survives_a_lost_message(lab: &Lab, peer: Engine) {
     one_of_four_is_lost(lab, peer, Kind::Child);
 }
 
-against_others!(child_collision_survives_a_lost_message, Options::light());
+against_all!(
+    child_collision_survives_a_lost_message,
+    Options::light(),
+    soak
+);
 
 fn ike_collision_survives_a_lost_message(lab: &Lab, peer: Engine) {
     one_of_four_is_lost(lab, peer, Kind::Ike);
 }
 
-against_others!(ike_collision_survives_a_lost_message, Options::light());
+against_all!(
+    ike_collision_survives_a_lost_message,
+    Options::light(),
+    soak
+);
 
 /// Libreswan 4.10 stops resending its own request when it takes up one of ours.
 fn lost_answer_in_a_crossing_is_made_up_for(lab: &Lab, peer: Engine) {
@@ -311,4 +320,8 @@ fn crossed_initiation_settles_without_loss(lab: &Lab, peer: Engine) {
     .finish();
 }
 
-against_others!(crossed_initiation_settles_without_loss, Options::light());
+against_all!(
+    crossed_initiation_settles_without_loss,
+    Options::light(),
+    soak
+);

@@ -1,8 +1,6 @@
 //! Peers that reboot, fall silent or are not there yet.
 
-use crate::support::{
-    against_others, assert_we_leaked_nothing, one_sided, tunnel, wait_until_clean,
-};
+use crate::support::{against_all, assert_we_leaked_nothing, one_sided, tunnel, wait_until_clean};
 use proto_tests::lab::{self, Cable, Engine, Gateway, Lab, Mode, Options, Signal};
 
 fn silently_rebooted_peer_is_reached_again(lab: &Lab, peer: Engine) {
@@ -29,7 +27,11 @@ fn silently_rebooted_peer_is_reached_again(lab: &Lab, peer: Engine) {
     wait_until_clean(&ours, &peer, &cable);
 }
 
-against_others!(silently_rebooted_peer_is_reached_again, Options::default());
+against_all!(
+    silently_rebooted_peer_is_reached_again,
+    Options::default(),
+    soak
+);
 
 /// A tunnel on which only our end is quick to probe.
 fn impatient_tunnel(lab: &Lab) -> (Gateway, Gateway) {

@@ -27,32 +27,27 @@ macro_rules! cases {
     };
 }
 
-/// `cases!` with one test for each kind of peer.
+/// `cases!` with one test for each kind of peer. A final `soak` leaves the one between two ikeeps to
+/// `make soak`, for a story that the simulator plays too.
 macro_rules! against_all {
     ($scenario:ident, $options:expr) => {
+        $crate::support::against_all!(@ $scenario, $options, (,));
+    };
+    ($scenario:ident, $options:expr, soak) => {
+        $crate::support::against_all!(@ $scenario, $options, (; soak:));
+    };
+    (@ $scenario:ident, $options:expr, ($($separator:tt)+)) => {
         $crate::support::cases! { $scenario, $options;
             libreswan4(Engine::Libreswan4),
             libreswan5(Engine::Libreswan5),
-            strongswan(Engine::Strongswan),
+            strongswan(Engine::Strongswan)
+            $($separator)+
             ikeep(Engine::Ikeep),
         }
     };
 }
 
-/// The same, with the test between two ikeeps left to `make soak`, for a story that the simulator plays too.
-macro_rules! against_others {
-    ($scenario:ident, $options:expr) => {
-        $crate::support::cases! { $scenario, $options;
-            libreswan4(Engine::Libreswan4),
-            libreswan5(Engine::Libreswan5),
-            strongswan(Engine::Strongswan);
-            soak:
-            ikeep(Engine::Ikeep),
-        }
-    };
-}
-
-pub(crate) use {against_all, against_others, cases};
+pub(crate) use {against_all, cases};
 
 /// A cheap cable that only our end starts, for tests to which the set-up is beside the point.
 pub fn one_sided() -> Cable {

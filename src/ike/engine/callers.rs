@@ -63,7 +63,10 @@ impl Engine {
         match verdicts.min_by_key(|(_, verdict)| verdict.is_err()) {
             Some((id, verdict)) => self.conclude(caller, id, verdict, None),
             None => {
-                let cause = Cause::wrong_id(caller.contents.initiator_id(), caller.path);
+                let cause = match caller.certificate() {
+                    Some(Err(flaw)) => flaw.into(),
+                    _ => Cause::wrong_id(caller.contents.initiator_id(), caller.path),
+                };
                 self.blame(self.directory.responder.suspects(caller.path), cause);
                 self.directory.responder.refuse(caller, &mut self.cx);
             }

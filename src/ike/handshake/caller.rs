@@ -7,7 +7,7 @@ use crate::ike::message::{Contents, Refusal};
 use crate::ike::outbox::Stage;
 use crate::ike::sa::Received;
 use crate::ike::{Action, Candidate, Dropped, Evidence, Identity, Job, Path, Time};
-use crate::pki::{self, Certificate};
+use crate::pki::{self, Certificate, Flaw};
 use crate::wire::{Exchange, Header, IkeSpi, MessageId, NotifyKind};
 
 /// An IKE_AUTH request on a half-open SA, decrypted but not yet believed.
@@ -148,15 +148,23 @@ impl Caller {
     /// The IDs by which we may know it: the one that it sends, and any in its certificate.
     pub fn names(&self) -> Vec<Identity> {
         let sent = self.contents.initiator_id().and_then(Identity::from_wire);
-        let own = self
-            .contents
-            .certificates()
-            .next()
-            .filter(|it| self.signs() && it.len() <= pki::MAX_CHAIN_BYTES);
-        let own = own.and_then(|it| Certificate::parse(it).ok());
+        let own = self.certificate().and_then(Result::ok);
         sent.into_iter()
             .chain(own.iter().flat_map(Identity::all_in))
             .collect()
+    }
+
+    /// The certificate that it sends as its own, if it signs. Nothing in it has been checked against a CA.
+    pub fn certificate(&self) -> Option<Result<Certificate, Flaw>> {
+        let der = self
+            .contents
+            .certificates()
+            .next()
+            .filter(|_| self.signs())?;
+        Some(match der.len() {
+            ..=pki::MAX_CHAIN_BYTES => Certificate::parse(der),
+            _ => Err(Flaw::TooLong),
+        })
     }
 
     /// Whom it says it wants.

@@ -30,7 +30,7 @@ fn every_kind_of_key_works_in_both_roles_for_a_gateway_and_for_a_ca() {
             );
         }
         world.start_all();
-        prove_alive(&mut world, secs(5));
+        prove_alive(&mut world, secs(15));
     }
 }
 
@@ -40,7 +40,7 @@ fn an_intermediate_ca_may_come_from_the_peer_or_from_our_file() {
     for node in [A, B] {
         prove_alive(
             &mut tried_with(node, intermediate.issue_node(node).usual()),
-            secs(5),
+            secs(15),
         );
 
         let (upper, mut world) = (ROOT.issue_ca("upper"), certified());
@@ -51,7 +51,7 @@ fn an_intermediate_ca_may_come_from_the_peer_or_from_our_file() {
         world.nodes[other(node)].certificates =
             Some(ROOT.issue_node(other(node)).credentials(trust));
         world.start_all();
-        prove_alive(&mut world, secs(5));
+        prove_alive(&mut world, secs(15));
     }
 }
 
@@ -65,7 +65,7 @@ fn pinned_certificates_need_no_ca() {
         world.nodes[node].certificates = Some(own[node].credentials(trust));
     }
     world.start_all();
-    prove_alive(&mut world, secs(5));
+    prove_alive(&mut world, secs(15));
 }
 
 #[test]

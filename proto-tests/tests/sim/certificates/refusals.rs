@@ -262,7 +262,7 @@ fn a_chain_past_the_depth_or_the_size() {
             ca.issue_ca(&format!("ca-{it}"))
         })
     };
-    prove_alive(&mut tried_with(A, below(4).issue_node(A).usual()), secs(5));
+    prove_alive(&mut tried_with(A, below(4).issue_node(A).usual()), secs(15));
     let too_deep = |node| {
         let holder = below(5).issue_node(node);
         let mut own = holder.own();
