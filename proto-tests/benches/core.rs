@@ -4,11 +4,11 @@ use aws_lc_rs::agreement::{self, ECDH_P256, PrivateKey, UnparsedPublicKey};
 use criterion::{BatchSize, Criterion};
 use ikeep::crypto::{Group, IkeKeys, IkeSuite, Pair, Plaintext};
 use ikeep::crypto::{Secret, nat_hash};
-use ikeep::ike::{Command, Connection, Identity, Time};
+use ikeep::ike::{Command, Connection, Identity, Input, Time};
 use ikeep::wire::{Message, NON_ESP_MARKER, Payload};
 use proto_tests::bench::pure::{self, Core};
 use proto_tests::lab::PSK;
-use proto_tests::sim::{self, A, B};
+use proto_tests::sim::{self, A, B, OneKey, Setup, pki};
 use std::hint::black_box;
 use std::time::Duration;
 
@@ -16,11 +16,15 @@ const PEERS: usize = 1000;
 /// About the size of the payloads in an IKE_AUTH message.
 const AUTH_BYTES: usize = 400;
 
-/// Two engines with this many tunnels defined, each with an IKE SA of its own.
+/// Two engines with this many tunnels defined, each with an IKE SA of its own, without ML-KEM.
 fn pair(count: usize) -> (Core, Core) {
+    pair_as(&Setup::default().classic(), count)
+}
+
+fn pair_as(setup: &Setup, count: usize) -> (Core, Core) {
     let connection = |local, remote, index| -> Connection {
         let id = |node| Identity::Name(format!("node-{node}-{index}").into());
-        let mut connection = sim::connection(local, remote, index);
+        let mut connection = setup.connection(local, remote, index);
         (connection.peer.local_id, connection.peer.remote_id) = (Some(id(local)), id(remote));
         connection
     };
@@ -100,6 +104,40 @@ fn main() {
     criterion.bench_function("Bare cryptography of it", |b| {
         b.iter(|| bare_cryptography(suite, init, &message));
     });
+
+    criterion.bench_function("The same handshake with ML-KEM-768", |b| {
+        b.iter_batched_ref(
+            || pair_as(&Setup::default(), 1),
+            |it| handshake(it, 0),
+            BatchSize::PerIteration,
+        );
+    });
+    for (name, kind) in [
+        ("RSA-2048", &rcgen::PKCS_RSA_SHA256),
+        ("P-256", &rcgen::PKCS_ECDSA_P256_SHA256),
+    ] {
+        let key = || rcgen::KeyPair::generate_for(kind).unwrap();
+        let root = pki::Holder::root("root", key());
+        let credentials = [A, B].map(|node| {
+            let id = rcgen::SanType::DnsName(format!("node-{node}-0").try_into().unwrap());
+            let own = root.issue("gateway", key(), |it| it.subject_alt_names.push(id));
+            own.credentials(pki::trust(&[&root], &[], &[]))
+        });
+        let certified = || {
+            let mut pair = pair_as(&Setup::default().classic().certified(), 1);
+            for (core, credentials) in [&mut pair.0, &mut pair.1]
+                .into_iter()
+                .zip(credentials.clone())
+            {
+                core.input(Input::WallClock(pki::wall_time(Time(1))));
+                core.input(Input::Keys(Box::new(OneKey(None, Some(credentials)))));
+            }
+            pair
+        };
+        criterion.bench_function(&format!("The same with certificates of {name}"), |b| {
+            b.iter_batched_ref(certified, |it| handshake(it, 0), BatchSize::PerIteration);
+        });
+    }
 
     criterion.bench_function("Save 1,000 peers", |b| {
         b.iter(|| core.engine.snapshot().map(black_box).for_each(drop));

@@ -82,11 +82,6 @@ impl Context {
         self.keyring.as_ref()?.certificates(peer)
     }
 
-    /// Whether we have what it takes to authenticate with this peer.
-    pub fn has_key(&self, local: &Identity, peer: &PeerKey) -> bool {
-        self.certificates(peer).is_some() || self.psk(local, peer).is_some()
-    }
-
     pub fn wall_time(&self, at: Time) -> WallTime {
         let (time, wall) = self.clocks;
         WallTime(wall.0.saturating_add(at.since(time).as_secs()))

@@ -18,6 +18,7 @@ use super::{
     limits, timing,
 };
 
+use crate::crypto::Secret;
 use crate::pki::Flaw;
 use crate::wire::EspSpi;
 
@@ -73,6 +74,17 @@ impl Peer {
             true => Cause::OwnCertificate(Flaw::Refused),
             false => Cause::AuthenticationFailed { by_peer: true },
         }
+    }
+
+    /// One that is to use certificates has none, even if the secrets have a key for every ID.
+    pub fn psk<'a>(&self, local: &Identity, cx: &'a Context) -> Option<&'a Secret> {
+        cx.psk(local, &self.key)
+            .filter(|_| !self.settings.signatures)
+    }
+
+    /// Whether we have what it takes to authenticate with it.
+    pub fn has_key(&self, local: &Identity, cx: &Context) -> bool {
+        cx.certificates(&self.key).is_some() || self.psk(local, cx).is_some()
     }
 
     pub fn local_id(&self, address: IpAddr) -> Identity {

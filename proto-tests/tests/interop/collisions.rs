@@ -3,7 +3,7 @@
 use crate::support::overtakers::{Delays, assert_only_overtakers_lost};
 use crate::support::{Kind, against_all, cases, one_sided, rekey, start_rekey, switches_early};
 use crate::support::{no_request_is_open, request_of, response_of, tunnel, wait_until_clean};
-use proto_tests::lab::Exchange::{Auth, Informational, Init};
+use proto_tests::lab::Exchange::{Auth, FollowUp, Informational, Init};
 use proto_tests::lab::{
     self, Cable, Capture, Engine, Gateway, Ike, Intercept, Lab, Options, Pings, Starter,
 };
@@ -124,22 +124,23 @@ fn delete_overtakes_the_response_in_a_collision(lab: &Lab, peer: Engine) {
         let [ours, theirs] = scene.collide(&intercept, kind);
         intercept.deliver(&theirs);
         intercept.deliver(&response_of(&intercept, 1));
+        intercept.pass("its follow-up", |it| it.is_request(FollowUp));
+        intercept.pass("our answer", |it| it.is_response(FollowUp));
         let delete = delete_of_peer(&intercept);
         intercept.deliver(&ours);
         let response = response_of(&intercept, 2);
         intercept.release(&[&delete, &response]);
         scene.wait_until_calm();
 
-        // Both requests arrive, and the nonces decide which SA the peer deletes.
+        // Both requests arrive, and the nonces decide which end follows up. The peer learns that first.
         let intercept = lab.intercept();
         scene
             .collide(&intercept, kind)
             .iter()
             .for_each(|request| intercept.deliver(request));
         let response = response_of(&intercept, 2);
-        intercept.deliver(&response_of(&intercept, 1));
-        let delete = delete_of_peer(&intercept);
-        intercept.release(&[&delete, &response]);
+        let ours = response_of(&intercept, 1);
+        intercept.release(&[&ours, &response]);
         scene.wait_until_calm();
     }
     scene.finish();

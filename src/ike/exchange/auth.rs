@@ -23,10 +23,10 @@ impl Caller {
 
     /// Our own proof, if the caller has proved that it has the peer's pre-shared key.
     pub fn verify_psk(&self, peer: &Peer, cx: &Context) -> Result<Proof, Cause> {
-        if cx.certificates(&peer.key).is_some() {
+        if peer.settings.signatures {
             return Err(Flaw::Unused.into());
         }
-        let psk = (cx.psk(&peer.local_id(self.path.local.ip()), &peer.key)).ok_or(Cause::NoPsk)?;
+        let psk = (peer.psk(&peer.local_id(self.path.local.ip()), cx)).ok_or(Cause::NoPsk)?;
         let prf = self.handshake.sa.suite.prf;
         if !self.evidence().is_some_and(|it| it.shows(psk, prf)) {
             return Err(Cause::AuthenticationFailed { by_peer: false });
@@ -170,7 +170,7 @@ impl Peer {
         if Identity::from_wire(&evidence.id).as_ref() != Some(expected) {
             return Err(Cause::wrong_id(Some(&evidence.id), session.path));
         }
-        let psk = cx.psk(&session.local_id, &self.key).ok_or(Cause::NoPsk)?;
+        let psk = self.psk(&session.local_id, cx).ok_or(Cause::NoPsk)?;
         (evidence.shows(psk, prf).then_some(None))
             .ok_or(Cause::AuthenticationFailed { by_peer: false })
     }

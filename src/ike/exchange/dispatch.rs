@@ -32,12 +32,11 @@ impl Peer {
         let spi = header.receiver_spi();
         let session = self
             .sessions
-            .edit_all_unsaved()
-            .find(|it| it.sas.iter().any(|sa| sa.local_spi() == spi));
-        let session = session.ok_or(Dropped::UnknownSa)?;
+            .iter()
+            .find(|it| it.sas.iter().any(|sa| sa.local_spi() == spi))
+            .ok_or(Dropped::UnknownSa)?;
         // Until its AUTH is checked, which takes our keys, a responder gets nothing from us.
-        if session.is_authenticating()
-            && (!header.response || !cx.has_key(&session.local_id, &self.key))
+        if session.is_authenticating() && (!header.response || !self.has_key(&session.local_id, cx))
         {
             return Err(Dropped::OutOfWindow);
         }
@@ -48,7 +47,8 @@ impl Peer {
         let crossed = session
             .purpose()
             .is_some_and(|it| it.exchange() == Exchange::CREATE_CHILD_SA);
-        let sa = session.sa_mut(spi).or(Err(Dropped::UnknownSa))?;
+        let sa = (self.sessions.edit_unsaved(id).and_then(|it| it.sa_mut(spi)))
+            .or(Err(Dropped::UnknownSa))?;
         let handled = match sa.receive(header, bytes)? {
             Received::Partial => Ok(()),
             Received::Repeat => {

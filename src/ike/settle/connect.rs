@@ -198,7 +198,7 @@ impl Peer {
     }
 
     fn send_init(&mut self, path: Path, cx: &mut Context) {
-        match cx.has_key(&self.local_id(path.local.ip()), &self.key) {
+        match self.has_key(&self.local_id(path.local.ip()), cx) {
             true => _ = (self.initiator.request(self.id, &self.settings, path, cx)).or_report(cx),
             false => self.fail(Cause::NoPsk, cx),
         }
@@ -262,7 +262,7 @@ impl Peer {
         let proof = match cx.certificates(&self.key).cloned() {
             Some(credentials) if !self.initiator.sign(&local_id, &credentials, cx) => return Ok(()),
             Some(_) => self.initiator.take_signature().required()?.try_into(),
-            None => (cx.psk(&local_id, &self.key).cloned().map(Proof::Psk)).ok_or(Cause::NoPsk),
+            None => (self.psk(&local_id, cx).cloned().map(Proof::Psk)).ok_or(Cause::NoPsk),
         };
         let handshake = self.initiator.finish(cx).required()?;
         self.initiator.plan_wake_up(wake, cx.now);

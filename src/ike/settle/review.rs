@@ -42,7 +42,7 @@ impl Peer {
         outdated.certificate = flaw.is_some();
         if cx.certificates(&self.key).is_some() {
             outdated.psk = session.certified.is_none();
-        } else if let Some(psk) = cx.psk(&session.local_id, &self.key) {
+        } else if let Some(psk) = self.psk(&session.local_id, cx) {
             outdated.psk = !session.fingerprint.matches(psk.expose());
         } else if let Some(keyring) = cx.keyring.as_ref().filter(|_| session.certified.is_none()) {
             outdated.psk |= keyring.is_withdrawn(&session.local_id, &self.key);

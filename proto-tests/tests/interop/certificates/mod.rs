@@ -12,7 +12,7 @@ use proto_tests::lab::{Node, Options};
 
 fn options() -> Options {
     files::folder();
-    rekeying::options().limit(900)
+    rekeying::options(Options::light().limit(900))
 }
 
 /// The calling end, with this kind of key at both ends.

@@ -18,13 +18,13 @@ pub const WE_CALL: bool = true;
 pub const PEER_CALLS: bool = false;
 
 /// Installs the peer that the calling test is named after.
-pub fn options() -> Options {
+pub fn options(share: Options) -> Options {
     let test = std::thread::current().name().unwrap().to_owned();
     let needed = [Strongswan5, Openiked]
         .into_iter()
         .filter(|it| test.contains(it.name()));
     needed.for_each(Engine::install);
-    Options::default()
+    share
 }
 
 fn ike_sas(ours: &Gateway) -> BTreeSet<String> {
@@ -37,7 +37,7 @@ fn ike_sas(ours: &Gateway) -> BTreeSet<String> {
 }
 
 /// OpenIKED has no command for it, and gets short lifetimes instead.
-fn start_rekey(end: &Gateway, plan: &Plan, kind: Kind) {
+pub fn start_rekey(end: &Gateway, plan: &Plan, kind: Kind) {
     let children = 0..plan.children().len();
     let names = match (end.engine, kind) {
         (Openiked, _) => Vec::new(),

@@ -6,7 +6,7 @@ use super::rekeying::{self, PEER_CALLS, WE_CALL, options};
 use super::{causes, kill_and_start, subnets_of};
 use crate::support::{Kind, cases};
 use proto_tests::lab::Engine::{Ikeep, Libreswan5, Openiked, Strongswan, Strongswan5};
-use proto_tests::lab::{self, Cable, Engine, Family, Gateway, Lab, PATIENCE, Pings};
+use proto_tests::lab::{self, Cable, Engine, Family, Gateway, Lab, Options, PATIENCE, Pings};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Form {
@@ -78,7 +78,7 @@ fn nothing_is_lost_in_rekeys_and_a_kill(lab: &Lab, engine: Engine, form: Form, c
     }
 }
 
-cases! { nothing_is_lost_in_rekeys_and_a_kill, options();
+cases! { nothing_is_lost_in_rekeys_and_a_kill, options(Options::default());
     strongswan_one_child_peer_calls(Strongswan, OneChild, PEER_CALLS),
     strongswan_peers_narrower_we_call(Strongswan, PeersNarrower, WE_CALL),
     libreswan5_nine_we_call(Libreswan5, Nine, WE_CALL);
@@ -117,7 +117,7 @@ cases! { nothing_is_lost_in_rekeys_and_a_kill, options();
 #[test]
 #[ignore = "for `make soak`"]
 fn openiked_with_a_policy_for_each_pair_serves_one_and_status_names_the_others() {
-    options().run(|lab| {
+    options(Options::default()).run(|lab| {
         let (near, far) = (lab.node(1, 3), lab.node(2, 3));
         let plan = Plan::between(&near, &far).subnets(&subnets_of(&near, 3), &subnets_of(&far, 3));
         let theirs = Plan {

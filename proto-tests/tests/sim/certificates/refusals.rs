@@ -330,15 +330,19 @@ fn a_revoked_certificate_or_one_under_a_revoked_ca_or_one_that_is_not_pinned() {
 }
 
 #[test]
-fn a_psk_in_place_of_a_certificate() {
-    let (mut world, mut peer) = (
-        Peer::waiting_engine(1, |it| it.ike.signatures = true),
-        Peer::new(B),
-    );
-    world.set_certificates(A, ROOT.issue_node(A).usual());
-    peer.connect(&mut world);
-    assert_eq!(
-        (is_up(&world, A), flaw(&world, A)),
-        (false, Some(Flaw::Unused))
-    );
+fn a_psk_in_place_of_a_certificate_even_if_the_secrets_have_it() {
+    for has_certificates in [true, false] {
+        let (mut world, mut peer) = (
+            Peer::waiting_engine(1, |it| it.ike.signatures = true),
+            Peer::new(B),
+        );
+        if has_certificates {
+            world.set_certificates(A, ROOT.issue_node(A).usual());
+        }
+        peer.connect(&mut world);
+        assert_eq!(
+            (is_up(&world, A), flaw(&world, A)),
+            (false, Some(Flaw::Unused))
+        );
+    }
 }
