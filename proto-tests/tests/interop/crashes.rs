@@ -103,5 +103,6 @@ fn crashes_among_rekeys_never_cost_the_tunnel(lab: &Lab, peer: Engine) {
 
 against_all!(
     crashes_among_rekeys_never_cost_the_tunnel,
-    Options::default()
+    Options::default(),
+    soak
 );

@@ -59,7 +59,8 @@ fn our_rekeys_lose_no_more_than_the_peer_forces(lab: &Lab, peer: Engine) {
 
 against_all!(
     our_rekeys_lose_no_more_than_the_peer_forces,
-    Options::default()
+    Options::default(),
+    soak
 );
 
 fn encapsulated_rekeys_lose_nothing(lab: &Lab, peer: Engine) {
