@@ -63,8 +63,7 @@ soak-oldest-kernel: $(PACKAGED) build
 lint: export CLIPPY_CONF_DIR := $(CURDIR)/.cargo
 lint:
 	cargo fmt --all --check
-	cargo clippy $(CARGO_FLAGS) --all-targets -- -D warnings
-	cargo clippy $(CARGO_FLAGS) --test interop --test deploy --test submariner -- -D warnings
+	cargo clippy $(BENCH_FLAGS) --all-targets --test interop --test deploy --test submariner -- -D warnings
 	shellcheck $(SCRIPTS)
 
 # The one static binary that the package and the image hold.

@@ -2,8 +2,13 @@
 FUZZ_SECONDS ?= 900
 FUZZ_TARGETS ?= $(basename $(notdir $(wildcard fuzz/fuzz_targets/*.rs)))
 
-.PHONY: fuzz fuzz-build fuzz-coverage
+.PHONY: fuzz fuzz-seeds fuzz-build fuzz-coverage
 fuzz: $(addprefix fuzz-run-,$(FUZZ_TARGETS))
+
+# Plays each target's seeds once. It takes no instrumented build, so CI has time for it.
+fuzz-seeds: build
+	rm -rf target/fuzz/seeds && target/release/ikeep-fuzz seed target/fuzz/seeds
+	for name in $(FUZZ_TARGETS); do target/release/ikeep-fuzz $$name target/fuzz/seeds/$$name/* || exit; done
 
 fuzz-build: build
 	target/release/ikeep-fuzz seed target/fuzz/corpus
@@ -13,7 +18,7 @@ fuzz-build: build
 fuzz-run-%: fuzz-build
 	target/release/$* -max_total_time=$(FUZZ_SECONDS) -max_len=8192 -timeout=20 -verbosity=0 \
 		-entropic_scale_per_exec_time=1 \
-		$(if $(CI),-seed=1) -print_final_stats=1 -artifact_prefix=target/fuzz/$*- target/fuzz/corpus/$*
+		-print_final_stats=1 -artifact_prefix=target/fuzz/$*- target/fuzz/corpus/$*
 
 # The lines that the corpus reaches. Needs an llvm-profdata and llvm-cov as new as rustc's LLVM.
 COVERAGE := target/fuzz/coverage

@@ -1,6 +1,6 @@
 # See docs/performance.md.
 
-.PHONY: bench bench-build bench-docs lint-bench
+.PHONY: bench bench-build bench-docs
 BENCH_FLAGS := $(CARGO_FLAGS) --features proto-tests/criterion
 BENCH_TARGET := $(or $(CARGO_TARGET_DIR),target)
 
@@ -14,7 +14,3 @@ bench: bench-build
 # Copies the last results into docs/.
 bench-docs:
 	$(BENCH_TARGET)/release/bench --publish
-
-lint: lint-bench
-lint-bench:
-	cargo clippy $(BENCH_FLAGS) --bench core -- -D warnings

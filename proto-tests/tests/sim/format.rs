@@ -198,3 +198,39 @@ fn the_format_can_change_at_any_point_of_a_rekey_with_a_crash_anywhere() {
         at_every_crash_point(prepare, story, |world| prove_alive(world, secs(60)));
     }
 }
+
+/// Both ends have certificates, and are between the two exchanges of an IKE rekey with ML-KEM.
+#[test]
+fn kept_journals_from_the_middle_of_a_hybrid_rekey_finish_it() {
+    let mut world = Setup::with(Mode::OneWay, 1).certified().build();
+    world.traffic.lossy = true;
+    world.run(secs(5));
+    for (node, name) in [(A, "following-up"), (B, "promising")] {
+        let Journal {
+            id,
+            format,
+            records,
+        } = journal(name, Format(2));
+        (world.nodes[node].store.0).insert(id, (format, records.into_iter().collect()));
+    }
+    world.start_all();
+    prove_alive(&mut world, secs(30));
+    for node in [A, B] {
+        assert_eq!(
+            world.nodes[node].count(|it| matches!(it, EventKind::IkeRekeyed { .. })),
+            1
+        );
+        let status = world.status(node, &name(other(node), 0));
+        assert_eq!(
+            status.certificates.remote.unwrap().0,
+            &status.peer.remote_id
+        );
+    }
+    assert_eq!(
+        (
+            asked(&world, Purpose::RekeyIke),
+            asked(&world, Purpose::Auth)
+        ),
+        (0, 0)
+    );
+}

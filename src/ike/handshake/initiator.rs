@@ -1,34 +1,22 @@
-//! IKE_SA_INIT as initiator (RFC 7296 sections 1.2 and 2.6). An attempt is not saved: until
-//! IKE_AUTH, starting again costs nothing.
+//! One peer's attempt to make an IKE SA, from finding its address up to IKE_AUTH. An attempt is not
+//! saved: until IKE_AUTH, starting again costs nothing.
 
-use super::intermediate::Asking;
-use super::keys::{self, Announced, Exchanged, Handshake};
-use crate::ike::context::OrReport;
-use crate::ike::message::Contents;
-use crate::ike::outbox::Stage;
-use crate::ike::{Checked, Required};
-use crate::pki::Credentials;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use crate::crypto::{Algorithm, Group, Pair, PrivateKey};
-use crate::ike::context::Context;
-
-use crate::ike::proposals::{self, IkeTerms};
-use crate::ike::quirks::VENDOR_ID;
-
-use crate::ike::timers::{Backoff, Resend, Wake};
+use super::init_request::{InitRequest, Outcome};
+use super::intermediate::Asking;
+use super::keys::Handshake;
+use crate::crypto::Group;
+use crate::ike::context::{Context, OrReport};
+use crate::ike::outbox::Stage;
+use crate::ike::timers::{Backoff, Wake};
 use crate::ike::{
-    Action, Cause, Dropped, Identity, IkeSettings, Job, JournalId, Path, Signed, Time, limits,
+    Action, Cause, Checked, Dropped, Identity, IkeSettings, Job, JournalId, Path, Signed, Time,
     timing,
 };
-use crate::wire::{
-    Exchange, Header, IKE_PORT, IkeSpi, KeyShare, Message, MessageId, NAT_T_PORT, NotifyKind,
-    Payload,
-};
-
-/// RFC 7296 section 2.6.
-const COOKIE_LEN: std::ops::RangeInclusive<usize> = 1..=64;
+use crate::pki::Credentials;
+use crate::wire::{Exchange, Header, IKE_PORT, IkeSpi, NAT_T_PORT};
 
 /// One peer's attempts to make an IKE SA, of which one runs at a time.
 #[derive(Default)]
@@ -68,23 +56,6 @@ enum Signature {
     Made(Signed),
 }
 
-struct InitRequest {
-    spi: IkeSpi,
-    path: Path,
-    message: Vec<u8>,
-    resend: Resend,
-    /// An error has come back. Anyone could have sent it, so the request is still repeated.
-    refused: bool,
-    nonce: Vec<u8>,
-    key: PrivateKey,
-    cookie: Option<Vec<u8>>,
-    /// They are kept, because after a cookie the other payloads must be as before.
-    nat_detection: [Payload; 2],
-    restarts: u8,
-    /// Whether the default proposals have ML-KEM.
-    hybrid: bool,
-}
-
 impl Attempt {
     fn spi(&self) -> Option<IkeSpi> {
         match self {
@@ -93,106 +64,6 @@ impl Attempt {
             Self::Intermediate(asking) => Some(asking.handshake.sa.local_spi()),
             Self::Answered { handshake, .. } => Some(handshake.sa.local_spi()),
         }
-    }
-}
-
-impl InitRequest {
-    fn write(&mut self, settings: &IkeSettings) -> Checked {
-        let terms = IkeTerms::with(&settings.proposals, self.hybrid);
-        let mut payloads = Vec::from_iter(
-            self.cookie
-                .iter()
-                .map(|it| Payload::notify(NotifyKind::COOKIE, it)),
-        );
-        payloads.extend([
-            Payload::Sa(terms.offer(&[])),
-            Payload::Ke(KeyShare {
-                group: self.key.group().id(),
-                public: self.key.public().required()?,
-            }),
-            Payload::Nonce(self.nonce.clone()),
-        ]);
-        payloads.extend(self.nat_detection.clone());
-        payloads.push(Payload::notify(NotifyKind::FRAGMENTATION_SUPPORTED, &[]));
-        payloads.extend(
-            (terms.has_kem())
-                .then(|| Payload::notify(NotifyKind::INTERMEDIATE_EXCHANGE_SUPPORTED, &[])),
-        );
-        payloads.extend(settings.signatures.then(keys::signature_hashes));
-        payloads.push(Payload::Vendor(VENDOR_ID.to_vec()));
-        let header = Header {
-            initiator_spi: self.spi,
-            responder_spi: IkeSpi::UNSET,
-            exchange: Exchange::IKE_SA_INIT,
-            from_initiator: true,
-            response: false,
-            id: MessageId(0),
-        };
-        let message = Message { header, payloads };
-        self.message = message.encode();
-        Contents(message.payloads).trace("sending", header);
-        self.resend.resend_now();
-        Ok(())
-    }
-
-    /// Takes up a cookie or another group, and tells whether it did. A late copy of such an answer
-    /// changes nothing.
-    fn restart(&mut self, contents: &Contents, settings: &IkeSettings, cx: &mut Context) -> bool {
-        let cookie = contents
-            .notification(NotifyKind::COOKIE)
-            .map(|notify| &notify.data);
-        let cookie =
-            cookie.filter(|it| COOKIE_LEN.contains(&it.len()) && self.cookie.as_ref() != Some(it));
-        let group = contents
-            .wanted_group()
-            .filter(|group| *group != self.key.group());
-        if self.restarts == limits::INIT_RESTARTS || (cookie.is_none() && group.is_none()) {
-            return false;
-        }
-        self.restarts += 1;
-        self.cookie = cookie.cloned().or(self.cookie.take());
-        if let Some(group) = group {
-            self.key = PrivateKey::generate(group, cx.random.as_mut());
-        }
-        self.write(settings).or_report(cx).is_some()
-    }
-
-    fn conclude(
-        &self,
-        header: Header,
-        bytes: &[u8],
-        contents: &Contents,
-        settings: &IkeSettings,
-    ) -> Option<Exchanged> {
-        let group = self.key.group();
-        let suite = IkeTerms::with(&settings.proposals, self.hybrid)
-            .accept::<0>(contents.proposals()?, group)?
-            .suite;
-        (header.responder_spi != IkeSpi::UNSET).then_some(())?;
-        let spis = Pair {
-            initiator: self.spi.0,
-            responder: header.responder_spi.0,
-        };
-        Some(Exchanged {
-            suite,
-            announced: Announced::read(
-                contents,
-                &spis,
-                self.path,
-                settings.force_encapsulation,
-                settings.signatures,
-            ),
-            spis,
-            nonces: Pair {
-                initiator: self.nonce.clone(),
-                responder: contents.nonce()?.to_vec(),
-            },
-            messages: Pair {
-                initiator: self.message.clone(),
-                responder: bytes.to_vec(),
-            },
-            shared: self.key.agree(contents.public(group)?)?,
-        })
     }
 }
 
@@ -351,32 +222,8 @@ impl Initiator {
         cx: &mut Context,
     ) -> Checked {
         self.finish(cx);
-        let group = IkeTerms::new(&settings.proposals)
-            .group(self.group)
-            .required()?;
-        let spi = cx.new_ike_spi();
-        let (spis, force) = (
-            Pair {
-                initiator: spi.0,
-                responder: 0,
-            },
-            settings.force_encapsulation,
-        );
-        let mut request = InitRequest {
-            spi,
-            path,
-            message: Vec::new(),
-            resend: Resend::default(),
-            refused: false,
-            nonce: cx.nonce(),
-            key: PrivateKey::generate(group, cx.random.as_mut()),
-            cookie: None,
-            nat_detection: keys::nat_detection(&spis, path, force, cx.random.as_mut()),
-            restarts: 0,
-            hybrid: cx.allows_hybrid(),
-        };
-        request.write(settings)?;
-        cx.ike_spis.insert(spi, peer);
+        let request = InitRequest::new(settings, self.group, path, cx)?;
+        cx.ike_spis.insert(request.spi, peer);
         self.attempt = Some(Box::new(Attempt::Requesting(Box::new(request))));
         Ok(())
     }
@@ -395,55 +242,17 @@ impl Initiator {
         let Some(Attempt::Requesting(request)) = self.attempt.as_deref_mut() else {
             return Err(Dropped::OutOfWindow);
         };
-        let ours = header.initiator_spi == request.spi
-            && !header.from_initiator
-            && header.id == MessageId(0);
-        if !ours || from.remote.ip() != request.path.remote.ip() {
-            return Err(Dropped::UnknownSa);
-        }
-        if bytes.len() > limits::INIT_MESSAGE_BYTES {
-            return Err(Dropped::OverLimit);
-        }
-        let payloads = Message::parse(bytes)
-            .map_err(|_| Dropped::Malformed)?
-            .payloads;
-        let contents = Contents(payloads)
-            .understood()
-            .map_err(|_| Dropped::Malformed)?;
-        contents.trace("received", header);
-        let terms = IkeTerms::with(&settings.proposals, request.hybrid);
-        let allowed = contents
-            .wanted_group()
-            .is_some_and(|wanted| terms.groups().any(|group| group == wanted));
-        let cause = match contents.error() {
-            error
-                if allowed
-                    || (error.is_none() && contents.notification(NotifyKind::COOKIE).is_some()) =>
-            {
-                return request
-                    .restart(&contents, settings, cx)
-                    .then_some(Progress::Continues)
-                    .ok_or(Dropped::OutOfWindow);
-            }
-            Some(NotifyKind::NO_PROPOSAL_CHOSEN | NotifyKind::INVALID_KE_PAYLOAD) => {
-                Cause::NoProposal {
-                    by_peer: true,
-                    esp: false,
-                    offered: proposals::describe(&terms.offer(&[])),
+        let path = request.path;
+        Ok(
+            match request.on_response(settings, from, header, bytes, cx)? {
+                Outcome::Restarted => Progress::Continues,
+                Outcome::Refused(cause) => Progress::Refused(cause),
+                Outcome::Exchanged(exchanged) => {
+                    self.on_answered(Handshake::new(*exchanged, true, cx.now), path, cx);
+                    Progress::Answered
                 }
-            }
-            Some(other) => Cause::refused("IKE_SA_INIT", other),
-            None => match request.conclude(header, bytes, &contents, settings) {
-                Some(exchanged) => {
-                    let path = request.path;
-                    self.on_answered(Handshake::new(exchanged, true, cx.now), path, cx);
-                    return Ok(Progress::Answered);
-                }
-                None => Cause::nonsense("IKE_SA_INIT"),
             },
-        };
-        request.refused = true;
-        Ok(Progress::Refused(cause))
+        )
     }
 
     fn on_answered(&mut self, handshake: Handshake, mut path: Path, cx: &mut Context) {

@@ -3,6 +3,7 @@
 
 mod caller;
 mod half_open;
+mod init_request;
 mod initiator;
 mod intermediate;
 mod keys;
