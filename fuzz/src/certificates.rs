@@ -98,7 +98,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
     let Fixture { ca, peer, .. } = &*FIXTURE;
     let kinds = [&rcgen::PKCS_RSA_SHA256, &rcgen::PKCS_ECDSA_P256_SHA256];
     let others = kinds.map(|it| {
-        ca.issue(
+        ROOT.issue_ca("another").issue(
             "other",
             rcgen::KeyPair::generate_for(it).unwrap(),
             pki::as_node(3),

@@ -223,7 +223,10 @@ impl Process {
     pub fn take_over(&mut self, saved: Saved, role: Role) -> Result<&mut Owner, Error> {
         let owner = Owner::resume(saved, role, self.frontend.clone())?;
         self.links.broadcast(&Message::owning(true), None);
-        Ok(self.owner.insert(owner))
+        self.owner = Some(owner);
+        // Before any tunnel is defined, since the format decides whether it offers ML-KEM.
+        self.choose_format()?;
+        self.owner.as_mut().ok_or_else(Error::bug)
     }
 
     pub fn hand_over(&mut self) -> Result<(), Error> {

@@ -10,7 +10,7 @@ pub const HALF_OPEN: usize = 1024;
 pub const HALF_OPEN_REASSEMBLIES: usize = 64;
 /// Slow key exchanges and checks of certificates in the queue from which on a cookie is needed too.
 pub const SLOW_AGREEMENTS_COOKIE: usize = 8;
-/// Those in the queue beyond which only configured addresses are served.
+/// Those of either kind beyond which only configured addresses are served.
 pub const SLOW_AGREEMENTS_STRANGERS: usize = 32;
 pub const SLOW_AGREEMENTS: usize = 256;
 /// Answers a second to IKE_SA_INIT: this many to configured addresses, and as many to all others.

@@ -6,6 +6,7 @@ use crate::sites::rekeying::{
     PEER_CALLS, WE_CALL, options, outlives_rekeys_and_outages, start_rekey,
 };
 use crate::support::{Kind, cases, request_of};
+use ikeep::wire::NotifyKind;
 use proto_tests::lab::Engine::{Ikeep, Libreswan4, Libreswan5, Openiked, Strongswan, Strongswan5};
 use proto_tests::lab::{Cable, Engine, Exchange, Lab, Options, PATIENCE};
 use std::collections::BTreeSet;
@@ -77,6 +78,8 @@ mod strongswan_with_its_plugin {
             let (near, far) = (lab.node(1, 1), lab.node(2, 1));
             let own = Plan::between(&near, &far);
             let theirs = insisting(&own, Strongswan, "ke1_mlkem768");
+            // The bridge can only hold back IKE that shares its port with ESP.
+            let own = own.more("force_encapsulation = true");
             let (ours, peer) = plan::both((&near, own), (&far, theirs.clone()), Strongswan);
             near.wait_for_cable(&far, &Cable::default(), PATIENCE);
             let (capture, pings) = (lab.capture(), near.ping(&far, 100));
@@ -142,6 +145,11 @@ fn peer_without_it_connects_at_the_first_try(lab: &Lab, engine: Engine) {
     let (ours, _peer) = plan::both((&near, own.clone()), (&far, own.reversed()), engine);
     near.wait_for_cable(&far, &Cable::default(), PATIENCE);
     let seen = capture.seen();
+    assert!(
+        seen.ike[0]
+            .notifies
+            .contains(&NotifyKind::INTERMEDIATE_EXCHANGE_SUPPORTED.0)
+    );
     assert!(seen.ike.iter().all(|it| it.spis.0 == seen.ike[0].spis.0));
     assert_eq!(seen.count(Exchange::Intermediate), 0);
     assert!(!ours.log().contains("no common proposal"));

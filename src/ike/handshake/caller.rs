@@ -99,7 +99,8 @@ impl Responder {
     ) -> Result<(), Dropped> {
         if !self
             .half_open
-            .has_room_for_slow_work(self.is_configured(caller.path))
+            .checks
+            .has_room(self.is_configured(caller.path))
         {
             self.put_back(caller);
             return Err(Dropped::OverLimit);
@@ -114,7 +115,7 @@ impl Responder {
                 progress,
             },
         );
-        self.half_open.slow.insert(spi);
+        self.half_open.checks.0.insert(spi);
         let job = Job::Check(spi, Box::new(evidence), candidates, cx.wall_time(cx.now));
         cx.out.push(Stage::Send, Action::Compute(job));
         Ok(())
@@ -122,7 +123,7 @@ impl Responder {
 
     /// It is `None` if the caller has had to give way meanwhile.
     pub fn take_checked(&mut self, spi: IkeSpi) -> Option<Caller> {
-        self.half_open.slow.remove(&spi);
+        self.half_open.checks.0.remove(&spi);
         match self.half_open.remove(spi)?.progress {
             Progress::Checking(caller) => Some(*caller),
             Progress::Agreeing(_) | Progress::Answered(_) => None,

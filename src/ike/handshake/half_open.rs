@@ -40,6 +40,20 @@ pub struct Agreeing {
     pub request: Vec<u8>,
 }
 
+/// Work of one kind that is not back yet, even if its entry has gone.
+#[derive(Default)]
+pub struct Queued(pub BTreeSet<IkeSpi>);
+
+impl Queued {
+    pub fn has_room(&self, configured: bool) -> bool {
+        self.0.len()
+            < match configured {
+                true => limits::SLOW_AGREEMENTS,
+                false => limits::SLOW_AGREEMENTS_STRANGERS,
+            }
+    }
+}
+
 pub struct HalfOpens {
     /// By our SPI.
     entries: BTreeMap<IkeSpi, HalfOpen>,
@@ -47,8 +61,9 @@ pub struct HalfOpens {
     by_age: BTreeSet<(Time, IkeSpi)>,
     /// The last to have sent a fragment, oldest first. No other holds any.
     reassembling: VecDeque<IkeSpi>,
-    /// Slow key exchanges and checks that are not back yet, even if their entries have gone.
-    pub slow: BTreeSet<IkeSpi>,
+    pub slow_agreements: Queued,
+    /// They are counted apart, so that a flood of IKE_SA_INIT leaves room for callers with certificates.
+    pub checks: Queued,
     cookie_key: Secret,
     /// This second, and the replies sent in it to strangers and to configured addresses.
     replies: (Time, u32, u32),
@@ -61,7 +76,8 @@ impl HalfOpens {
             by_origin: BTreeMap::new(),
             by_age: BTreeSet::new(),
             reassembling: VecDeque::new(),
-            slow: BTreeSet::new(),
+            slow_agreements: Queued::default(),
+            checks: Queued::default(),
             cookie_key: Secret::random(random, 32),
             replies: Default::default(),
         }
@@ -93,19 +109,11 @@ impl HalfOpens {
 
     pub fn needs_cookie(&self) -> bool {
         self.entries.len() >= limits::COOKIE_THRESHOLD
-            || self.slow.len() >= limits::SLOW_AGREEMENTS_COOKIE
+            || self.slow_agreements.0.len() + self.checks.0.len() >= limits::SLOW_AGREEMENTS_COOKIE
     }
 
     pub fn has_room(&self, source: IpAddr) -> bool {
         self.spis_from(source).count() < limits::HALF_OPEN_PER_SOURCE
-    }
-
-    pub fn has_room_for_slow_work(&self, configured: bool) -> bool {
-        self.slow.len()
-            < match configured {
-                true => limits::SLOW_AGREEMENTS,
-                false => limits::SLOW_AGREEMENTS_STRANGERS,
-            }
     }
 
     /// When full, the oldest gives way: a real initiator needs its place for one round trip only.

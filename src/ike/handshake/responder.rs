@@ -226,7 +226,7 @@ impl Responder {
             peer: share.public.clone(),
         };
         if !self.half_open.has_room(origin.0)
-            || (agreement.is_slow() && !self.half_open.has_room_for_slow_work(configured))
+            || (agreement.is_slow() && !self.half_open.slow_agreements.has_room(configured))
         {
             return Err(Dropped::OverLimit);
         }
@@ -261,7 +261,8 @@ impl Responder {
             },
         );
         self.half_open
-            .slow
+            .slow_agreements
+            .0
             .extend(agreement.is_slow().then_some(ticket));
         cx.out
             .push(Stage::Send, Action::Agree { ticket, agreement });
@@ -270,7 +271,7 @@ impl Responder {
 
     /// Answers a request whose key exchange is done, or forgets it if the peer's value was bad.
     pub fn finish_init(&mut self, spi: IkeSpi, agreed: Option<Agreed>, cx: &mut Context) {
-        self.half_open.slow.remove(&spi);
+        self.half_open.slow_agreements.0.remove(&spi);
         let Some(HalfOpen {
             origin,
             since,

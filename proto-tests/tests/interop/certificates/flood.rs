@@ -21,13 +21,14 @@ const BURST: usize = limits::SLOW_AGREEMENTS_STRANGERS + 8;
 const MOST_BURSTS: usize = 200;
 
 /// It has node 3's certificate, and so costs the whole check of a chain, but not node 3's key.
-struct Forger {
+struct Forger<'a> {
+    refused: &'a AtomicUsize,
     socket: UdpSocket,
     peer: Peer,
     certificate: Vec<u8>,
 }
 
-impl Forger {
+impl Forger<'_> {
     fn send(&self, message: &[u8]) {
         let _ = self.socket.send(&Datagram::frame(NAT_T_PORT, message));
     }
@@ -35,7 +36,11 @@ impl Forger {
     fn receive(&mut self) -> Option<Vec<u8>> {
         let mut buffer = [0; 2048];
         let len = self.socket.recv(&mut buffer).ok()?;
-        buffer.get(NON_ESP_MARKER.len()..len).map(Vec::from)
+        let message = buffer.get(NON_ESP_MARKER.len()..len)?;
+        if Header::parse(message).is_ok_and(|it| it.exchange == Exchange::IKE_AUTH) {
+            self.refused.fetch_add(1, Relaxed);
+        }
+        Some(message.into())
     }
 
     fn ask(&mut self, header: Header, message: &[u8]) -> Option<Message> {
@@ -82,11 +87,11 @@ impl Forger {
         Some(self.peer.seal(header, &payloads))
     }
 
-    fn run(&mut self, refused: &AtomicUsize, goes_on: impl Fn() -> bool) {
+    fn run(&mut self, goes_on: impl Fn() -> bool) {
         for _ in (0..MOST_BURSTS).take_while(|_| goes_on()) {
             let requests: Vec<_> = (0..BURST).filter_map(|_| self.prepare()).collect();
             requests.iter().for_each(|it| self.send(it));
-            refused.fetch_add(std::iter::from_fn(|| self.receive()).count(), Relaxed);
+            while self.receive().is_some() {}
         }
     }
 }
@@ -110,10 +115,10 @@ fn tunnels_and_new_peers_get_through_it() {
         socket.connect((near.address(Family::V4), NAT_T_PORT)).unwrap();
         socket.set_read_timeout(Some(Duration::from_secs(1))).unwrap();
         let certificate = files::openssl(files::folder(), "x509 -outform DER -in node3-rsa.crt");
-        let mut forger = Forger { socket, peer: Peer::new(1), certificate };
+        let (counts, refused) = (Counts::default(), &AtomicUsize::new(0));
+        let mut forger = Forger { refused, socket, peer: Peer::new(1), certificate };
         (forger.peer.suite.kem, forger.peer.id) = (Some(Kem::MlKem768), Identity::Name("node3.lab".into()));
 
-        let (counts, refused) = (Counts::default(), &AtomicUsize::new(0));
         let (flood, daemon) = (Flood::new(&stranger, &near, &counts), ours.daemon().id());
         let (memory, logged) = (memory_kb(daemon, "VmRSS:"), ours.log().len());
         let (pings, start) = (near.ping(&far, 20), Instant::now());
@@ -121,7 +126,7 @@ fn tunnels_and_new_peers_get_through_it() {
             // Dropping these ends the floods, also on a panic.
             let [(_flooding, first), (_forging, second)] = [mpsc::channel::<()>(), mpsc::channel()];
             let flooder = scope.spawn(move || flood.run(|| first.try_recv() == Err(TryRecvError::Empty)));
-            scope.spawn(move || forger.run(refused, || second.try_recv() == Err(TryRecvError::Empty)));
+            scope.spawn(move || forger.run( || second.try_recv() == Err(TryRecvError::Empty)));
             lab::wait_until("half-open SAs overflow, and forgeries are refused", 2 * PATIENCE, || {
                 counts.half_open.load(Relaxed) > limits::HALF_OPEN && refused.load(Relaxed) > 2 * BURST
             });
