@@ -25,10 +25,33 @@ impl Done {
     }
 }
 
+/// A thread that does its work in order. It starts with the first piece.
+#[derive(Default)]
+struct Worker(Option<mpsc::Sender<Work>>);
+
+impl Worker {
+    fn start(&mut self, results: &UnboundedSender<Done>, work: Work) {
+        let queue = self.0.get_or_insert_with(|| {
+            let ((queue, jobs), results) = (mpsc::channel::<Work>(), results.clone());
+            // If no thread can start, the queue closes and the fallback below does the work.
+            let _ = thread::Builder::new().spawn(move || {
+                let _ = rustix::process::setpriority_process(None, NICENESS);
+                jobs.iter().try_for_each(|job| results.send(job()))
+            });
+            queue
+        });
+        if let Err(SendError(job)) = queue.send(work) {
+            self.0 = None;
+            let _ = results.send(job());
+        }
+    }
+}
+
 /// The queues are bounded by the engine's limits on half-open SAs and on peers.
 pub struct Workers {
-    /// The thread starts with the first job.
-    jobs: Option<mpsc::Sender<Work>>,
+    agreements: Worker,
+    /// A signature takes far less time than a large MODP group, and must not wait behind a flood of those.
+    signatures: Worker,
     resolver: Resolver,
     sender: UnboundedSender<Done>,
     results: UnboundedReceiver<Done>,
@@ -38,7 +61,8 @@ impl Workers {
     pub fn new() -> Self {
         let (sender, results) = unbounded_channel();
         Self {
-            jobs: None,
+            agreements: Worker::default(),
+            signatures: Worker::default(),
             resolver: Resolver::new(),
             sender,
             results,
@@ -46,34 +70,23 @@ impl Workers {
     }
 
     pub fn agree(&mut self, ticket: IkeSpi, agreement: Agreement) {
-        self.start(Box::new(move || {
-            let agreed = agreement.run();
-            Done(Box::new(move || Input::Agreed { ticket, agreed }))
-        }));
+        self.agreements.start(
+            &self.sender,
+            Box::new(move || {
+                let agreed = agreement.run();
+                Done(Box::new(move || Input::Agreed { ticket, agreed }))
+            }),
+        );
     }
 
     pub fn compute(&mut self, job: Job) {
-        self.start(Box::new(move || {
-            let computed = job.run();
-            Done(Box::new(move || Input::Computed(computed)))
-        }));
-    }
-
-    fn start(&mut self, work: Work) {
-        let queue = self.jobs.get_or_insert_with(|| {
-            let (queue, jobs) = mpsc::channel::<Work>();
-            let results = self.sender.clone();
-            // If no thread can start, the queue closes and the fallback below does the work.
-            let _ = thread::Builder::new().spawn(move || {
-                let _ = rustix::process::setpriority_process(None, NICENESS);
-                jobs.iter().try_for_each(|job| results.send(job()))
-            });
-            queue
-        });
-        if let Err(SendError(job)) = queue.send(work) {
-            self.jobs = None;
-            let _ = self.sender.send(job());
-        }
+        self.signatures.start(
+            &self.sender,
+            Box::new(move || {
+                let computed = job.run();
+                Done(Box::new(move || Input::Computed(computed)))
+            }),
+        );
     }
 
     pub fn locate(&mut self, peer: JournalId, name: Box<str>, local: Option<IpAddr>) {

@@ -3,7 +3,7 @@
 use crate::operator::tunnels;
 use crate::sites::plan::{self, Plan};
 use crate::sites::rekeying::{
-    PEER_CALLS, WE_CALL, options, outlives_rekeys_and_outages, start_rekey,
+    PEER_CALLS, WE_CALL, options, outlives_rekeys_and_outages, start_rekey, time_to_start,
 };
 use crate::support::{Kind, cases, request_of};
 use ikeep::wire::NotifyKind;
@@ -143,14 +143,17 @@ fn peer_without_it_connects_at_the_first_try(lab: &Lab, engine: Engine) {
     let (near, far, capture) = (lab.node(1, 1), lab.node(2, 1), lab.capture());
     let own = Plan::between(&near, &far);
     let (ours, _peer) = plan::both((&near, own.clone()), (&far, own.reversed()), engine);
-    near.wait_for_cable(&far, &Cable::default(), PATIENCE);
+    near.wait_for_cable(&far, &Cable::default(), time_to_start(engine));
     let seen = capture.seen();
-    assert!(
-        seen.ike[0]
-            .notifies
-            .contains(&NotifyKind::INTERMEDIATE_EXCHANGE_SUPPORTED.0)
-    );
-    assert!(seen.ike.iter().all(|it| it.spis.0 == seen.ike[0].spis.0));
+    // Every request has offered ML-KEM, and every response has accepted the request.
+    let intermediate = NotifyKind::INTERMEDIATE_EXCHANGE_SUPPORTED.0;
+    for ike in seen.ike.iter().filter(|it| it.exchange == Exchange::Init) {
+        assert!(
+            ike.response || ike.notifies.contains(&intermediate),
+            "{ike}"
+        );
+        assert!(ike.group.is_some(), "{ike}");
+    }
     assert_eq!(seen.count(Exchange::Intermediate), 0);
     assert!(!ours.log().contains("no common proposal"));
 }

@@ -130,7 +130,7 @@ fn tunnels_and_new_peers_get_through_it() {
             lab::wait_until("half-open SAs overflow, and forgeries are refused", 2 * PATIENCE, || {
                 counts.half_open.load(Relaxed) > limits::HALF_OPEN && refused.load(Relaxed) > 2 * BURST
             });
-            assert!(ours.run("ikeep status any").contains("does not match the signature"));
+            assert!(ours.log().contains("does not match the signature"));
             let (newcomer, called) = (daemons::started(&third, Ikeep, &[newcomer]), Instant::now());
             lab::wait_until("the newcomer has a child", PATIENCE, || newcomer.log().contains("child SA established"));
             let connected = called.elapsed();

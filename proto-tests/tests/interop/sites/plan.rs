@@ -258,10 +258,6 @@ pub fn start(gateway: &mut Gateway, plans: &[Plan]) {
     if gateway.engine.is_strongswan() {
         gateway.load_swanctl(&swanctl_conf(plans));
     }
-    if gateway.engine == Engine::Openiked {
-        // It answers once the kernel has looked for a module for each algorithm, which takes long in a guest.
-        gateway.run("ikectl show sa");
-    }
 }
 
 /// Does what a boot does before the network is up.

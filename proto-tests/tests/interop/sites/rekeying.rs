@@ -27,6 +27,11 @@ pub fn options(share: Options) -> Options {
     share
 }
 
+/// OpenIKED reads nothing for a long while after its start, and for over a minute in a busy guest.
+pub fn time_to_start(engine: Engine) -> u64 {
+    PATIENCE * if engine == Openiked { 3 } else { 1 }
+}
+
 fn ike_sas(ours: &Gateway) -> BTreeSet<String> {
     let children = tunnels(ours)
         .into_iter()
@@ -133,8 +138,8 @@ pub fn outlives_rekeys_and_outages(
         _ => theirs.1,
     };
     let (mut ours, peer) = plan::both(own, (far, theirs.clone()), engine);
+    near.wait_for_cable(far, &Cable::default(), time_to_start(engine));
     near.wait_for_children(far, 1);
-    near.wait_for_cable(far, &Cable::default(), PATIENCE);
     let (capture, earlier, pings) = (
         lab.capture(),
         dropped_for_their_spi(far),
