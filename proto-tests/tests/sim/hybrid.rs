@@ -232,3 +232,14 @@ fn a_follow_up_that_is_late_or_names_another_link_finds_no_state_and_costs_nothi
         );
     }
 }
+
+#[test]
+fn a_delete_does_not_wait_for_a_follow_up_that_never_comes() {
+    let (mut world, mut peer) = hybrid_peer();
+    peer.connect(&mut world).unwrap();
+    let (_, request) = peer.ike_rekey_request();
+    (peer.request(&mut world, Exchange::CREATE_CHILD_SA, &request)).unwrap();
+    world.command(A, Command::Cleanup).unwrap();
+    peer.serve(&mut world, secs(10));
+    world.assert_nothing_left(A);
+}

@@ -103,7 +103,7 @@ impl Identity {
         let (text, pattern, separators) = match (self, pattern) {
             (Self::Name(text), Self::Name(pattern)) => (text, pattern, &['.'][..]),
             (Self::Dn(text), Self::Dn(pattern)) => (text, pattern, &[','][..]),
-            (Self::Email(text), Self::Email(pattern)) => {
+            (Self::Email(text), Self::Email(pattern)) if text != pattern => {
                 return (text.rsplit_once('@').zip(pattern.rsplit_once('@'))).is_some_and(
                     |(text, pattern)| {
                         parts_fit(text.0, pattern.0, &[]) && parts_fit(text.1, pattern.1, &['.'])

@@ -114,7 +114,14 @@ impl Peer {
         if session.current().is_none_or(|sa| sa.request.is_some()) {
             return Ok(());
         }
-        // The peer is half way through making an SA, and a request of ours could only spoil that.
+        let session = self.sessions.row(id)?;
+        let mut abandoned = session.abandoned.iter();
+        if !session.pending.deletes.is_empty()
+            || abandoned.any(|spi| wake.due(session.overtakes_until(*spi, cx)))
+        {
+            return self.ask_child_deletes(id, cx);
+        }
+        // The peer is half way through making an SA, which a rekey or a new child of ours would spoil.
         if let Some(promise) = session.current().and_then(|sa| sa.promise.as_ref()) {
             if !wake.due(promise.since.max(cx.started) + timing::FOLLOW_UP) {
                 return if probe {
@@ -126,12 +133,6 @@ impl Peer {
             self.sessions.edit(id)?.current_mut()?.promise = None;
         }
         let session = self.sessions.row(id)?;
-        let mut abandoned = session.abandoned.iter();
-        if !session.pending.deletes.is_empty()
-            || abandoned.any(|spi| wake.due(session.overtakes_until(*spi, cx)))
-        {
-            return self.ask_child_deletes(id, cx);
-        }
         // The peer may be about to ask again.
         let rekeys_from = match session.has(Quirk::CannotCrossExchanges) {
             true => session.pending.creates_from,
