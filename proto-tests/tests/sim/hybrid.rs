@@ -239,6 +239,7 @@ fn a_delete_does_not_wait_for_a_follow_up_that_never_comes() {
     peer.connect(&mut world).unwrap();
     let (_, request) = peer.ike_rekey_request();
     (peer.request(&mut world, Exchange::CREATE_CHILD_SA, &request)).unwrap();
+    world.nodes[A].wanted.clear();
     world.command(A, Command::Cleanup).unwrap();
     peer.serve(&mut world, secs(10));
     world.assert_nothing_left(A);

@@ -42,8 +42,9 @@ fn nothing_is_lost_in_rekeys_and_a_kill(lab: &Lab, engine: Engine, form: Form, c
     let (mut ours, peer) = plan::both((&near, own.clone()), (&far, theirs.clone()), engine);
     let pairs: Vec<_> = (0..9).map(|it| (it / 3, it % 3)).collect();
     let children = theirs.children().len();
+    let patience = rekeying::time_to_start(engine);
+    near.wait_for_cable(&far, &Cable::default().pairs(&pairs), patience);
     near.wait_for_children(&far, children);
-    near.wait_for_cable(&far, &Cable::default().pairs(&pairs), PATIENCE);
 
     let ping = |&(from, to): &(u8, u8)| {
         Pings::between(
