@@ -145,14 +145,15 @@ fn peer_without_it_connects_at_the_first_try(lab: &Lab, engine: Engine) {
     let (ours, _peer) = plan::both((&near, own.clone()), (&far, own.reversed()), engine);
     near.wait_for_cable(&far, &Cable::default(), time_to_start(engine));
     let seen = capture.seen();
-    // Every request has offered ML-KEM, and every response has accepted the request.
+    // Every request has offered ML-KEM, and no response has refused it. One may ask for another group.
     let intermediate = NotifyKind::INTERMEDIATE_EXCHANGE_SUPPORTED.0;
     for ike in seen.ike.iter().filter(|it| it.exchange == Exchange::Init) {
         assert!(
             ike.response || ike.notifies.contains(&intermediate),
             "{ike}"
         );
-        assert!(ike.group.is_some(), "{ike}");
+        let wants_group = ike.notifies == [NotifyKind::INVALID_KE_PAYLOAD.0];
+        assert!(ike.group.is_some() || wants_group, "{ike}");
     }
     assert_eq!(seen.count(Exchange::Intermediate), 0);
     assert!(!ours.log().contains("no common proposal"));
