@@ -35,8 +35,14 @@ impl Peer {
             .filter_map(|spi| self.children.get(*spi))
             .filter(is_elsewhere)
             .any(|other| {
+                // A confirmed child that was made before we asked is the older. To doubt that would
+                // have two children rekeyed in turn for as long as the peer is slow to answer.
+                let known_by = match other.confirmed {
+                    true => other.created,
+                    false => other.created + timing::CLEARLY_NEWER,
+                };
                 !matches!(other.state, ChildState::Superseded { .. })
-                    && (inherited || other.created + timing::CLEARLY_NEWER > first_sent)
+                    && (inherited || known_by > first_sent)
             });
         if may_be_newer {
             self.children.edit(child.inbound_spi)?.rekey_now = true;
