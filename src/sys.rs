@@ -1,6 +1,7 @@
 //! The few calls for which no crate has a safe wrapper.
 #![allow(unsafe_code)]
 
+use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::time::Duration;
@@ -31,6 +32,17 @@ pub fn signal_deletion(directory: &OwnedFd) -> io::Result<()> {
     const DN_DELETE: c_int = 8;
     // SAFETY: the descriptor is open, and this command takes a number.
     check(unsafe { libc::fcntl(directory.as_raw_fd(), libc::F_NOTIFY, DN_DELETE) })
+}
+
+/// Makes any program that opens this file for writing wait until it is closed here. It fails with
+/// `WouldBlock` if one has it open already.
+pub fn hold_off_writers(file: &File) -> io::Result<()> {
+    const F_SETSIG: c_int = 10;
+    // A writer that waits is announced by a signal. This one is ignored, where SIGIO ends a process.
+    // SAFETY: the descriptor is open, and this command takes a number.
+    check(unsafe { libc::fcntl(file.as_raw_fd(), F_SETSIG, libc::SIGURG) })?;
+    // SAFETY: as above.
+    check(unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, libc::F_RDLCK) })
 }
 
 /// A timer of `CLOCK_MONOTONIC` that sends this process SIGKILL. It holds the C library's handle.

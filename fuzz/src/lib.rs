@@ -3,6 +3,7 @@
 pub mod certificates;
 pub mod engine;
 pub mod fragments;
+pub mod ipsec_conf;
 pub mod message;
 pub mod payloads;
 pub mod secrets;

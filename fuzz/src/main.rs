@@ -7,10 +7,11 @@ use ikeep_fuzz::*;
 
 type Target = (&'static str, fn(&[u8]), fn() -> Vec<Vec<u8>>);
 
-const TARGETS: [Target; 8] = [
+const TARGETS: [Target; 9] = [
     ("certificates", certificates::run, certificates::seeds),
     ("engine", engine::run, engine::seeds),
     ("fragments", fragments::run, fragments::seeds),
+    ("ipsec_conf", ipsec_conf::run, ipsec_conf::seeds),
     ("message", message::run, message::seeds),
     ("payloads", payloads::run, payloads::seeds),
     ("secrets", secrets::run, secrets::seeds),

@@ -7,9 +7,9 @@ use std::path::PathBuf;
 use clap::builder::FalseyValueParser;
 use clap::{Args, Parser, Subcommand};
 
-use super::gateway::WHACK_HELP;
 use super::remote::UP_SECONDS;
-use crate::config::{secrets, tunnels};
+use super::whack::WHACK_HELP;
+use crate::config::{ipsec_conf, secrets, tunnels};
 use crate::log::Format;
 
 const EXAMPLES: &str = "\
@@ -75,7 +75,7 @@ pub(super) enum Action {
     },
     /// Read the configuration and keys again, and change only what differs
     Reload,
-    /// Look for mistakes in ikeep.toml, or in a file named *.secrets
+    /// Look for mistakes in ikeep.toml, or in a file named *.conf or *.secrets
     Check {
         /// The file
         #[arg(env = "IKEEP_CONFIG", default_value = tunnels::DEFAULT_PATH)]
@@ -114,16 +114,37 @@ pub(super) enum Action {
     },
 }
 
-/// ikeep, as the daemon that Submariner's gateway starts
+/// ikeep in the place of Libreswan's daemon
 #[derive(Parser)]
-#[command(name = "pluto", version)]
+#[command(name = "pluto", version, args_override_self = true)]
 pub(super) struct Pluto {
-    /// Accepted for the gateway's sake: the log always goes to standard error
+    /// Be the node's daemon: read this ipsec.conf and any ikeep.toml, and go to the background
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// Stay in the foreground
     #[arg(long)]
+    pub nofork: bool,
+    /// Log to this file [default: standard error, or in the background /var/log/pluto.log]
+    #[arg(long, value_name = "FILE")]
+    pub logfile: Option<PathBuf>,
+    /// The NSS database [default: as ipsec.conf says, or /var/lib/ipsec/nss]
+    #[arg(long, value_name = "DIR")]
+    pub nssdir: Option<PathBuf>,
+    /// Where the control socket, pluto.pid and the state go
+    #[arg(long, value_name = "DIR")]
+    pub rundir: Option<PathBuf>,
+    /// Where the protected subnets are listed, for the next boot
+    #[arg(long, env = "IKEEP_DATA_DIR", value_name = "DIR", default_value = tunnels::DEFAULT_DATA_DIR)]
+    pub data_dir: PathBuf,
+    /// Refused, since ikeep has no FIPS mode
+    #[arg(long)]
+    pub selftest: bool,
+    /// Accepted for the callers' sake, and without effect
+    #[arg(long, alias = "leak-detective")]
     stderrlog: bool,
-    /// Accepted for the gateway's sake: the daemon never forks
-    #[arg(long)]
-    nofork: bool,
+    /// Accepted for the callers' sake, and without effect
+    #[arg(long, value_name = "DIR")]
+    ipsecdir: Option<PathBuf>,
     /// The control socket [default: /run/pluto/pluto.ctl]
     #[arg(long, env = "IKEEP_SOCKET", value_name = "PATH")]
     pub socket: Option<PathBuf>,
@@ -142,6 +163,10 @@ pub(super) struct Tunnels {
 }
 
 impl Tunnels {
+    /// That of the node's ipsec.conf.
+    pub(super) fn ipsec_conf_list(&self) -> tunnels::SubnetList {
+        tunnels::SubnetList::new(&self.data_dir, ipsec_conf::DEFAULT_PATH.as_ref())
+    }
     pub(super) fn source(self) -> tunnels::Source {
         tunnels::Source::new(self.config, &self.data_dir)
     }
@@ -149,8 +174,8 @@ impl Tunnels {
 
 #[derive(Args)]
 pub(super) struct Primary {
-    /// Files of keys for the connections that whack adds
-    #[arg(long, env = "IKEEP_SECRETS", value_name = "GLOB", default_values = secrets::DEFAULT_PATTERNS)]
+    /// Files of keys for the connections of whack and ipsec.conf
+    #[arg(long, alias = "secretsfile", env = "IKEEP_SECRETS", value_name = "GLOB", default_values = secrets::DEFAULT_PATTERNS)]
     pub secrets: Vec<String>,
     #[command(flatten)]
     pub daemon: Daemon,

@@ -4,11 +4,11 @@
 use std::collections::HashSet;
 
 use super::{Outcome, print};
-use crate::config::tunnels::{Pair, Remembered, Source};
+use crate::config::tunnels::{Pair, Remembered, Source, SubnetList};
 use crate::ike::{InterfaceSetting, KernelOp, Mtu, block_policies, exemption_policies};
 use crate::xfrm::Kernel;
 
-pub(super) fn run(source: &Source) -> Outcome {
+pub(super) fn run(of_ipsec_conf: &SubnetList, source: &Source) -> Outcome {
     // What can be blocked is, even if the list cannot be read.
     let remembered = source.list.read();
     let earlier = remembered.as_deref().unwrap_or_default();
@@ -17,7 +17,12 @@ pub(super) fn run(source: &Source) -> Outcome {
     let pairs = config
         .sound_pairs()
         .chain(held.iter().map(|(pair, _)| pair));
-    let pairs: Vec<_> = pairs.collect();
+    // ipsec.conf cannot be read yet, since it takes the node's addresses to tell its two ends apart.
+    let sections = of_ipsec_conf
+        .read()
+        .map_err(|error| format!("cannot read the list of subnets: {error}"));
+    let of_sections = Vec::from_iter(sections.iter().flatten().map(Remembered::pair));
+    let pairs: Vec<_> = pairs.chain(&of_sections).collect();
     if !pairs.is_empty() {
         block(&pairs).map_err(|why| format!("cannot block the tunnels' traffic: {why}"))?;
     }
@@ -29,7 +34,7 @@ pub(super) fn run(source: &Source) -> Outcome {
         Err(error) if !config.faults.is_empty() => {
             Err(format!("cannot read the list of subnets: {error}"))
         }
-        _ => Ok(()),
+        _ => sections.map(drop),
     }
 }
 

@@ -4,12 +4,14 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use super::{Outcome, print};
+use crate::config::ipsec_conf::{Auto, Conf, Reader};
 use crate::config::{Error, secrets, tunnels};
-use crate::ike::Time;
+use crate::ike::{Connection, Time};
 
 pub(super) fn run(file: &Path) -> Outcome {
     match file.extension() {
         Some(end) if end.eq_ignore_ascii_case("secrets") => check_secrets(file),
+        Some(end) if end.eq_ignore_ascii_case("conf") => check_sections(file),
         _ => check_tunnels(file),
     }
 }
@@ -25,15 +27,57 @@ fn check_secrets(file: &Path) -> Outcome {
     print(format!("ok; pre-shared keys: {}\n", secrets.count()))
 }
 
+fn read_sections(file: &Path) -> Conf {
+    let mut reader = Reader::new(file, None);
+    reader.refresh(true);
+    reader.conf
+}
+
+/// The mistakes of the sections that the daemon would load. Any other may only lend its settings.
+fn refusals(conf: &Conf) -> impl Iterator<Item = &Error> {
+    let loaded = conf
+        .definitions
+        .values()
+        .filter(|it| it.auto > Auto::Ignore);
+    loaded.filter_map(|it| Some(&it.outcome.as_ref().err()?.error))
+}
+
+/// It fails only for a mistake that belongs to no connection.
+pub(super) fn libreswan_would_start(file: &Path) -> Outcome {
+    let conf = read_sections(file);
+    complain("warning", refusals(&conf));
+    fail_for(&Vec::from_iter(&conf.errors))
+}
+
+fn check_sections(file: &Path) -> Outcome {
+    let conf = read_sections(file);
+    fail_for(&Vec::from_iter(conf.errors.iter().chain(refusals(&conf))))?;
+    let sound = conf.definitions.values().flat_map(|it| &it.outcome);
+    let connections = Vec::from_iter(sound.flat_map(|it| &it.connections));
+    let describe = |it: &&Connection| {
+        let (name, mode, peer) = (&it.name, it.child.mode.word(), &it.peer);
+        format!(
+            "{name}: {}, in {mode} mode with {} (ID {})\n",
+            it.subnets, peer.remote, peer.remote_id
+        )
+    };
+    print(String::from_iter(connections.iter().map(describe)))?;
+    print(format!("ok; connections: {}\n", connections.len()))
+}
+
+fn fail_for(errors: &[&Error]) -> Outcome {
+    errors.split_last().map_or(Ok(()), |(last, others)| {
+        complain("ikeep", others.iter().copied());
+        Err(last.to_string())
+    })
+}
+
 fn check_tunnels(file: &Path) -> Outcome {
     let config = tunnels::load(file);
     complain("warning", &config.warnings);
     let errors =
         Vec::from_iter((config.faults.iter().map(|fault| &fault.error)).chain(&config.lapses));
-    if let Some((last, others)) = errors.split_last() {
-        complain("ikeep", others.iter().copied());
-        return Err(last.to_string());
-    }
+    fail_for(&errors)?;
     for (tunnel, _) in &config.tunnels {
         let (peer, role) = (
             &tunnel.peer,

@@ -8,10 +8,10 @@ use std::path::{Path, PathBuf};
 
 use clap::{CommandFactory, Parser};
 
-use super::args::{Action, Daemon, Ikeep, Pluto, Primary};
+use super::args::{Action, Daemon, Ikeep};
 use super::remote::Remote;
-use super::{Outcome, block, check, doctor, gateway, print};
-use crate::control::{Frontend, PLUTO_SOCKET, PRIMARY_SOCKET, Request, STANDBY_SOCKET, Sources};
+use super::{Outcome, block, check, doctor, print, whack};
+use crate::control::{Frontend, PRIMARY_SOCKET, Request, STANDBY_SOCKET, Sources};
 use crate::crypto::{OsRandom, Random};
 use crate::daemon::{self, Options};
 use crate::log;
@@ -24,18 +24,19 @@ pub(super) fn ikeep() -> Outcome {
         Action::Run { tunnels, primary } => {
             let sources = Sources {
                 config: Some(tunnels.source()),
+                ipsec_conf: None,
                 secrets: primary.secrets,
             };
-            run(start(primary.daemon, socket_or(PRIMARY_SOCKET)), sources)
+            run_primary(start(primary.daemon, socket_or(PRIMARY_SOCKET)), sources)
         }
         Action::Standby(args) => {
             daemon::standby(start(args, socket_or(STANDBY_SOCKET))).map_err(text)
         }
-        Action::Block(tunnels) => block::run(&tunnels.source()),
+        Action::Block(tunnels) => block::run(&tunnels.ipsec_conf_list(), &tunnels.source()),
         Action::Cleanup { tunnels, daemon } => {
-            let list = tunnels.source().list;
+            let lists = [tunnels.ipsec_conf_list(), tunnels.source().list];
             daemon::cleanup(start(daemon, socket_or(PRIMARY_SOCKET))).map_err(text)?;
-            list.write(&[]).map_err(text)
+            lists.iter().try_for_each(|it| it.write(&[])).map_err(text)
         }
         Action::Status { name, json } => remote.show(&Request::Status { name, json }),
         Action::Up { name, timeout } => {
@@ -48,7 +49,7 @@ pub(super) fn ikeep() -> Outcome {
         Action::Check { file } => check::run(&file),
         Action::Doctor => doctor::run(&remote),
         Action::Genpsk { file } => genpsk(file.as_deref()),
-        Action::Whack { flags } => gateway::whack(&with_socket(flags, remote.chosen)),
+        Action::Whack { flags } => whack::whack(&with_socket(flags, remote.chosen)),
         Action::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Ikeep::command(), "ikeep", &mut script);
@@ -68,25 +69,6 @@ pub(super) fn ikeep() -> Outcome {
     }
 }
 
-pub(super) fn pluto() -> Outcome {
-    let Pluto {
-        socket,
-        primary: Primary { secrets, daemon },
-        ..
-    } = Pluto::parse();
-    let options = Options {
-        pluto: true,
-        ..start(daemon, socket.unwrap_or(PLUTO_SOCKET.into()))
-    };
-    run(
-        options,
-        Sources {
-            secrets,
-            ..Sources::default()
-        },
-    )
-}
-
 /// Hands `--socket` on to whack, unless its own flags name a socket or need none.
 fn with_socket(mut flags: Vec<OsString>, socket: Option<PathBuf>) -> Vec<OsString> {
     let overrides = |flag: &OsString| {
@@ -104,7 +86,7 @@ fn with_socket(mut flags: Vec<OsString>, socket: Option<PathBuf>) -> Vec<OsStrin
 }
 
 /// Starts the log.
-fn start(args: Daemon, control_socket: PathBuf) -> Options {
+pub(super) fn start(args: Daemon, control_socket: PathBuf) -> Options {
     log::init(args.log, args.debug);
     Options {
         pluto: false,
@@ -114,7 +96,7 @@ fn start(args: Daemon, control_socket: PathBuf) -> Options {
     }
 }
 
-fn run(options: Options, sources: Sources) -> Outcome {
+pub(super) fn run_primary(options: Options, sources: Sources) -> Outcome {
     daemon::run(options, Frontend::new(sources)).map_err(text)
 }
 

@@ -1,13 +1,16 @@
 //! The command line. The name that the program is called by chooses between `ikeep` and the
-//! three names of Libreswan that the gateway uses.
+//! names of Libreswan's programs.
 
 mod args;
 mod block;
 mod check;
 mod commands;
 mod doctor;
-mod gateway;
+mod ipsec;
+mod pluto;
 mod remote;
+mod service;
+mod whack;
 
 use std::io::{self, ErrorKind, Write};
 use std::path::Path;
@@ -23,12 +26,13 @@ pub fn main() -> ExitCode {
         .and_then(|first| Path::new(first).file_name()?.to_str());
     let rest = args.get(1..).unwrap_or_default();
     let (name, outcome) = match called {
-        Some("whack") => ("whack", gateway::whack(rest)),
-        Some("ipsec") => ("ipsec", gateway::ipsec(rest)),
-        Some("pluto") => ("pluto", commands::pluto()),
+        Some("whack") => ("whack", whack::whack(rest)),
+        Some("ipsec") => ("ipsec", ipsec::run(rest)),
+        Some("addconn") => ("addconn", ipsec::run(&[&["addconn".into()], rest].concat())),
+        Some("pluto") => ("pluto", pluto::run(&args)),
         // Before clap, whose set-up would take longer than the call.
         _ if rest.first().is_some_and(|first| first == "whack") => {
-            ("whack", gateway::whack(&rest[1..]))
+            ("whack", whack::whack(&rest[1..]))
         }
         _ => ("ikeep", commands::ikeep()),
     };

@@ -1,5 +1,6 @@
 //! Commands that a running daemon carries out.
 
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -36,10 +37,21 @@ impl Remote {
         let [first, second] = self.usual.map(Path::new);
         match (&self.chosen, request) {
             (Some(chosen), _) => client::call(&[chosen], request),
-            (None, Request::Status { .. } | Request::Doctor) => {
+            (None, Request::Status { .. } | Request::Doctor | Request::PlutoStatus) => {
                 client::call(&[first, second, STANDBY_SOCKET.as_ref()], request)
             }
             (None, _) => client::call(&[first, second], request),
+        }
+    }
+
+    /// A connection to a primary that is running already.
+    pub(super) fn connect_now(&self) -> Option<UnixStream> {
+        match &self.chosen {
+            Some(chosen) => UnixStream::connect(chosen).ok(),
+            None => self
+                .usual
+                .iter()
+                .find_map(|it| UnixStream::connect(it).ok()),
         }
     }
 

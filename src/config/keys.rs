@@ -16,7 +16,7 @@ pub enum Credential {
     Certificates(Arc<Credentials>),
 }
 
-/// What is known of the key of a peer in ikeep.toml.
+/// What is known of the key of a peer in a file.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Key {
     Known(Credential),
@@ -30,6 +30,8 @@ pub enum Key {
 #[derive(Clone, Default)]
 pub struct Keys {
     pub tunnels: Rc<BTreeMap<PeerKey, Key>>,
+    /// The certificates for the peers of ipsec.conf.
+    pub sections: Rc<BTreeMap<PeerKey, Key>>,
     pub secrets: Rc<Secrets>,
     /// Whether a key that `secrets` lacks is gone, rather than not yet written or read.
     pub secrets_complete: bool,
@@ -45,7 +47,7 @@ impl Keyring for Keys {
     }
 
     fn certificates(&self, peer: &PeerKey) -> Option<&Arc<Credentials>> {
-        match self.tunnels.get(peer)? {
+        match self.tunnels.get(peer).or(self.sections.get(peer))? {
             Key::Known(Credential::Certificates(credentials)) => Some(credentials),
             _ => None,
         }
@@ -55,6 +57,17 @@ impl Keyring for Keys {
         match self.tunnels.get(peer) {
             Some(key) => *key == Key::Withdrawn,
             None => self.secrets_complete && self.psk(local, peer).is_none(),
+        }
+    }
+
+    fn is_distrusted(&self, local: &Identity, peer: &PeerKey) -> bool {
+        match self
+            .sections
+            .get(peer)
+            .filter(|_| !self.tunnels.contains_key(peer))
+        {
+            Some(key) => *key == Key::Withdrawn,
+            None => self.is_withdrawn(local, peer),
         }
     }
 }

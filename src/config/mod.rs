@@ -1,10 +1,12 @@
-//! ikeep.toml, its key files, and ipsec.secrets.
+//! ikeep.toml and its key files, and Libreswan's ipsec.conf, ipsec.secrets and NSS database.
 
 #![deny(clippy::indexing_slicing, clippy::unwrap_used)]
 
 pub mod certificates;
 mod file;
+pub mod ipsec_conf;
 mod keys;
+pub mod nss;
 pub mod psk;
 pub mod secrets;
 pub mod tunnels;

@@ -1,4 +1,4 @@
-//! The values that ikeep.toml and whack both spell. An error says what was expected.
+//! The values that ikeep.toml, ipsec.conf and whack all spell. An error says what was expected.
 
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 
-use crate::ike::{Connection, Host};
+use crate::ike::{Connection, EspMode, Host, PROTOCOLS, Ports};
 
 const DAY: u64 = 24 * 3600;
 const MAX_DNS_NAME: usize = 254;
@@ -62,6 +62,60 @@ pub fn port(text: &str) -> Result<u16, String> {
         Ok(500) => Err("port 500 cannot carry ESP in UDP; leave the ports out to use it".into()),
         Ok(port @ 1..) => Ok(port),
         _ => Err(format!("{text:?} is not a port from 1 to 65535")),
+    }
+}
+
+pub fn flag(text: &str) -> Result<bool, String> {
+    match text.to_ascii_lowercase().as_str() {
+        "true" | "yes" => Ok(true),
+        "false" | "no" => Ok(false),
+        _ => Err(format!("{text:?} is not true or false")),
+    }
+}
+
+pub fn mode(text: &str) -> Result<EspMode, String> {
+    let mut modes = [EspMode::Tunnel, EspMode::Transport].into_iter();
+    (modes.find(|it| it.word().eq_ignore_ascii_case(text)))
+        .ok_or_else(|| "expected tunnel or transport".into())
+}
+
+/// One end's protocol and port, such as `udp/6081`, `gre` or `17/%any`. Zero stands for any.
+#[derive(Debug, Default, Clone, Copy)]
+pub struct Service(u8, u16);
+
+pub fn service(text: &str) -> Result<Service, String> {
+    let lower = text.to_ascii_lowercase();
+    let (protocol, port) = lower.split_once('/').unwrap_or((&lower, "0"));
+    let named = PROTOCOLS.iter().find(|(name, _)| *name == protocol);
+    let protocol = named.map(|it| it.1).or(protocol.parse().ok());
+    let port = if port == "%any" {
+        Some(0)
+    } else {
+        port.parse().ok()
+    };
+    (protocol
+        .zip(port)
+        .map(|(protocol, port)| Service(protocol, port)))
+    .ok_or_else(|| format!("{text:?} is not a protocol and a port number, such as udp/6081 or gre"))
+}
+
+/// An end that names no protocol has any port of the other end's.
+pub fn ports(
+    Service(one, local): Service,
+    Service(other, remote): Service,
+) -> Result<Ports, String> {
+    let protocol = one.max(other);
+    let ports = Ports {
+        protocol,
+        local,
+        remote,
+    };
+    match one.min(other) {
+        lower if lower != 0 && lower != protocol => {
+            Err("the two ends name different protocols".into())
+        }
+        _ if !ports.is_valid() => Err("only tcp, udp, sctp and udplite have ports".into()),
+        _ => Ok(ports),
     }
 }
 

@@ -4,9 +4,10 @@ use std::cell::RefCell;
 use std::collections::BTreeSet;
 
 use super::files::{Files, Sources};
+use super::host::{named, run};
 use super::status::{self, Report};
 use super::{Host, Node, Reply, Request, notify_ready};
-use crate::config::tunnels::PAIR_SEPARATOR;
+
 use crate::ike::{Command, CommandError, Event, Role, Status};
 use crate::log;
 use crate::metrics::{self, Counters};
@@ -37,7 +38,7 @@ impl Frontend {
         notify_ready();
     }
 
-    /// Follows up on a secrets file that has gone missing. Call it every few seconds.
+    /// Follows up on files that change with no call to say so. Call it every few seconds.
     pub fn tick(&self, host: &mut dyn Host) {
         self.files.borrow_mut().tick(host);
     }
@@ -54,7 +55,11 @@ impl Frontend {
 
     pub fn serve(&self, request: &Request, host: &mut dyn Host) -> Reply {
         match request {
-            Request::Metrics | Request::Status { .. } | Request::TrafficStatus(_) => {
+            Request::Metrics
+            | Request::Status { .. }
+            | Request::TrafficStatus(_)
+            | Request::PlutoStatus
+            | Request::PlutoStates => {
                 host.refresh_usage();
                 self.look(request, host)
             }
@@ -96,6 +101,10 @@ impl Frontend {
                 &report.tunnels,
                 &self.counters.borrow(),
             )),
+            Request::PlutoStatus => {
+                Ok(status::pluto::connections(&report.tunnels) + "\n" + &report.text(false))
+            }
+            Request::PlutoStates => Ok(status::pluto::states(&report.tunnels)),
             Request::Health => report.health(),
             Request::Doctor => Ok(report.findings()),
             Request::IsUp(_) => report.all_up(),
@@ -113,6 +122,13 @@ impl Frontend {
                 self.files.borrow_mut().note_add(host);
                 said = format!("002 \"{}\": added IKEv2 connection\n", connection.name);
             }
+            Request::Load { name, file } => {
+                self.files
+                    .borrow_mut()
+                    .load_section(name, file.as_deref(), host)?;
+                said = format!("\"{name}\": added IKEv2 connection\n");
+            }
+            Request::Delete(name) if self.files.borrow_mut().unload_section(name, host) => {}
             Request::Route(name) => each(host, name, Command::Route)?,
             Request::Initiate(name) => each(host, name, Command::Initiate)?,
             Request::Down(name) => each(host, name, Command::Down)?,
@@ -123,6 +139,7 @@ impl Frontend {
             },
             Request::Rekey { name, ike } => rekey(host, name, *ike)?,
             Request::Listen => {
+                self.files.borrow_mut().reload_certificates(host);
                 self.files.borrow_mut().reload_secrets(host)?;
                 said = "002 listening for IKE messages\n".into();
             }
@@ -139,7 +156,12 @@ impl Frontend {
 
     fn reload_files(&self, host: &mut dyn Host) -> Reply {
         let mut files = self.files.borrow_mut();
-        let (connections, keys) = (files.reload_config(host), files.reload_secrets(host));
+        let counts = [files.reload_sections(host), files.reload_config(host)];
+        let connections = counts
+            .into_iter()
+            .flatten()
+            .reduce(|one, other| one + other);
+        let keys = files.reload_secrets(host);
         let errors: Vec<_> = files.errors().collect();
         match connections {
             _ if !errors.is_empty() => Err(errors.join("\n")),
@@ -149,29 +171,12 @@ impl Frontend {
     }
 }
 
-fn run(host: &mut dyn Host, command: Command) -> Result<(), String> {
-    host.command(command).map_err(|error| error.to_string())
-}
-
 /// All connections, or the one of that name, or all pairs of the tunnel of that name.
 fn select<'a>(host: &'a dyn Host, name: Option<&str>) -> Result<Vec<Status<'a>>, String> {
-    let (engine, now) = (host.engine(), host.now());
     let Some(name) = name else {
-        return Ok(engine.status(now).collect());
+        return Ok(host.engine().status(host.now()).collect());
     };
-    if let Some(exact) = engine
-        .status_from(now, name)
-        .next()
-        .filter(|it| it.name == name)
-    {
-        return Ok(vec![exact]);
-    }
-    let prefix = format!("{name}{PAIR_SEPARATOR}");
-    let pairs = engine.status_from(now, &prefix);
-    match pairs
-        .take_while(|it| it.name.starts_with(&prefix))
-        .collect::<Vec<_>>()
-    {
+    match named(host, name) {
         none if none.is_empty() => Err(CommandError::Unknown(name.into()).to_string()),
         pairs => Ok(pairs),
     }

@@ -2,7 +2,9 @@
 
 use std::path::PathBuf;
 
-use crate::ike::{Command, CommandError, Engine, Input, Listener, Role, Time};
+use crate::ike::{
+    Command, CommandError, Engine, Input, Listener, PAIR_SEPARATOR, Role, Status, Time,
+};
 
 /// The process that owns the state: a primary, or a standby that has taken over.
 pub trait Host {
@@ -42,4 +44,22 @@ pub struct Node {
     pub takeovers: u64,
     /// How many primaries have started on this state.
     pub generation: u32,
+}
+
+pub(super) fn run(host: &mut dyn Host, command: Command) -> Result<(), String> {
+    host.command(command).map_err(|error| error.to_string())
+}
+
+/// The connection of that name, or all pairs of subnets of the tunnel of that name.
+pub(super) fn named<'a>(host: &'a dyn Host, name: &str) -> Vec<Status<'a>> {
+    let (engine, now) = (host.engine(), host.now());
+    let prefix = format!("{name}{PAIR_SEPARATOR}");
+    let exact = engine
+        .status_from(now, name)
+        .take(1)
+        .filter(|it| it.name == name);
+    let pairs = engine
+        .status_from(now, &prefix)
+        .take_while(|it| it.name.starts_with(&prefix));
+    exact.chain(pairs).collect()
 }

@@ -13,7 +13,7 @@ pub mod status;
 mod tests;
 pub mod whack;
 
-pub use files::Sources;
+pub use files::{ConfSource, Sources};
 pub use frontend::Frontend;
 pub use host::{Host, Node};
 pub use notify::notify_ready;

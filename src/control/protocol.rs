@@ -4,6 +4,8 @@
 //! that it does not know, and a field that is added needs a default. Something that an older daemon
 //! must not ignore needs a new kind of request, which that daemon refuses.
 
+use std::path::PathBuf;
+
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -28,9 +30,9 @@ pub enum Request {
         #[serde(default)]
         ike: bool,
     },
-    /// Reads the secrets again.
+    /// Reads the secrets and the NSS database again.
     Listen,
-    /// Reads the secrets and ikeep.toml again.
+    /// Reads all files again.
     Reload,
     Debug(bool),
     TrafficStatus(Option<String>),
@@ -43,6 +45,15 @@ pub enum Request {
     IsUp(String),
     /// The daemon's part of `ikeep doctor`.
     Doctor,
+    /// Loads a section of ipsec.conf, which the caller expects in `file`.
+    Load {
+        name: String,
+        file: Option<PathBuf>,
+    },
+    /// The lines that Libreswan's callers look for, and then the status.
+    PlutoStatus,
+    /// Of those lines, the ones for SAs.
+    PlutoStates,
 }
 
 /// What the client prints: to standard output, or as an error with a nonzero exit.

@@ -213,6 +213,7 @@ impl Owner {
         self.kernel.tune(&[]);
         self.kernel.remove_uplink_blocks()?;
         self.kernel.remove_interfaces()?;
+        self.kernel.remove_source_routes()?;
         self.saver.erase(&mut self.kernel)
     }
 

@@ -37,8 +37,9 @@ fn subtract(piece: &Selectors, taken: &Selectors) -> impl Iterator<Item = Select
         each(piece.local(), taken.local(), parts_of),
         each(piece.remote(), taken.remote(), without),
     );
+    let like = piece.first_pair();
     ([from_other_sources, to_other_destinations].into_iter())
-        .filter_map(|(local, remote)| Selectors::new(local, remote, None))
+        .filter_map(move |(local, remote)| Selectors::new(local, remote, like))
 }
 
 fn list(pieces: &[Selectors]) -> String {

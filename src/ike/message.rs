@@ -1,6 +1,7 @@
 //! The payloads of a message by what they are for, and the ways of turning a request down.
 
-use super::{Cause, Evidence, Identity, Path, Time};
+use super::sa::Session;
+use super::{Cause, EspMode, Evidence, Identity, Path, Time};
 use crate::crypto::{Agreed, Agreement, Algorithm, Group, Kem, PrivateKey, Random};
 use crate::ike::Inconsistency;
 use crate::ike::context::{Context, OrReport};
@@ -103,7 +104,29 @@ impl Contents {
         } else {
             (second, first)
         };
-        Some(SelectorPayloads { local, remote })
+        Some(SelectorPayloads {
+            local,
+            remote,
+            translated: None,
+        })
+    }
+
+    /// The same on an IKE SA. In transport mode across a NAT, each end names the addresses that it knows,
+    /// and those of the IKE SA count instead (section 2.23.1).
+    pub fn selectors_on(&self, session: &Session, initiator: bool) -> Option<SelectorPayloads<'_>> {
+        let has_nat = session.detected.local_nat || session.detected.remote_nat;
+        Some(SelectorPayloads {
+            translated: (has_nat && !self.mode().is_tunnel()).then(|| session.path.into()),
+            ..self.selectors(initiator)?
+        })
+    }
+
+    /// The mode that it asks for or agrees to.
+    pub fn mode(&self) -> EspMode {
+        match self.notification(NotifyKind::USE_TRANSPORT_MODE) {
+            Some(_) => EspMode::Transport,
+            None => EspMode::Tunnel,
+        }
     }
 
     pub fn notifications(&self, kind: NotifyKind) -> impl Iterator<Item = &Notify> {

@@ -38,4 +38,5 @@ mod tunnel;
 
 pub use api::*;
 pub use engine::{Engine, Start};
+pub use proposals::default_protections;
 pub use spd::{POLICY_PRIORITIES, REQIDS, block_policies, exemption_policies};

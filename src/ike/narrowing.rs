@@ -10,7 +10,7 @@ use ipnet::IpNet;
 
 use super::context::Context;
 use super::peer::Peer;
-use super::selectors::Proposed;
+use super::selectors::{Proposed, SelectorPayloads};
 use super::tunnel::Tunnel;
 use super::{Selectors, Subnets, TunnelId, common, is_ipv4, limits, parts_of};
 
@@ -81,19 +81,35 @@ impl Grant {
 impl Peer {
     /// What the peer's request for a new child gets. Only this peer's tunnels are searched, which is
     /// all the authorisation there is to it.
-    pub fn grant(&self, proposed: &Proposed, cx: &Context) -> Option<Grant> {
-        if let ([local], [remote]) = (&proposed.local[..], &proposed.remote[..])
-            && let Some(id) = cx
-                .policies
-                .tunnel_of(self.id, Subnets::new(*local, *remote))
+    pub fn grant(&self, asked: SelectorPayloads<'_>, cx: &Context) -> Option<Grant> {
+        let meant = asked.proposed(asked.ports());
+        if let ([local], [remote]) = (&meant.local[..], &meant.remote[..])
+            && let subnets = (Subnets {
+                ports: meant.ports,
+                ..Subnets::new(*local, *remote)
+            })
+            && let Some(id) = cx.policies.tunnel_of(self.id, subnets)
             && let Some(tunnel) = self.tunnels.get(id).filter(|it| !it.down)
         {
             return Some(Grant::whole(tunnel));
         }
-        grant_among(self.pairs(), proposed)
+        grant_among(self.pairs(), &meant).or_else(|| {
+            // The peer may have proposed more ports than any tunnel has. The widest get their turn first.
+            let mut by_ports = BTreeMap::<_, Vec<_>>::new();
+            for tunnel in self.pairs().filter(|it| it.subnets.ports != meant.ports) {
+                by_ports
+                    .entry(tunnel.subnets.ports)
+                    .or_default()
+                    .push(tunnel);
+            }
+            let grants = by_ports.into_iter().filter_map(|(ports, tunnels)| {
+                grant_among(tunnels.into_iter(), &asked.proposed(ports))
+            });
+            grants.min_by_key(|it| self.tunnels.get(it.lead).map(|lead| self.is_served(lead)))
+        })
     }
 
-    /// The tunnel, and the other pairs of subnets that ikeep.toml gives under the same heading.
+    /// The tunnel, and the other pairs of subnets that a file gives under the same heading.
     pub fn group_of<'a>(&'a self, tunnel: &'a Tunnel) -> impl Iterator<Item = &'a Tunnel> {
         let group = tunnel.group().filter(|_| tunnel.is_named());
         let others = group.into_iter().flat_map(move |group| {
@@ -127,7 +143,7 @@ fn best_grant<'a>(
 ) -> Option<Grant> {
     let (mut local, mut remote) = (Side::new(&proposed.local), Side::new(&proposed.remote));
     let mut candidates = Vec::new();
-    for tunnel in tunnels.filter(|it| !it.down) {
+    for tunnel in tunnels.filter(|it| !it.down && it.subnets.ports == proposed.ports) {
         let widest = |parts: &[IpNet]| parts.iter().map(|it| u32::from(it.prefix_len())).min();
         let Subnets {
             local: ours,
@@ -160,7 +176,7 @@ fn best_grant<'a>(
             && it.is_named() == lead.is_named()
     });
     let members = choose(lead, alike, &mut local, &mut remote);
-    let selectors = Selectors::new(local.selectors, remote.selectors, lead.subnets.interface)?;
+    let selectors = Selectors::new(local.selectors, remote.selectors, lead.subnets)?;
     let left_out = tunnels().filter(|it| {
         members.binary_search(&it.id).is_err() && selectors.within(it.subnets).is_none()
     });

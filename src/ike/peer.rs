@@ -2,6 +2,7 @@
 
 use std::cmp::Ordering;
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use super::agenda::Agenda;
 use super::children::Children;
@@ -19,7 +20,7 @@ use super::{
 };
 
 use crate::crypto::Secret;
-use crate::pki::Flaw;
+use crate::pki::{Credentials, Flaw};
 use crate::wire::EspSpi;
 
 pub struct Peer {
@@ -82,9 +83,15 @@ impl Peer {
             .filter(|_| !self.settings.signatures)
     }
 
+    /// One that is to use a pre-shared key has none, even if a file has some for its IDs.
+    pub fn certificates<'a>(&self, cx: &'a Context) -> Option<&'a Arc<Credentials>> {
+        cx.certificates(&self.key)
+            .filter(|_| self.settings.signatures)
+    }
+
     /// Whether we have what it takes to authenticate with it.
     pub fn has_key(&self, local: &Identity, cx: &Context) -> bool {
-        cx.certificates(&self.key).is_some() || self.psk(local, cx).is_some()
+        self.certificates(cx).is_some() || self.psk(local, cx).is_some()
     }
 
     pub fn local_id(&self, address: IpAddr) -> Identity {

@@ -1,13 +1,14 @@
 //! Subnets as the traffic selectors of a message, and back (RFC 7296 sections 2.9 and 3.13).
 //!
-//! A child covers prefixes, for all protocols and ports.
+//! A child covers prefixes, which the peer may narrow, and exactly the protocol and ports of its tunnel.
 
 use std::net::IpAddr;
+use std::ops::RangeInclusive;
 
 use ipnet::{IpNet, IpSubnets, Ipv4Subnets, Ipv6Subnets};
 
-use super::{Selectors, limits, parts_of};
-use crate::wire::{Payload, TrafficSelector};
+use super::{EspMode, Gateways, Ports, Selectors, limits, parts_of};
+use crate::wire::{NotifyKind, Payload, TrafficSelector};
 
 const DESCRIBED: usize = 4;
 /// Prefixes that are read from one payload. Only odd ranges come to more than it has selectors.
@@ -21,12 +22,16 @@ pub type Trigger = (IpAddr, IpAddr);
 pub struct SelectorPayloads<'a> {
     pub local: &'a [TrafficSelector],
     pub remote: &'a [TrafficSelector],
+    /// The addresses that count in place of those in the payloads.
+    pub translated: Option<Gateways>,
 }
 
 /// What a message asks for or agrees to, as far as a child can cover it.
 pub struct Proposed {
     pub local: Vec<IpNet>,
     pub remote: Vec<IpNet>,
+    /// The traffic for which it has those subnets.
+    pub ports: Ports,
     /// The initiator's first choice, which may stand for the packet that it has to send.
     pub first: Option<(IpNet, IpNet)>,
 }
@@ -34,20 +39,21 @@ pub struct Proposed {
 /// The TSi and TSr payloads for a child. A trigger comes first, so that a peer which has to narrow
 /// them keeps that part.
 pub fn payloads(selectors: &Selectors, trigger: Option<Trigger>, initiator: bool) -> [Payload; 2] {
-    let list = |nets: &[IpNet], host: Option<IpAddr>| {
+    let ports = selectors.first_pair().ports;
+    let list = |nets: &[IpNet], host: Option<IpAddr>, port| {
         let host = host.map(IpNet::from);
         let rest = nets.iter().copied().filter(|it| Some(*it) != host);
         let selector = |net: IpNet| TrafficSelector::Range {
-            protocol: 0,
-            ports: 0..=u16::MAX,
+            protocol: ports.protocol,
+            ports: range(port),
             addresses: net.network()..=net.broadcast(),
         };
         host.into_iter().chain(rest).map(selector).collect()
     };
     let (ours, theirs) = trigger.unzip();
     let (local, remote) = (
-        list(selectors.local(), ours),
-        list(selectors.remote(), theirs),
+        list(selectors.local(), ours, ports.local),
+        list(selectors.remote(), theirs, ports.remote),
     );
     let (first, second) = if initiator {
         (local, remote)
@@ -66,7 +72,11 @@ pub fn with_all_addresses(selectors: &Selectors) -> Option<Selectors> {
             .map(|it| it.trunc());
         nets.iter().copied().chain(all).collect()
     };
-    Selectors::new(widen(selectors.local()), widen(selectors.remote()), None)
+    Selectors::new(
+        widen(selectors.local()),
+        widen(selectors.remote()),
+        selectors.first_pair(),
+    )
 }
 
 /// The prefixes that make up a selector's addresses.
@@ -83,8 +93,23 @@ fn prefixes(selector: &TrafficSelector) -> impl Iterator<Item = IpNet> + use<> {
     prefixes.into_iter().flatten()
 }
 
-fn is_for_all_traffic(selector: &&TrafficSelector) -> bool {
-    matches!(selector, TrafficSelector::Range { protocol: 0, ports, .. } if *ports == (0..=u16::MAX))
+fn range(port: u16) -> RangeInclusive<u16> {
+    match port {
+        0 => 0..=u16::MAX,
+        _ => port..=port,
+    }
+}
+
+/// Whether the selector has all traffic of this protocol and port.
+fn covers(selector: &TrafficSelector, wanted: u8, port: u16) -> bool {
+    let TrafficSelector::Range {
+        protocol, ports, ..
+    } = selector
+    else {
+        return false;
+    };
+    let (low, high) = range(port).into_inner();
+    [0, wanted].contains(protocol) && ports.contains(&low) && ports.contains(&high)
 }
 
 impl Proposed {
@@ -100,7 +125,7 @@ impl Proposed {
         Selectors::new(
             side(selectors.local(), &self.local),
             side(selectors.remote(), &self.remote),
-            selectors.first_pair().interface,
+            selectors.first_pair(),
         )
     }
 }
@@ -110,22 +135,50 @@ impl From<&Selectors> for Proposed {
         Self {
             local: selectors.local().to_vec(),
             remote: selectors.remote().to_vec(),
+            ports: selectors.first_pair().ports,
             first: None,
         }
     }
 }
 
 impl SelectorPayloads<'_> {
-    /// Selectors that are limited to a protocol or to ports count only as a first choice.
-    pub fn proposed(self) -> Proposed {
-        let all = |list: &[TrafficSelector]| {
-            let nets = list.iter().filter(is_for_all_traffic).flat_map(prefixes);
-            nets.take(MOST_PREFIXES).collect()
+    /// The protocol and ports that the sender most likely means: those of its last selectors, which are
+    /// no triggering packet's.
+    pub fn ports(self) -> Ports {
+        let last = |list: &[TrafficSelector]| match list.last() {
+            Some(TrafficSelector::Range {
+                protocol, ports, ..
+            }) => {
+                let is_one = ports.start() == ports.end();
+                (*protocol, if is_one { *ports.start() } else { 0 })
+            }
+            _ => (0, 0),
+        };
+        let ((one, local), (other, remote)) = (last(self.local), last(self.remote));
+        let protocol = one.max(other);
+        Ports {
+            protocol,
+            local,
+            remote,
+        }
+    }
+
+    /// Selectors that lack some of the traffic of `ports` count only as a first choice.
+    pub fn proposed(self, ports: Ports) -> Proposed {
+        let all = |list: &[TrafficSelector], port, host: Option<IpAddr>| {
+            let covering = list.iter().filter(|it| covers(it, ports.protocol, port));
+            let nets = covering.flat_map(prefixes).take(MOST_PREFIXES);
+            nets.map(|net| host.map_or(net, IpNet::from)).collect()
         };
         let first = |list: &[TrafficSelector]| prefixes(list.first()?).next();
         Proposed {
-            local: all(self.local),
-            remote: all(self.remote),
+            local: all(self.local, ports.local, self.translated.map(|it| it.local)),
+            remote: all(
+                self.remote,
+                ports.remote,
+                self.translated.map(|it| it.remote),
+            ),
+            ports,
             first: first(self.local).zip(first(self.remote)),
         }
     }
@@ -159,5 +212,12 @@ fn describe(selector: &TrafficSelector) -> String {
     match (protocol, ports.start(), ports.end()) {
         (0, 0, &u16::MAX) => range,
         (_, low, high) => format!("{range}[protocol {protocol}, ports {low}-{high}]"),
+    }
+}
+
+impl EspMode {
+    /// The notification that asks for this mode or agrees to it (section 1.3.1).
+    pub(super) fn notice(self) -> Option<Payload> {
+        (!self.is_tunnel()).then(|| Payload::notify(NotifyKind::USE_TRANSPORT_MODE, &[]))
     }
 }

@@ -181,9 +181,9 @@ impl Tunnel {
         name_of(&self.names, &self.bundle)
     }
 
-    /// The tunnel in ikeep.toml of which it is one pair among several.
+    /// The tunnel in a file of which it is one pair among several.
     pub fn group(&self) -> Option<&str> {
-        let name = self.names.iter().find(|it| it.origin == Origin::Config)?;
+        let name = self.names.iter().find(|it| it.origin != Origin::Whack)?;
         Some(name.text.split_once(PAIR_SEPARATOR)?.0)
     }
 
@@ -213,7 +213,7 @@ impl Tunnel {
     }
 
     pub fn is_configured(&self) -> bool {
-        self.names.iter().any(|name| name.origin == Origin::Config)
+        self.names.iter().any(|name| name.origin.is_configured())
     }
 
     pub fn demand(&self) -> Demand {

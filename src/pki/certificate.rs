@@ -42,7 +42,7 @@ pub struct Certificate {
     /// The SubjectPublicKeyInfo.
     pub(super) public_key: Vec<u8>,
     pub(super) may_sign: bool,
-    pub(super) may_issue: bool,
+    pub may_issue: bool,
 }
 
 impl WallTime {
@@ -149,7 +149,7 @@ impl Certificate {
     }
 
     /// Whether `other` is another certificate, and has the name of this one's issuer.
-    pub(super) fn is_below(&self, other: &Self) -> bool {
+    pub fn is_below(&self, other: &Self) -> bool {
         self.issuer == other.subject && self.issuer != self.subject
     }
 }

@@ -17,7 +17,7 @@ use netlink_packet_xfrm::{
 use super::encode;
 use crate::ike::{
     Direction, Encapsulation, FoundSa, InterfaceId, KernelEvent, POLICY_PRIORITIES, Policy,
-    PolicyId, REQIDS, Reqid, Rule, SaId, Usage,
+    PolicyId, Ports, REQIDS, Reqid, Rule, SaId, Usage,
 };
 use crate::wire::EspSpi;
 
@@ -65,7 +65,7 @@ pub(super) fn sa(payload: &[u8]) -> Option<FoundSa> {
             _ => {}
         }
     }
-    (keyed && info.mode == XFRM_MODE_TUNNEL).then_some(FoundSa {
+    (keyed && [XFRM_MODE_TUNNEL, XFRM_MODE_TRANSPORT].contains(&info.mode)).then_some(FoundSa {
         id: sa_id(&info)?,
         source: address(info.saddr, info.family)?,
         reqid: Reqid(info.reqid),
@@ -104,12 +104,23 @@ fn policy_id(info: &UserPolicyInfo, interface: Option<InterfaceId>) -> Option<Po
         // A socket's own policy.
         _ => return None,
     };
+    let has_type = i32::from(found.proto) == libc::IPPROTO_ICMPV6 && found.sport_mask != 0;
+    let outbound = Ports {
+        protocol: found.proto,
+        local: found.sport,
+        remote: found.dport,
+    };
     let id = PolicyId {
         source,
         destination,
         direction,
         interface,
-        icmp_type: u8::try_from(found.sport).ok().filter(|_| found.proto != 0),
+        ports: match direction {
+            _ if has_type => Ports::default(),
+            Direction::Out => outbound,
+            Direction::In | Direction::Forward => outbound.mirrored(),
+        },
+        icmp_type: u8::try_from(found.sport).ok().filter(|_| has_type),
     };
     let is_ours_to_see = interface.is_none() || POLICY_PRIORITIES.contains(&info.priority);
     (is_ours_to_see && found == encode::policy_selector(id)).then_some(id)
@@ -158,12 +169,16 @@ fn protection(templates: &[u8]) -> Option<Rule> {
     let anywhere = source.is_unspecified() && destination.is_unspecified();
     let plain = templates.len() == XFRM_USER_TEMPLATE_LEN
         && template.id.proto == IPPROTO_ESP
-        && template.mode == XFRM_MODE_TUNNEL
         && template.optional == 0;
-    plain.then_some(Rule::Protect {
-        reqid: Reqid(template.reqid),
-        tunnel: (!anywhere).then_some((source, destination)),
-    })
+    let reqid = Reqid(template.reqid);
+    match template.mode {
+        XFRM_MODE_TUNNEL if plain => Some(Rule::Protect {
+            reqid,
+            tunnel: (!anywhere).then_some((source, destination)),
+        }),
+        XFRM_MODE_TRANSPORT if plain => Some(Rule::Transport { reqid }),
+        _ => None,
+    }
 }
 
 pub(super) fn event(kind: u16, payload: &[u8]) -> Option<KernelEvent> {

@@ -13,7 +13,9 @@ use netlink_packet_xfrm::{
 use super::Error;
 use super::uplink::Interfaces;
 use crate::crypto::{Cipher, Integrity, Protection, SaKeys};
-use crate::ike::{Direction, InterfaceId, KernelOp, Policy, PolicyId, Rule, Sa, SaId};
+use crate::ike::{
+    Direction, EspMode, InterfaceId, KernelOp, Policy, PolicyId, Reqid, Rule, Sa, SaId,
+};
 
 const REPLAY_WINDOW: u32 = 1024;
 const TAG_BITS: u32 = 128;
@@ -62,7 +64,19 @@ pub(super) fn selector(source: IpNet, destination: IpNet) -> Selector {
 }
 
 pub(super) fn policy_selector(id: PolicyId) -> Selector {
-    let all = selector(id.source, id.destination);
+    let ports = match id.direction {
+        Direction::Out => id.ports,
+        Direction::In | Direction::Forward => id.ports.mirrored(),
+    };
+    let mask = |port| if port == 0 { 0 } else { u16::MAX };
+    let all = Selector {
+        proto: ports.protocol,
+        sport: ports.local,
+        sport_mask: mask(ports.local),
+        dport: ports.remote,
+        dport_mask: mask(ports.remote),
+        ..selector(id.source, id.destination)
+    };
     // The kernel has ICMP's type and code for ports. Naming the code, which is always zero, keeps these
     // policies apart from Libreswan's for the same purpose.
     id.icmp_type.map_or(all, |kind| Selector {
@@ -131,7 +145,10 @@ pub(super) fn sa(sa: &Sa, keys: &SaKeys) -> state::ModifyMessage {
         },
         reqid: sa.reqid.0,
         family: family(sa.id.destination),
-        mode: XFRM_MODE_TUNNEL,
+        mode: match sa.mode {
+            EspMode::Tunnel => XFRM_MODE_TUNNEL,
+            EspMode::Transport => XFRM_MODE_TRANSPORT,
+        },
         flags: any_family | if sa.suite.esn { XFRM_STATE_ESN } else { 0 },
         ..UserSaInfo::default()
     };
@@ -198,24 +215,26 @@ fn policy_id(id: PolicyId) -> policy::DelGetMessage {
 }
 
 fn policy(policy: &Policy) -> policy::ModifyMessage {
+    let template = |reqid: Reqid, mode, ends: Option<(IpAddr, IpAddr)>| {
+        let address = |ip: Option<IpAddr>| ip.as_ref().map(Address::from_ip);
+        let (source, destination) = ends.unzip();
+        let template = UserTemplate {
+            id: Id {
+                daddr: address(destination).unwrap_or_default(),
+                spi: 0,
+                proto: IPPROTO_ESP,
+            },
+            family: family(destination.unwrap_or(policy.id.destination.addr())),
+            saddr: address(source).unwrap_or_default(),
+            reqid: reqid.0,
+            mode,
+            ..UserTemplate::default()
+        };
+        (XFRM_POLICY_ALLOW, vec![XfrmAttrs::Template(vec![template])])
+    };
     let (action, mut nlas) = match policy.rule {
-        Rule::Protect { reqid, tunnel } => {
-            let address = |ip: Option<IpAddr>| ip.as_ref().map(Address::from_ip);
-            let (source, destination) = tunnel.unzip();
-            let template = UserTemplate {
-                id: Id {
-                    daddr: address(destination).unwrap_or_default(),
-                    spi: 0,
-                    proto: IPPROTO_ESP,
-                },
-                family: family(destination.unwrap_or(policy.id.destination.addr())),
-                saddr: address(source).unwrap_or_default(),
-                reqid: reqid.0,
-                mode: XFRM_MODE_TUNNEL,
-                ..UserTemplate::default()
-            };
-            (XFRM_POLICY_ALLOW, vec![XfrmAttrs::Template(vec![template])])
-        }
+        Rule::Protect { reqid, tunnel } => template(reqid, XFRM_MODE_TUNNEL, tunnel),
+        Rule::Transport { reqid } => template(reqid, XFRM_MODE_TRANSPORT, None),
         Rule::Pass => (XFRM_POLICY_ALLOW, Vec::new()),
         Rule::Block | Rule::Other => (XFRM_POLICY_BLOCK, Vec::new()),
     };

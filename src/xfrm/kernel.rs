@@ -169,6 +169,7 @@ impl Kernel {
                 esn,
                 kem: None,
             },
+            mode: crate::ike::EspMode::Tunnel,
             encapsulation: None,
             selector: None,
             interface: None,

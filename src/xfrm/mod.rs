@@ -10,6 +10,7 @@ mod kernel;
 mod links;
 mod listeners;
 mod socket;
+mod source_routes;
 mod stamp;
 mod uplink;
 
@@ -17,6 +18,7 @@ pub use events::Events;
 pub use kernel::{Kernel, Refused};
 pub use listeners::{Listener, listeners};
 pub use socket::{Error, open_socket};
+pub use source_routes::SourceRoute;
 pub use stamp::Stamp;
 
 #[cfg(test)]

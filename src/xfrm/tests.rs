@@ -38,6 +38,7 @@ fn sa() -> Sa {
         source: "2001:db8::2".parse().unwrap(),
         inbound: true,
         reqid: Reqid(5),
+        mode: Default::default(),
         suite: EspSuite {
             protection: Protection::new(Cipher::Aes128Cbc, Some(Integrity::Sha384)).unwrap(),
             group: None,

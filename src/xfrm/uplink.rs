@@ -8,7 +8,7 @@ use netlink_packet_xfrm::{
 use rustix::io::Errno;
 
 use super::{Error, Kernel, encode};
-use crate::ike::{POLICY_PRIORITIES, UplinkBlock};
+use crate::ike::{Direction, POLICY_PRIORITIES, PolicyId, UplinkBlock};
 
 /// Behind every tunnel's policy, ikeep's or Libreswan's.
 const PRIORITY: u32 = *POLICY_PRIORITIES.end() + 1;
@@ -28,7 +28,7 @@ impl Interfaces {
         let index = (all.iter().find(|it| it.ip() == block.address)).and_then(|it| it.index);
         Ok(Selector {
             ifindex: index.ok_or(Errno::ADDRNOTAVAIL)? as i32,
-            ..encode::selector(block.subnets.local, block.subnets.remote)
+            ..encode::policy_selector(PolicyId::new(block.subnets, Direction::Out))
         })
     }
 

@@ -18,9 +18,13 @@ impl Script<'_> {
             Command::Down(name()),
             Command::Delete(name()),
             Command::Route(name()),
+            Command::Unload {
+                name: name(),
+                wait: secs(30),
+            },
         ];
         let command = self.pick(&commands)?;
-        if let Command::Delete(name) = &command {
+        if let Command::Delete(name) | Command::Unload { name, .. } = &command {
             self.world.nodes[A].wanted.remove(name);
         }
         self.world.command(A, command).ok()
@@ -39,7 +43,7 @@ impl Script<'_> {
             routing,
         } = &mut connection;
         loop {
-            match self.byte() % 15 {
+            match self.byte() % 17 {
                 14 => ike.signatures = true,
                 0 => return Some(connection),
                 1 => *name = String::from_utf8_lossy(&self.bytes()).into(),
@@ -83,6 +87,17 @@ impl Script<'_> {
                 12 => {
                     let (name, mtu) = ("ipsec0".into(), self.flag().then_some(1400));
                     routing.interface = Some(Box::new(Interface { name, mtu }));
+                }
+                15 => {
+                    subnets.ports = Ports {
+                        protocol: self.pick(&[0, 17, 47])?,
+                        local: self.pick(&[0, 6081])?,
+                        remote: self.pick(&[0, 6081])?,
+                    }
+                }
+                16 => {
+                    child.mode = EspMode::Transport;
+                    (subnets.local, subnets.remote) = (address(A).into(), address(B).into());
                 }
                 _ => child.rekey_packets = Some(self.byte().into()),
             }

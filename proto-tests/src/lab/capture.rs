@@ -15,7 +15,7 @@ use std::time::{Duration, SystemTime};
 /// What a capture has seen so far. Counts are keyed by the sending node's number.
 #[derive(Clone, Debug, Default)]
 pub struct Seen {
-    /// Unencrypted packets between inner addresses.
+    /// Unencrypted packets between inner addresses, or of Geneve, VXLAN or GRE.
     pub cleartext: BTreeMap<u8, usize>,
     pub plain_esp: usize,
     pub encapsulated_esp: usize,

@@ -98,6 +98,12 @@ pub fn debian_root(name: &str, suite: &str, packages: &[&str]) -> PathBuf {
     cache().join(name)
 }
 
+/// The same for a root with Open vSwitch and Libreswan 5.2. The monitor lies under /opt/monitor.
+pub fn openvswitch_root() -> PathBuf {
+    add(&["openvswitch"]);
+    cache().join("openvswitch")
+}
+
 /// Whether the calling scenario runs in a guest, and not on this machine's own kernel.
 pub fn in_guest() -> bool {
     let results = env::var_os(super::runner::INSIDE).unwrap_or_default();

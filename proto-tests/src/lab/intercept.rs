@@ -39,6 +39,12 @@ impl Intercept {
         self.capture.wait_for(what, PATIENCE, wanted)
     }
 
+    /// Waits until the sender has repeated a caught message, and returns that copy.
+    #[track_caller]
+    pub fn catch_repeat(&self, first: &Ike) -> Ike {
+        self.catch("a repeat", |it| it.bytes == first.bytes && it.at > first.at)
+    }
+
     /// Lets a caught message reach its destination, in all its fragments.
     pub fn deliver(&self, ike: &Ike) {
         if !ike.fragment {

@@ -38,7 +38,10 @@ mod wait;
 pub use cable::{Cable, Connection, Mode, Starter};
 pub use capture::{Capture, Esp, Seen, Timeline};
 pub use gateway::{Gateway, PSK, Traffic};
-pub use host::{checkout, debian_root, ikeep_binary, in_guest, install, on_oldest_kernel, target};
+pub use host::{
+    checkout, debian_root, ikeep_binary, in_guest, install, on_oldest_kernel, openvswitch_root,
+    target,
+};
 pub use intercept::Intercept;
 pub use kernel::{Policy, Sa};
 pub use nat::Nat;

@@ -81,7 +81,7 @@ impl std::fmt::Display for Ike {
 }
 
 pub(super) enum Packet {
-    /// To or from an inner address, unencrypted.
+    /// To or from an inner address, or of an overlay network, and unencrypted.
     Cleartext,
     Esp {
         spi: u32,
@@ -92,7 +92,10 @@ pub(super) enum Packet {
 }
 
 const UDP: u8 = 17;
+const GRE: u8 = 47;
 const ESP: u8 = 50;
+const GENEVE: u16 = 6081;
+const VXLAN: u16 = 4789;
 
 fn array<const N: usize>(bytes: &[u8], at: usize) -> Option<[u8; N]> {
     bytes.get(at..)?.first_chunk().copied()
@@ -132,7 +135,9 @@ pub(super) fn classify(node: u8, at: SystemTime, frame: &[u8]) -> Option<Packet>
     // IPv6 neighbour discovery may borrow an inner source address, but never goes to one.
     // A gateway may be told to call its peer at an inner address, and IKE is no cleartext.
     let is_ike = protocol == UDP && !is_inner(source) && matches!(short(body, 2), Some(500 | 4500));
-    if (is_inner(destination) && !is_ike) || (is_inner(source) && protocol == UDP) {
+    let is_overlay = |at| matches!(short(body, at), Some(GENEVE | VXLAN));
+    let is_overlay = protocol == GRE || (protocol == UDP && (is_overlay(0) || is_overlay(2)));
+    if is_overlay || (is_inner(destination) && !is_ike) || (is_inner(source) && protocol == UDP) {
         return Some(Packet::Cleartext);
     }
     let esp = |packet, encapsulated| {

@@ -98,8 +98,8 @@ struct End {
 }
 
 impl End {
-    fn open(node: &Node, address: IpAddr) -> Self {
-        let socket = node.enter(|| UdpSocket::bind((address, 0))).unwrap();
+    fn open(node: &Node, address: SocketAddr) -> Self {
+        let socket = node.enter(|| UdpSocket::bind(address)).unwrap();
         socket.set_nonblocking(true).unwrap();
         setsockopt(&socket, sockopt::RcvBufForce, &(4 << 20)).unwrap();
         Self {
@@ -143,8 +143,11 @@ impl End {
 struct Path([End; 2]);
 
 impl Path {
-    fn open(near: (&Node, IpAddr), far: (&Node, IpAddr)) -> Self {
-        Self([End::open(near.0, near.1), End::open(far.0, far.1)])
+    fn to_port(near: (&Node, IpAddr), far: (&Node, IpAddr), port: u16) -> Self {
+        Self([
+            End::open(near.0, (near.1, 0).into()),
+            End::open(far.0, (far.1, port).into()),
+        ])
     }
 
     fn send(&mut self) {
@@ -182,7 +185,12 @@ pub struct Pings {
 impl Pings {
     /// Starts pings both ways between any two addresses of two nodes.
     pub fn between(near: (&Node, IpAddr), far: (&Node, IpAddr), every_ms: u64) -> Self {
-        let mut path = Path::open(near, far);
+        Self::to_port(near, far, 0, every_ms)
+    }
+
+    /// The same with this UDP port at the far end.
+    pub fn to_port(near: (&Node, IpAddr), far: (&Node, IpAddr), port: u16, every_ms: u64) -> Self {
+        let mut path = Path::to_port(near, far, port);
         note(format_args!("pings start between {} and {}", near.1, far.1));
         path.send();
         let stop = Arc::new(AtomicBool::new(false));
@@ -234,7 +242,12 @@ impl Node {
 
     /// Sends one ping each way between two addresses.
     pub fn probe(&self, near: IpAddr, peer: &Node, far: IpAddr) -> Loss {
-        let mut path = Path::open((self, near), (peer, far));
+        self.probe_port(near, peer, (far, 0).into())
+    }
+
+    /// The same with a UDP port at the far end.
+    pub fn probe_port(&self, near: IpAddr, peer: &Node, far: SocketAddr) -> Loss {
+        let mut path = Path::to_port((self, near), (peer, far.ip()), far.port());
         path.send();
         path.drain(5)
     }

@@ -71,6 +71,7 @@ impl Engine {
 pub struct Pod {
     pub node: Node,
     pub engine: Engine,
+    image: PathBuf,
     empty_dir: PathBuf,
     root: Arc<Root>,
 }
@@ -103,19 +104,29 @@ fn mount_new(kind: &str, target: &Path, options: &str) {
 
 impl Pod {
     pub fn new(node: &Node, engine: Engine) -> Self {
-        Self::container(node, engine, new_directory())
+        Self::from_image(node, engine, engine.image())
+    }
+
+    /// A pod with another root. If the engine is ikeep, it takes the place of any Libreswan there.
+    pub fn from_image(node: &Node, engine: Engine, image: PathBuf) -> Self {
+        Self::container(node, engine, image, new_directory())
     }
 
     /// The next container of the same pod: only /etc/ipsec.d, /dev/shm and /host carry over.
     pub fn restarted(&self) -> Self {
-        Self::container(&self.node, self.engine, self.empty_dir.clone())
+        Self::container(
+            &self.node,
+            self.engine,
+            self.image.clone(),
+            self.empty_dir.clone(),
+        )
     }
 
-    fn container(node: &Node, engine: Engine, empty_dir: PathBuf) -> Self {
+    fn container(node: &Node, engine: Engine, image: PathBuf, empty_dir: PathBuf) -> Self {
         let (root, upper, work) = (new_directory(), new_directory(), new_directory());
         let layers = format!(
             "lowerdir={},upperdir={},workdir={}",
-            engine.image().display(),
+            image.display(),
             upper.display(),
             work.display()
         );
@@ -123,6 +134,7 @@ impl Pod {
         let pod = Self {
             node: node.clone(),
             engine,
+            image,
             empty_dir,
             root: Arc::new(Root(root)),
         };
@@ -155,6 +167,8 @@ impl Pod {
             "/usr/local/bin/pluto",
             "/usr/sbin/ipsec",
             "/usr/libexec/ipsec/whack",
+            "/usr/libexec/ipsec/pluto",
+            "/usr/libexec/ipsec/addconn",
         ] {
             symlink(PATH, self.vacate(name)).unwrap();
         }

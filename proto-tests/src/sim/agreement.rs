@@ -117,8 +117,11 @@ impl World {
                 }
                 spis.extend([child.inbound_spi, child.outbound_spi]);
                 let child_spis = (child.inbound_spi, child.outbound_spi, child.ike_spis);
-                let Subnets { local, remote, .. } = status.subnets;
-                children.push((Subnets::new(local, remote), child_spis));
+                let subnets = Subnets {
+                    interface: None,
+                    ..status.subnets
+                };
+                children.push((subnets, child_spis));
             }
         }
         let listed = node.engine().status(self.now).count();

@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ikeep::ike::{KernelOp, PAIR_SEPARATOR, Rule};
+use ikeep::ike::{KernelOp, PAIR_SEPARATOR};
 use ikeep::wire::{Exchange, MessageId, NotifyKind};
 
 use super::kernel::Inner;
@@ -114,10 +114,6 @@ impl World {
                 add.0.id
             );
         }
-        let reqid = |rule| match rule {
-            Rule::Protect { reqid, .. } => Some(reqid),
-            _ => None,
-        };
         // Pairs of ikeep.toml move between their own reqid and a bundle's, which only the probes can judge.
         if let KernelOp::SetPolicy(policy) = op
             && !self.traffic.lossy
@@ -125,8 +121,8 @@ impl World {
             && let Some(old) = kernel
                 .policies
                 .get(&policy.id)
-                .and_then(|it| reqid(it.rule))
-            && let Some(new) = reqid(policy.rule)
+                .and_then(|it| it.rule.reqid())
+            && let Some(new) = policy.rule.reqid()
         {
             let in_use = kernel.sas.values().any(|it| it.sa.reqid == old);
             assert!(

@@ -87,8 +87,10 @@ impl KernelSa {
     }
 
     fn satisfies(&self, policy: &Policy) -> bool {
-        let Rule::Protect { reqid, tunnel } = policy.rule else {
-            return false;
+        let (reqid, tunnel) = match (policy.rule, self.sa.mode) {
+            (Rule::Protect { reqid, tunnel }, EspMode::Tunnel) => (reqid, tunnel),
+            (Rule::Transport { reqid }, EspMode::Transport) => (reqid, None),
+            _ => return false,
         };
         (reqid == self.sa.reqid || (reqid == Reqid(0) && self.sa.inbound))
             && tunnel.is_none_or(|ends| ends == (self.sa.source, self.sa.id.destination))
@@ -172,6 +174,7 @@ impl Kernel {
         self.policies.keys().copied().filter(own).collect()
     }
 
+    /// Packets here have no ports, so of the policies for their addresses only the first counts.
     fn policy(&self, direction: Direction, (source, destination): Inner) -> Option<&Policy> {
         (self.policies.values())
             .filter(|Policy { id, .. }| id.direction == direction && id.icmp_type.is_none())
@@ -214,7 +217,7 @@ impl Kernel {
                 Rule::Protect {
                     tunnel: Some(_),
                     ..
-                }
+                } | Rule::Transport { .. }
             ) && it.id.interface.is_none_or(is_up)
         };
         let Some(policy) = self.policy(Direction::Out, inner).filter(leads_out) else {
@@ -255,7 +258,7 @@ impl Kernel {
     pub(super) fn acquire(&mut self, now: Time, inner: Inner) -> Option<KernelEvent> {
         let policy = *self.policy(Direction::Out, inner)?;
         let quiet = self.acquired.get(&policy.id).is_some_and(|end| now < *end);
-        (!quiet && matches!(policy.rule, Rule::Protect { .. })).then(|| {
+        (!quiet && policy.rule.reqid().is_some()).then(|| {
             self.acquired.insert(policy.id, now + secs(30));
             KernelEvent::Acquire {
                 policy: policy.id,

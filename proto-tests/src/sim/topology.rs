@@ -36,6 +36,8 @@ pub struct Setup {
     pub route_based: bool,
     pub mode: Mode,
     pub ipv6: bool,
+    /// As the first of two nodes sees them.
+    pub ports: Ports,
     /// The node, of two, that runs another daemon.
     pub foreign: Option<(usize, Profile)>,
     pub ike: IkeSettings,
@@ -52,6 +54,7 @@ impl Default for Setup {
             route_based: false,
             mode: Mode::default(),
             ipv6: false,
+            ports: Ports::default(),
             foreign: None,
             ike: IkeSettings {
                 local_port: Some(4500),
@@ -106,6 +109,18 @@ impl Setup {
         }
     }
 
+    /// One connection between the hosts themselves, in transport mode, for Geneve's UDP port.
+    pub fn transport(mode: Mode) -> Self {
+        let mut setup = Self::with(mode, 1);
+        setup.child.mode = EspMode::Transport;
+        setup.ports = Ports {
+            protocol: 17,
+            local: 0,
+            remote: 6081,
+        };
+        setup
+    }
+
     /// Each node has a certificate from one CA, with all of the IDs that it may use.
     pub fn certified(mut self) -> Self {
         self.ike.signatures = true;
@@ -156,6 +171,7 @@ impl Setup {
             false => Identity::Address(self.address(node)),
         };
         let subnet = |node| match self.site {
+            _ if !self.child.mode.is_tunnel() => self.address(node).into(),
             Some(side) if node == local.min(remote) => self.subnet(node, index / side),
             Some(side) => self.subnet(node, index % side),
             None => self.subnet(node, index),
@@ -179,7 +195,14 @@ impl Setup {
                 },
             },
             ike: self.ike.clone(),
-            subnets: Subnets::new(subnet(local), subnet(remote)),
+            subnets: Subnets {
+                ports: if local < remote {
+                    self.ports
+                } else {
+                    self.ports.mirrored()
+                },
+                ..Subnets::new(subnet(local), subnet(remote))
+            },
             child: self.child.clone(),
         }
     }

@@ -171,6 +171,15 @@ cases! { delete_overtakes_the_response_to_our_rekey, Options::light();
     strongswan(Engine::Strongswan, "swanctl --terminate --child-id 1 --timeout=-1"),
 }
 
+/// Loses our first answer to a crossing request, and then lets IKE flow. Libreswan 4.10 does not ask
+/// again, and our few repeats may all be gone before a busy machine has opened the bridge. So it is
+/// handed the first of those.
+fn lose_our_answer(intercept: Intercept, peer: Engine) {
+    let answer = response_of(&intercept, 1);
+    let repeat = (peer == Engine::Libreswan4).then(|| intercept.catch_repeat(&answer));
+    intercept.release(&Vec::from_iter(&repeat));
+}
+
 fn one_of_four_is_lost(lab: &Lab, peer: Engine, kind: Kind) {
     let scene = Scene::new(lab, peer);
     for lost in 0..4 {
@@ -190,12 +199,14 @@ fn one_of_four_is_lost(lab: &Lab, peer: Engine, kind: Kind) {
                 let their_response = response_of(&intercept, 2);
                 if lost == 2 {
                     intercept.deliver(&their_response);
-                    response_of(&intercept, 1);
-                } else if peer == Engine::Ikeep {
+                    lose_our_answer(intercept, peer);
+                } else {
                     // To any other peer we answer only after it has.
-                    intercept.deliver(&response_of(&intercept, 1));
+                    if peer == Engine::Ikeep {
+                        intercept.deliver(&response_of(&intercept, 1));
+                    }
+                    intercept.release(&[]);
                 }
-                intercept.release(&[]);
             }
         }
         scene.wait_until_calm();
@@ -242,8 +253,7 @@ fn lost_answer_in_a_crossing_is_made_up_for(lab: &Lab, peer: Engine) {
     intercept.deliver(&theirs);
     intercept.deliver(&request);
     intercept.deliver(&response_of(&intercept, 2));
-    response_of(&intercept, 1);
-    intercept.release(&[]);
+    lose_our_answer(intercept, peer.engine);
     wait_until_clean(&ours, &peer, &cable.pairs(&[(0, 0), (1, 1)]));
 }
 

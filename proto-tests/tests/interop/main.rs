@@ -17,6 +17,7 @@ mod modes;
 mod nat;
 mod negotiation;
 mod netlink;
+mod node;
 mod operator;
 mod outages;
 mod overtakers;

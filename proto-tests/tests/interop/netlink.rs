@@ -7,6 +7,7 @@ use proto_tests::lab::{Node, Options};
 fn policy(index: usize) -> Policy {
     let id = PolicyId {
         interface: None,
+        ports: Default::default(),
         icmp_type: None,
         source: "10.1.0.0/16".parse().unwrap(),
         destination: format!("10.{}.{}.0/24", 100 + index / 256, index % 256)

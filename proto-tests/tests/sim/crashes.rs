@@ -63,6 +63,12 @@ fn handshakes_with_certificates_or_without_ml_kem_survive_a_crash_at_every_point
 }
 
 #[test]
+fn handshakes_in_transport_mode_survive_a_crash_at_every_point() {
+    handshake(Setup::transport(Mode::OneWay));
+    handshake(Setup::transport(Mode::Both));
+}
+
+#[test]
 fn crossed_handshakes_survive_a_crash_at_every_point() {
     handshake(Setup::with(Mode::Both, 2));
 }

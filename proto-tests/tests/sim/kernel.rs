@@ -54,6 +54,7 @@ fn with_policy_to_another_gateway(other_daemon: bool) -> (World, PolicyId) {
     let mut world = Setup::default().build();
     let id = PolicyId {
         interface: None,
+        ports: Default::default(),
         icmp_type: None,
         source: subnet(A, 0),
         destination: subnet(B, 0),

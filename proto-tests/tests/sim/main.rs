@@ -22,4 +22,5 @@ mod scripted;
 mod sites;
 mod succession;
 mod support;
+mod transport;
 mod truth;

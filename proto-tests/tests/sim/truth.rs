@@ -79,6 +79,7 @@ fn another_programs_policy_that_takes_the_traffic_is_named() {
     world.traffic.lossy = true;
     let id = PolicyId {
         interface: None,
+        ports: Default::default(),
         icmp_type: None,
         source: "10.0.0.0/8".parse().unwrap(),
         destination: "0.0.0.0/0".parse().unwrap(),

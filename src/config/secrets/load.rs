@@ -6,20 +6,10 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
 
-use glob::{MatchOptions, Pattern};
-
 use super::{Item, Record, Secrets, parse};
+use crate::config::file::{MAX_DEPTH, MAX_FILES, beside};
 use crate::config::{Error, Mistake, file, psk};
 use crate::ike::Time;
-
-const MAX_DEPTH: usize = 8;
-const MAX_FILES: usize = 65_536;
-/// As a shell matches, so an editor's hidden files are passed over.
-const AS_A_SHELL: MatchOptions = MatchOptions {
-    case_sensitive: true,
-    require_literal_separator: true,
-    require_literal_leading_dot: true,
-};
 
 /// How long a file may be missing or empty before its keys count as withdrawn. The gateway truncates
 /// its file before it writes it, so a file that has only just become so is taken to be unchanged.
@@ -93,17 +83,7 @@ impl Files {
 
     /// The files that match now or did before, in order.
     fn expand(&self, pattern: &str) -> Result<BTreeSet<PathBuf>, String> {
-        if !pattern.contains(['*', '?', '[']) {
-            return Ok([pattern.into()].into());
-        }
-        let bad = |error| format!("bad file pattern: {error}");
-        let matcher = Pattern::new(pattern).map_err(bad)?;
-        let known = (self.0.keys()).filter(|path| matcher.matches_path_with(path, AS_A_SHELL));
-        glob::glob_with(pattern, AS_A_SHELL)
-            .map_err(bad)?
-            .map(|found| found.map_err(|error| error.to_string()))
-            .chain(known.cloned().map(Ok))
-            .collect()
+        file::matching(pattern, self.0.keys())
     }
 }
 
@@ -138,8 +118,8 @@ impl Walk<'_> {
     }
 
     fn read(&self, path: &Path) -> Result<Option<Contents>, Error> {
-        match file::read(path, file::MAX_KIB) {
-            Ok(bytes) if !bytes.is_empty() => Ok(Some(Contents {
+        match file::read_whole(path) {
+            Ok(Some(bytes)) if !bytes.is_empty() => Ok(Some(Contents {
                 items: parse(&bytes).map_err(|it| it.in_file(path))?.into(),
                 absent_since: None,
             })),
@@ -159,10 +139,4 @@ impl Walk<'_> {
         }
         Some(before)
     }
-}
-
-fn beside(file: &Path, pattern: &str) -> String {
-    let folder = file.parent().unwrap_or(file).to_string_lossy();
-    let joined = Path::new(&Pattern::escape(&folder)).join(pattern);
-    joined.to_string_lossy().into()
 }

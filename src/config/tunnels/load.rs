@@ -10,8 +10,8 @@ use super::own_networks::{self, OwnAddresses};
 use super::settings::Settings;
 use super::tunnel::{self, Conflict, Room};
 use super::{Flaw, KeyFile, KeyReader, PAIR_SEPARATOR, Pair, Tunnel};
-use crate::config::{Credential, Error, file};
-use crate::ike::{Routing, limits};
+use crate::config::{Credential, Error, file, values};
+use crate::ike::{EspMode, Routing, limits};
 use ipnet::IpNet;
 
 #[derive(Debug, Default)]
@@ -182,17 +182,29 @@ impl<'a> Reader<'a> {
         let Ok(interface) = draft.salvage_interface(self.text) else {
             return Vec::new();
         };
-        let [locals, remotes] = ["local_subnets", "remote_subnets"].map(|key| {
+        let word = |key| draft.salvage_word(self.text, key);
+        let keys = match word("mode").map(values::mode) {
+            Some(Ok(EspMode::Transport)) => ["local_address", "peer"],
+            _ => ["local_subnets", "remote_subnets"],
+        };
+        let [locals, remotes] = keys.map(|key| {
             let mut list = draft.salvage(self.text, key);
             list.extend((list.is_empty() && interface.is_some()).then(IpNet::default));
             list
         });
+        // Where it is unclear which ports were meant, all are dropped.
+        let [near, far] = ["local_service", "remote_service"].map(|key| {
+            word(key)
+                .and_then(|it| values::service(it).ok())
+                .unwrap_or_default()
+        });
+        let ports = values::ports(near, far).unwrap_or_default();
         let routing = Routing {
             interface,
             ..Routing::default()
         };
         let room = limits::CONNECTIONS - self.salvaged;
-        let mut pairs = tunnel::pairs(name, &locals, &remotes, &routing, room);
+        let mut pairs = tunnel::pairs(name, [&locals, &remotes], ports, &routing, room);
         pairs.retain(|pair| own_networks::lock_out(pair, &self.own_addresses).is_none());
         pairs
     }

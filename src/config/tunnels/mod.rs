@@ -21,6 +21,7 @@ pub use key_files::{KeyFile, KeyReader};
 pub use load::{Config, Fault, load};
 pub use remembered::{Remembered, SubnetList};
 pub use source::Source;
+pub(super) use tunnel::pairs;
 pub use tunnel::{Pair, Tunnel};
 
 pub use crate::ike::PAIR_SEPARATOR;

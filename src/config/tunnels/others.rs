@@ -20,7 +20,10 @@ pub(super) struct Others {
 }
 
 fn as_asked_for(subnets: Subnets) -> Subnets {
-    Subnets::new(subnets.local, subnets.remote)
+    Subnets {
+        interface: None,
+        ..subnets
+    }
 }
 
 impl Others {

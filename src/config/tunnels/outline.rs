@@ -189,18 +189,20 @@ impl Draft {
     /// The interface, if the tunnel is meant to have one. If its name cannot be made out, the error says
     /// that the tunnel's subnets stand for nothing that is known.
     pub(super) fn salvage_interface(&self, text: &str) -> Result<Option<Box<Interface>>, ()> {
-        let Some((_, value)) = self.values.iter().find(|(it, _)| *it == "interface") else {
+        let Some(name) = self.salvage_word(text, "interface") else {
             return Ok(None);
         };
-        let name = text
-            .get(value.clone())
-            .unwrap_or_default()
-            .trim_matches(['"', '\'', ' ']);
         Interface::check_name(name).or(Err(()))?;
         Ok(Some(Box::new(Interface {
             name: name.into(),
             mtu: None,
         })))
+    }
+
+    /// The key's value, with or without its quotes.
+    pub(super) fn salvage_word<'a>(&self, text: &'a str, key: &str) -> Option<&'a str> {
+        let (_, value) = self.values.iter().find(|(it, _)| *it == key)?;
+        Some(text.get(value.clone())?.trim_matches(['"', '\'', ' ']))
     }
 
     /// Whatever looks like a subnet in the key's value, however badly that is written.

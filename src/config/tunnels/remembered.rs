@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::{KeyFile, Pair};
 use crate::config::certificates;
 use crate::config::psk::Encoding;
-use crate::ike::{Interface, Routing, Subnets};
+use crate::ike::{Interface, Ports, Routing, Subnets};
 
 /// One line of the list, in JSON.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -22,6 +22,8 @@ pub struct Remembered {
     name: String,
     local: IpNet,
     remote: IpNet,
+    #[serde(default, skip_serializing_if = "Ports::is_all")]
+    ports: Ports,
     #[serde(default, skip_serializing_if = "Routing::is_default")]
     routing: Routing,
     /// The file from which the pair's key was last read, as ikeep.toml named it.
@@ -43,6 +45,7 @@ impl Remembered {
             name: pair.name.clone(),
             local: pair.subnets.local,
             remote: pair.subnets.remote,
+            ports: pair.subnets.ports,
             routing: pair.routing.clone(),
             psk_file,
             psk_encoding,
@@ -62,13 +65,15 @@ impl Remembered {
                 local: self.local.trunc(),
                 remote: self.remote.trunc(),
                 interface: self.routing.interface_id(),
+                ports: self.ports,
             },
             routing: self.routing.clone(),
         }
     }
 
     fn is_valid(&self) -> bool {
-        self.local.addr().is_ipv4() == self.remote.addr().is_ipv4()
+        self.ports.is_valid()
+            && self.local.addr().is_ipv4() == self.remote.addr().is_ipv4()
             && (self.routing.interface.iter()).all(|it| Interface::check_name(&it.name).is_ok())
     }
 }

@@ -16,8 +16,8 @@ use super::outline::Draft;
 use super::value::{Error, Is, Spelled, Written};
 use super::{Flaw, proposal};
 use crate::config::psk::Encoding;
-use crate::config::values;
-use crate::ike::{EspProposal, Host, Identity, IkeProposal, Interface};
+use crate::config::values::{self, Service};
+use crate::ike::{EspMode, EspProposal, Host, Identity, IkeProposal, Interface};
 use crate::pki::RsaPadding;
 
 #[derive(Deserialize)]
@@ -28,6 +28,9 @@ pub(super) struct Settings {
     pub local_subnets: Vec<Is<IpNet>>,
     #[serde(default)]
     pub remote_subnets: Vec<Is<IpNet>>,
+    pub mode: Option<Is<EspMode>>,
+    pub local_service: Option<Is<Service>>,
+    pub remote_service: Option<Is<Service>>,
     pub psk_file: Option<Is<FileName>>,
     pub psk_encoding: Option<Is<Encoding>>,
     pub cert_file: Option<Is<FileName>>,
@@ -86,7 +89,9 @@ spellings! {
     InterfaceName => interface_name,
     Mtu => mtu,
     u8 => priority,
-    bool => flag,
+    bool => values::flag,
+    EspMode => values::mode,
+    Service => values::service,
     NonZeroU64 => count,
     IkeProposal => proposal::ike,
     EspProposal => proposal::esp,
@@ -105,7 +110,10 @@ static KEYS: LazyLock<&[&str]> =
     );
 
 /// From ipsec.conf and swanctl.conf, and first guesses.
-const OTHER_NAMES: [(&str, &str); 32] = [
+const OTHER_NAMES: [(&str, &str); 35] = [
+    ("type", "mode"),
+    ("leftprotoport", "local_service"),
+    ("rightprotoport", "remote_service"),
     ("right", "peer"),
     ("remote", "peer"),
     ("remote_address", "peer"),
@@ -214,14 +222,6 @@ fn file_name(text: &str) -> Result<FileName, String> {
     match text {
         "" => Err("the path is empty".into()),
         _ => Ok(FileName(text.into())),
-    }
-}
-
-fn flag(text: &str) -> Result<bool, String> {
-    match text.to_ascii_lowercase().as_str() {
-        "true" | "yes" => Ok(true),
-        "false" | "no" => Ok(false),
-        _ => Err(format!("{text:?} is not true or false")),
     }
 }
 

@@ -1,13 +1,16 @@
 //! From a tunnel's settings to its connections.
 
+use std::net::IpAddr;
+
 use ipnet::IpNet;
 
 use super::settings::Settings;
 use super::value::Is;
 use super::{KeyFile, PAIR_SEPARATOR, own_networks};
+use crate::config::values;
 use crate::ike::{
-    ChildSettings, Connection, DEFAULT_DPD_DELAY, DEFAULT_LIFETIME, Host, Identity, IkeSettings,
-    Interface, Origin, PeerKey, Routing, Subnets,
+    ChildSettings, Connection, DEFAULT_DPD_DELAY, DEFAULT_LIFETIME, EspMode, Host, Identity,
+    IkeSettings, Interface, Origin, PeerKey, Ports, Routing, Subnets,
 };
 use crate::pki::Credentials;
 
@@ -58,18 +61,42 @@ impl Tunnel {
             return conflict("initiate", "a peer of \"any\" has no address to call");
         }
         let routing = routing(&settings)?;
-        let subnets = |key, list| match (all(list), &routing.interface) {
-            (list, _) if !list.is_empty() => Ok(list),
-            (_, Some(_)) => Ok(vec![IpNet::default()]),
-            (_, None) => conflict(
+        let mode = settings.mode.as_ref().map(|Is(it)| *it).unwrap_or_default();
+        let subnets = |key, list, (host_key, host): (_, Option<IpAddr>)| match (
+            all(list),
+            mode,
+            &routing.interface,
+        ) {
+            (list, EspMode::Transport, _) if !list.is_empty() => conflict(
+                key,
+                "transport mode is between the two hosts, and has no subnets",
+            ),
+            (_, EspMode::Transport, _) => match host {
+                Some(host) => Ok(vec![host.into()]),
+                None => conflict(host_key, "transport mode requires an IP address here"),
+            },
+            (list, ..) if !list.is_empty() => Ok(list),
+            (.., Some(_)) => Ok(vec![IpNet::default()]),
+            (.., None) => conflict(
                 key,
                 "this setting is required without `interface`, and is missing",
             ),
         };
-        let locals = subnets("local_subnets", settings.local_subnets)?;
-        let remotes = subnets("remote_subnets", settings.remote_subnets)?;
+        let locals = subnets(
+            "local_subnets",
+            settings.local_subnets,
+            ("local_address", peer.local),
+        )?;
+        let remotes = subnets(
+            "remote_subnets",
+            settings.remote_subnets,
+            ("peer", peer.remote.address()),
+        )?;
+        let services = [settings.local_service, settings.remote_service];
+        let [near, far] = services.map(|it| it.map(|Is(it)| it).unwrap_or_default());
+        let ports = values::ports(near, far).map_err(|why| Conflict(None, why))?;
         check_lists(&locals, &remotes, room.pairs)?;
-        let mut pairs = pairs(name, &locals, &remotes, &routing, room.pairs);
+        let mut pairs = pairs(name, [&locals, &remotes], ports, &routing, room.pairs);
         let exempt = all(settings.exempt);
         own_networks::exempt_listed(&mut pairs, &exempt, room)?;
         let tunnel = Self {
@@ -92,6 +119,7 @@ impl Tunnel {
                     .esp_lifetime
                     .map_or(DEFAULT_LIFETIME, |Is(it)| it.0),
                 rekey_packets: settings.rekey_packets.map(|Is(it)| it.get()),
+                mode,
             },
             pairs,
             initiate,
@@ -226,10 +254,10 @@ fn check_lists(locals: &[IpNet], remotes: &[IpNet], room: usize) -> Result<(), C
 }
 
 /// Each local subnet with each remote one of its IP version, up to `room` pairs.
-pub(super) fn pairs(
+pub(in crate::config) fn pairs(
     name: &str,
-    locals: &[IpNet],
-    remotes: &[IpNet],
+    [locals, remotes]: [&[IpNet]; 2],
+    ports: Ports,
     routing: &Routing,
     room: usize,
 ) -> Vec<Pair> {
@@ -243,6 +271,7 @@ pub(super) fn pairs(
                     local,
                     remote,
                     interface,
+                    ports,
                 },
                 routing: routing.clone(),
             })

@@ -1,12 +1,18 @@
-//! Feeds the engine from ikeep.toml and the secrets files. No mistake in them stops the daemon.
+//! Feeds the engine from ikeep.toml, ipsec.conf and the secrets. No mistake in them stops the daemon.
 
+mod ipsec_conf;
 mod secrets;
+mod sections;
 mod tunnels;
+
+use std::path::Path;
 
 use super::Host;
 use crate::config::tunnels::Source;
 use crate::config::{Error, Keys};
-use crate::ike::Input;
+use crate::ike::{Command, Input};
+pub use ipsec_conf::ConfSource;
+use ipsec_conf::IpsecConf;
 use secrets::SecretsFiles;
 use tunnels::TunnelsFile;
 
@@ -16,12 +22,14 @@ const LISTED: usize = 20;
 #[derive(Debug, Clone, Default)]
 pub struct Sources {
     pub config: Option<Source>,
+    pub ipsec_conf: Option<ConfSource>,
     pub secrets: Vec<String>,
 }
 
 #[derive(Default)]
 pub(super) struct Files {
     tunnels: Option<TunnelsFile>,
+    ipsec_conf: Option<IpsecConf>,
     secrets: SecretsFiles,
     keys: Keys,
 }
@@ -30,17 +38,29 @@ impl Files {
     pub(super) fn new(sources: Sources) -> Self {
         Self {
             tunnels: sources.config.map(TunnelsFile::new),
+            ipsec_conf: sources.ipsec_conf.map(IpsecConf::new),
             secrets: SecretsFiles::new(sources.secrets),
             keys: Keys::default(),
         }
     }
 
     pub(super) fn start(&mut self, host: &mut dyn Host) {
+        if let Some(conf) = &mut self.ipsec_conf {
+            conf.read(true, &mut self.keys, host);
+            conf.secrets_file()
+                .into_iter()
+                .for_each(|it| self.secrets.replace_default(it));
+            conf.load_all(host);
+        }
         // The engine must not see the secrets before the keys of ikeep.toml: it would look up
         // those peers there too, and take what it found for a new key.
         let _listed = self.secrets.read(&mut self.keys, host.now());
         if self.reload_config(host).is_none() {
             give_keys(&self.keys, host);
+            // Like any ikeep.toml, this ends the blocks from the boot that nothing has taken over.
+            if self.ipsec_conf.is_some() {
+                let _sound = host.command(Command::Configure(Default::default()));
+            }
         }
         self.errors().for_each(|error| tracing::error!("{error}"));
     }
@@ -59,12 +79,56 @@ impl Files {
         self.tunnels.as_mut()?.apply(&mut self.keys, host)
     }
 
+    /// Reads ipsec.conf and the NSS database, if this daemon has them. `anyway` is asked whether to look
+    /// at the node's addresses again too.
+    fn read_ipsec_conf(
+        &mut self,
+        anyway: impl Fn(&IpsecConf) -> bool,
+        host: &mut dyn Host,
+    ) -> Option<&mut IpsecConf> {
+        let conf = self.ipsec_conf.as_mut()?;
+        if conf.read(anyway(conf), &mut self.keys, host) {
+            give_keys(&self.keys, host);
+        }
+        Some(conf)
+    }
+
+    pub(super) fn reload_certificates(&mut self, host: &mut dyn Host) {
+        self.read_ipsec_conf(|_| false, host);
+    }
+
+    /// The number of connections from ipsec.conf, or `None` if this daemon has none.
+    pub(super) fn reload_sections(&mut self, host: &mut dyn Host) -> Option<usize> {
+        Some(self.read_ipsec_conf(|_| true, host)?.load_all(host))
+    }
+
+    pub(super) fn load_section(
+        &mut self,
+        name: &str,
+        asked: Option<&Path>,
+        host: &mut dyn Host,
+    ) -> Result<(), String> {
+        const NOT_READ: &str =
+            "this daemon reads no ipsec.conf; that takes the node's `pluto --config FILE`";
+        self.note_add(host);
+        let conf = self.read_ipsec_conf(|it| it.lacks(name), host);
+        conf.ok_or(NOT_READ)?.load(name, asked, host)
+    }
+
+    /// Tells whether the name is that of a section.
+    pub(super) fn unload_section(&mut self, name: &str, host: &mut dyn Host) -> bool {
+        (self.read_ipsec_conf(|_| false, host)).is_some_and(|it| it.unload(name, host))
+    }
+
     /// A connection has been added, so whoever writes the secrets has started.
     pub(super) fn note_add(&mut self, host: &dyn Host) {
         self.secrets.note_call(host.now());
     }
 
     pub(super) fn tick(&mut self, host: &mut dyn Host) {
+        if let Some(conf) = self.read_ipsec_conf(IpsecConf::is_waiting, host) {
+            conf.tick(host);
+        }
         if !self.secrets.is_due(&self.keys, host.now()) {
             return;
         }
@@ -80,7 +144,10 @@ impl Files {
     pub(super) fn errors(&self) -> impl Iterator<Item = String> {
         let tunnels = self.tunnels.iter().flat_map(|it| it.errors.iter().cloned());
         let secrets = self.secrets.error.iter();
-        tunnels.chain(secrets.map(|error| format!("{error} (the file is not in effect)")))
+        let sections = self.ipsec_conf.iter().flat_map(IpsecConf::errors);
+        tunnels
+            .chain(sections)
+            .chain(secrets.map(|error| format!("{error} (the file is not in effect)")))
     }
 }
 

@@ -24,6 +24,13 @@ impl SecretsFiles {
         }
     }
 
+    /// Reads this file in place of the usual ones, unless the command line has named others.
+    pub(super) fn replace_default(&mut self, path: &str) {
+        if self.patterns == secrets::DEFAULT_PATTERNS {
+            self.patterns = vec![glob::Pattern::escape(path)];
+        }
+    }
+
     pub(super) fn note_call(&mut self, now: Time) {
         self.complete_from.get_or_insert(now + secrets::GRACE);
     }

@@ -33,13 +33,19 @@ impl Report<'_> {
     fn tunnel(&self, tunnel: &Status<'_>) -> Value {
         json!({
             "name": tunnel.name,
-            "origin": if tunnel.origin == Origin::Whack { "whack" } else { "config" },
+            "origin": match tunnel.origin {
+                Origin::Whack => "whack",
+                Origin::Config => "config",
+                Origin::Section | Origin::RoutedSection => "ipsec.conf",
+            },
             "state": state_word(tunnel.state),
             "peer": tunnel.peer.remote.to_string(),
             "local_id": tunnel.peer.local_id.as_ref().map(ToString::to_string),
             "remote_id": tunnel.peer.remote_id.to_string(),
             "local_subnet": tunnel.subnets.local,
             "remote_subnet": tunnel.subnets.remote,
+            "mode": tunnel.mode.word(),
+            "ports": tunnel.subnets.ports,
             "exempt": tunnel.routing.exempt,
             "interface": tunnel.routing.interface.as_ref().map(|it| &it.name),
             "priority": tunnel.routing.priority,

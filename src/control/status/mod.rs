@@ -2,6 +2,7 @@
 
 mod diagnosis;
 mod json;
+pub(super) mod pluto;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -103,7 +104,10 @@ pub(super) fn traffic(tunnels: &[Status<'_>]) -> String {
                 now.saturating_sub(child.age).as_secs(),
                 child.inbound.bytes,
                 child.outbound.bytes,
-                tunnel.peer.remote_id,
+                tunnel
+                    .certificates
+                    .remote
+                    .map_or(&tunnel.peer.remote_id, |(id, _)| id),
             );
         }
     }

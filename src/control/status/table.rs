@@ -90,6 +90,9 @@ fn describe(tunnel: &Status<'_>, text: &mut String) {
         .as_ref()
         .map_or("our address".into(), ToString::to_string);
     let _ = writeln!(text, "\n{}\n  subnets   {}", tunnel.name, tunnel.subnets);
+    if !tunnel.mode.is_tunnel() {
+        let _ = writeln!(text, "  mode      {}", tunnel.mode.word());
+    }
     if let Some(interface) = &tunnel.routing.interface {
         let _ = writeln!(text, "  interface {}", interface.name);
     }

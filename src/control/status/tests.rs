@@ -89,6 +89,7 @@ fn up(peer: &PeerKey) -> Status<'_> {
     Status {
         name: "office",
         origin: Origin::Config,
+        mode: Default::default(),
         peer,
         subnets,
         routing: Box::leak(Box::default()),

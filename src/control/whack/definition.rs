@@ -79,7 +79,9 @@ impl Definition {
             return Err("the --host before --to must be this node's IP address".into());
         };
         if !self.psk {
-            return Err("--psk is missing: ikeep has pre-shared keys only".into());
+            return Err(
+                "--psk is missing: whack defines connections with pre-shared keys only".into(),
+            );
         }
         let remote_address = remote_host.address();
         if remote_address.is_some_and(|remote| remote.is_ipv4() != address.is_ipv4()) {
@@ -88,11 +90,10 @@ impl Definition {
         let needs = |flag| format!("{flag} is missing after --to, where --host is no address");
         let remote_id = remote.id.clone().or(remote_address.map(Identity::Address));
         let remote_net = remote.client.or(remote_address.map(IpNet::from));
-        let subnets = Subnets {
-            local: local.client.unwrap_or(address.into()).trunc(),
-            remote: remote_net.ok_or_else(|| needs("--client"))?.trunc(),
-            interface: None,
-        };
+        let subnets = Subnets::new(
+            local.client.unwrap_or(address.into()).trunc(),
+            remote_net.ok_or_else(|| needs("--client"))?.trunc(),
+        );
         if subnets.local.addr().is_ipv4() != subnets.remote.addr().is_ipv4() {
             return Err("the two --client subnets are of different IP versions".into());
         }

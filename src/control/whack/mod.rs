@@ -10,10 +10,10 @@ use super::Request;
 use crate::config::values;
 use definition::Definition;
 
-pub const CERTIFICATE_MODE: &str = "certificate authentication is not supported: ikeep has \
-    pre-shared keys only, so join the cluster in PSK mode or use the stock gateway image";
+const CERTIFICATE_MODE: &str = "whack defines connections with pre-shared keys only; put one with \
+    certificates in ipsec.conf or ikeep.toml";
 
-const CERTIFICATE_FLAGS: [&str; 11] = [
+const CERTIFICATE_FLAGS: [&str; 10] = [
     "cert",
     "ckaid",
     "ca",
@@ -21,7 +21,6 @@ const CERTIFICATE_FLAGS: [&str; 11] = [
     "sendca",
     "rsasig",
     "ecdsa",
-    "rereadcerts",
     "listcerts",
     "keyid",
     "pubkeyrsa",
@@ -81,6 +80,7 @@ enum Verb {
     Down,
     TrafficStatus,
     Status,
+    States,
 }
 
 #[derive(Default)]
@@ -125,7 +125,9 @@ impl Line {
                 _ => Err("ikeep has base and none".into()),
             })?,
             "asynchronous" => self.asynchronous = true,
-            "listen" | "rereadsecrets" => self.verbs.push(Verb::Listen),
+            "listen" | "rereadsecrets" | "rereadcerts" | "rereadall" => {
+                self.verbs.push(Verb::Listen)
+            }
             "delete" => self.verbs.push(Verb::Delete),
             "route" => self.verbs.push(Verb::Route),
             "initiate" => self.verbs.push(Verb::Initiate),
@@ -134,6 +136,7 @@ impl Line {
             "terminate" | "down" => self.verbs.push(Verb::Down),
             "trafficstatus" => self.verbs.push(Verb::TrafficStatus),
             "status" | "briefstatus" => self.verbs.push(Verb::Status),
+            "showstates" => self.verbs.push(Verb::States),
             name if CERTIFICATE_FLAGS.contains(&name) => return Err(CERTIFICATE_MODE.into()),
             _ => {
                 self.definition.take(flag)?;
@@ -164,6 +167,8 @@ impl Line {
                 },
                 Verb::Down => Request::Down(name()?),
                 Verb::TrafficStatus => Request::TrafficStatus(self.name.clone()),
+                Verb::States => Request::PlutoStates,
+                Verb::Status if self.name.is_none() => Request::PlutoStatus,
                 Verb::Status => Request::Status {
                     name: self.name.clone(),
                     json: false,

@@ -4,6 +4,7 @@ use std::fmt;
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use super::EspMode;
 use crate::crypto::EspSuite;
 use crate::pki::Flaw;
 
@@ -47,6 +48,10 @@ pub enum Cause {
         by_peer: bool,
         asked: String,
     },
+    /// One end wants tunnel mode, and the other transport mode.
+    OtherMode {
+        ours: EspMode,
+    },
     /// Any other error from the peer, or an answer that made no sense.
     Protocol {
         detail: String,
@@ -65,7 +70,7 @@ pub enum Cause {
     Overridden,
     /// The policies were left out because the node no longer seems to be the gateway.
     Withdrawn,
-    /// Its definition in ikeep.toml has a mistake.
+    /// Its definition has a mistake.
     Misconfigured {
         reason: String,
     },
@@ -121,6 +126,7 @@ impl Cause {
             Self::PeerCertificate { .. } => "peer_certificate",
             Self::NoProposal { .. } => "no_proposal",
             Self::SubnetsRefused { .. } => "subnets_refused",
+            Self::OtherMode { .. } => "other_mode",
             Self::Protocol { .. } => "protocol",
             Self::KernelRefused { .. } | Self::KernelRefusedChange { .. } => "kernel_refused",
             Self::Overridden => "policy_overridden",
@@ -174,6 +180,7 @@ impl Cause {
             Self::SubnetsRefused { .. } | Self::Narrowed { .. } => {
                 "make the two ends' subnets mirror each other"
             }
+            Self::OtherMode { .. } => "give both ends the same mode",
             Self::Protocol { .. } => "see the peer's log",
             Self::KernelRefused { .. } => {
                 "load the kernel module or choose another suite; `ikeep doctor` lists what this kernel has"
@@ -283,6 +290,7 @@ impl fmt::Display for Cause {
                     "subnets refused: the peer asked for {asked}, which no connection allows"
                 )
             }
+            Self::OtherMode { ours } => write!(f, "the peer does not use {} mode", ours.word()),
             Self::Protocol { detail } => f.write_str(detail),
             Self::KernelRefused {
                 unsupported: true,

@@ -1,5 +1,7 @@
 //! What an operator or the gateway can ask of the engine.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use super::{Connection, Routing, Subnets};
@@ -8,7 +10,8 @@ use super::{Connection, Routing, Subnets};
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Command {
     /// Defines a connection, or replaces the one of that name. A tunnel that works under the old
-    /// definition carries the traffic until the new one has a child.
+    /// definition carries the traffic until the new one has a child. One of
+    /// `Origin::RoutedSection` is routed too.
     Add(Box<Connection>),
     /// Installs the policies: matching traffic is held, and starts a negotiation.
     Route(String),
@@ -18,6 +21,11 @@ pub enum Command {
     Down(String),
     /// Hides the name at once, and removes the tunnel unless it is soon added again.
     Delete(String),
+    /// As `Delete`, for a caller that knows how long the tunnel should wait for that.
+    Unload {
+        name: String,
+        wait: Duration,
+    },
     Rekey {
         name: String,
         ike: bool,
@@ -29,7 +37,7 @@ pub enum Command {
     Polled,
     /// The process is about to end: pending deletes take effect, and nothing else happens.
     Shutdown,
-    /// Deletes the connections that whack has added, and leaves those of ikeep.toml.
+    /// Deletes the connections that whack has added, and leaves those from files.
     DeleteWhackConnections,
     /// Tells the peers and removes all that ikeep made. `Engine::is_empty` says when it is done.
     Cleanup,

@@ -1,4 +1,4 @@
-//! The connection model that whack and ikeep.toml both feed.
+//! The connection model that whack, ikeep.toml and ipsec.conf all feed.
 
 use std::fmt;
 use std::net::IpAddr;
@@ -39,7 +39,22 @@ pub struct Connection {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Origin {
     Whack,
+    /// ikeep.toml.
     Config,
+    /// A section of ipsec.conf that waits for a call, as those of Submariner's gateway do.
+    Section,
+    /// A section of ipsec.conf whose traffic is protected from the start.
+    RoutedSection,
+}
+
+/// What ESP protects (RFC 4301 section 4.1).
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum EspMode {
+    /// Whole packets, between the subnets.
+    #[default]
+    Tunnel,
+    /// The payload of packets between the two hosts themselves.
+    Transport,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -86,6 +101,8 @@ pub struct ChildSettings {
     pub lifetime: Duration,
     /// Rekey after this many packets in either direction. Without ESN it is 2^31 at most.
     pub rekey_packets: Option<u64>,
+    #[serde(default, skip_serializing_if = "EspMode::is_tunnel")]
+    pub mode: EspMode,
 }
 
 /// Any one of each list. The ciphers are all CBC, or none is and there is no integrity algorithm.
@@ -130,6 +147,30 @@ pub struct Interface {
     pub mtu: Option<u16>,
 }
 
+impl Origin {
+    /// Whether a file asks for the connection, whatever any caller does.
+    pub fn is_configured(self) -> bool {
+        matches!(self, Self::Config | Self::RoutedSection)
+    }
+
+    pub fn is_section(self) -> bool {
+        matches!(self, Self::Section | Self::RoutedSection)
+    }
+}
+
+impl EspMode {
+    pub fn is_tunnel(&self) -> bool {
+        *self == Self::Tunnel
+    }
+
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Tunnel => "tunnel",
+            Self::Transport => "transport",
+        }
+    }
+}
+
 impl Routing {
     pub fn interface_id(&self) -> Option<InterfaceId> {
         self.interface.as_ref().map(|it| InterfaceId::of(&it.name))
@@ -145,7 +186,7 @@ pub trait Keyring {
     /// `local` is the ID that ikeep presents to `peer`.
     fn psk(&self, local: &Identity, peer: &PeerKey) -> Option<&Secret>;
 
-    /// If a peer has these, it has no pre-shared key.
+    /// They count only for a peer whose settings have `signatures`.
     fn certificates(&self, _peer: &PeerKey) -> Option<&Arc<Credentials>> {
         None
     }
@@ -154,6 +195,11 @@ pub trait Keyring {
     /// that only cannot be read just now is not withdrawn.
     fn is_withdrawn(&self, local: &Identity, peer: &PeerKey) -> bool {
         self.psk(local, peer).is_none()
+    }
+
+    /// The same for what a peer with a certificate was trusted by.
+    fn is_distrusted(&self, local: &Identity, peer: &PeerKey) -> bool {
+        self.is_withdrawn(local, peer)
     }
 }
 
@@ -186,6 +232,7 @@ impl Default for ChildSettings {
             proposals: Vec::new(),
             lifetime: DEFAULT_LIFETIME,
             rekey_packets: None,
+            mode: EspMode::Tunnel,
         }
     }
 }

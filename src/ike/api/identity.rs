@@ -11,6 +11,7 @@ use crate::wire::{self, Id};
 
 const MAX_LEN: usize = 255;
 const DESCRIBED_BYTES: usize = 64;
+const ANYONE: &str = "*";
 const IPV4: u8 = 1;
 const FQDN: u8 = 2;
 const EMAIL: u8 = 3;
@@ -58,6 +59,11 @@ fn parts_fit(text: &str, pattern: &str, separators: &[char]) -> bool {
 }
 
 impl Identity {
+    /// The pattern that every name fits, for a peer that may have any certificate under its CAs.
+    pub fn anyone() -> Self {
+        Self::Dn(ANYONE.into())
+    }
+
     pub fn from_wire(id: &Id) -> Option<Self> {
         let data = id.data.as_slice();
         match id.kind {
@@ -101,6 +107,7 @@ impl Identity {
     /// A `*` stands for any text within one label of a name, or within one attribute's value.
     pub fn fits(&self, pattern: &Self) -> bool {
         let (text, pattern, separators) = match (self, pattern) {
+            (_, Self::Dn(pattern)) if **pattern == *ANYONE => return true,
             (Self::Name(text), Self::Name(pattern)) => (text, pattern, &['.'][..]),
             (Self::Dn(text), Self::Dn(pattern)) => (text, pattern, &[','][..]),
             (Self::Email(text), Self::Email(pattern)) if text != pattern => {

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use super::{Gateways, InterfaceId};
+use super::{EspMode, Gateways, InterfaceId, Ports};
 use crate::crypto::{EspSuite, Protection, SaKeys};
 use crate::wire::EspSpi;
 
@@ -27,7 +27,7 @@ pub struct Encapsulation {
     pub destination_port: u16,
 }
 
-/// A tunnel-mode ESP SA, without its keys. Its inner family may differ from its outer one. It has no
+/// An ESP SA, without its keys. In tunnel mode its inner family may differ from its outer one. It has no
 /// time limit in the kernel, which would run by the wall clock and end the SA if that were stepped.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Sa {
@@ -36,6 +36,7 @@ pub struct Sa {
     pub inbound: bool,
     pub reqid: Reqid,
     pub suite: EspSuite,
+    pub mode: EspMode,
     pub encapsulation: Option<Encapsulation>,
     /// Inner source and destination, unless the child is for exactly one pair's policies.
     pub selector: Option<(IpNet, IpNet)>,
@@ -58,7 +59,9 @@ pub struct PolicyId {
     pub destination: IpNet,
     pub direction: Direction,
     pub interface: Option<InterfaceId>,
-    /// The one type of ICMPv6 message that it is for. `None`: all protocols and ports.
+    /// As this host sees them, whichever the direction.
+    pub ports: Ports,
+    /// The one type of ICMPv6 message that it is for, in place of `ports`.
     pub icmp_type: Option<u8>,
 }
 
@@ -81,8 +84,22 @@ pub enum Rule {
         reqid: Reqid,
         tunnel: Option<(IpAddr, IpAddr)>,
     },
+    /// One required ESP template in transport mode, which has the addresses of each packet.
+    Transport {
+        reqid: Reqid,
+    },
     /// Found in dumps only: any other shape.
     Other,
+}
+
+impl Rule {
+    /// That of the SAs to which it leads.
+    pub fn reqid(self) -> Option<Reqid> {
+        match self {
+            Self::Protect { reqid, .. } | Self::Transport { reqid } => Some(reqid),
+            Self::Block | Self::Pass | Self::Other => None,
+        }
+    }
 }
 
 /// Drops the traffic of a pair of subnets only if it is about to leave by one interface. Every

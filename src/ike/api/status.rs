@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Cause, Identity, Listener, Origin, Path, PeerKey, Routing, Selectors, Subnets, Usage};
+use super::{
+    Cause, EspMode, Identity, Listener, Origin, Path, PeerKey, Routing, Selectors, Subnets, Usage,
+};
 use crate::crypto::{EspSuite, IkeSuite};
 use crate::wire::{EspSpi, IkeSpi};
 
@@ -14,6 +16,7 @@ pub struct Status<'a> {
     pub origin: Origin,
     pub peer: &'a PeerKey,
     pub subnets: Subnets,
+    pub mode: EspMode,
     pub routing: &'a Routing,
     /// The ports that the connection needs.
     pub listeners: [Option<Listener>; 2],

@@ -7,10 +7,12 @@ use std::rc::Rc;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
+use super::Ports;
+
 /// How many subnets of a list are shown in a message.
 const SHOWN: usize = 4;
 
-/// Two networks of one family.
+/// Two networks of one family, and which of the traffic between them is meant.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Subnets {
     pub local: IpNet,
@@ -18,6 +20,8 @@ pub struct Subnets {
     /// If this is set, only the traffic that is routed through that interface is meant.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub interface: Option<InterfaceId>,
+    #[serde(default, skip_serializing_if = "Ports::is_all")]
+    pub ports: Ports,
 }
 
 /// The kernel's number that ties an xfrm interface to its policies and SAs.
@@ -65,16 +69,21 @@ impl Subnets {
             local,
             remote,
             interface: None,
+            ports: Ports::default(),
         }
     }
 
     /// The same traffic as the other end sees it.
     pub fn mirrored(self) -> Self {
-        Self::new(self.remote, self.local)
+        Self {
+            ports: self.ports.mirrored(),
+            ..Self::new(self.remote, self.local)
+        }
     }
 
     pub(in crate::ike) fn contains(self, other: Self) -> bool {
         self.interface == other.interface
+            && self.ports.contains(other.ports)
             && self.local.contains(&other.local)
             && self.remote.contains(&other.remote)
     }
@@ -92,12 +101,9 @@ impl From<Subnets> for Selectors {
 }
 
 impl Selectors {
-    /// Leaves out a family that only one list has. `None` if that leaves nothing.
-    pub fn new(
-        mut local: Vec<IpNet>,
-        mut remote: Vec<IpNet>,
-        interface: Option<InterfaceId>,
-    ) -> Option<Self> {
+    /// Leaves out a family that only one list has. `None` if that leaves nothing. They have the
+    /// interface and the ports of `like`.
+    pub fn new(mut local: Vec<IpNet>, mut remote: Vec<IpNet>, like: Subnets) -> Option<Self> {
         let families =
             |list: &[IpNet]| [false, true].map(|v4| list.iter().any(|it| is_ipv4(it) == v4));
         let (of_local, of_remote) = (families(&local), families(&remote));
@@ -109,7 +115,7 @@ impl Selectors {
         let first = Subnets {
             local: *local.first()?,
             remote: *remote.first()?,
-            interface,
+            ..like
         };
         Some(Self(match local.len() + remote.len() {
             2 => Shape::Pair(first),
@@ -147,7 +153,12 @@ impl Selectors {
             return Some(pair.into());
         }
         let local = parts_of(pair.local, self.local());
-        Self::new(local, parts_of(pair.remote, self.remote()), pair.interface)
+        Self::new(local, parts_of(pair.remote, self.remote()), pair)
+    }
+
+    /// Children for different ports have policies of their own, so neither can do the other's work.
+    fn has_ports_of(&self, other: &Self) -> bool {
+        self.first_pair().ports == other.first_pair().ports
     }
 
     pub(in crate::ike) fn overlaps(&self, other: &Self) -> bool {
@@ -155,16 +166,19 @@ impl Selectors {
             let mut ours = ours.iter().filter(|it| is_ipv4(it) == v4);
             ours.any(|one| theirs.iter().any(|other| common(*one, *other).is_some()))
         };
-        [true, false].into_iter().any(|v4| {
-            meet(self.local(), other.local(), v4) && meet(self.remote(), other.remote(), v4)
-        })
+        self.has_ports_of(other)
+            && [true, false].into_iter().any(|v4| {
+                meet(self.local(), other.local(), v4) && meet(self.remote(), other.remote(), v4)
+            })
     }
 
     pub(in crate::ike) fn contains(&self, other: &Self) -> bool {
         let covers = |ours: &[IpNet], theirs: &[IpNet]| {
             (theirs.iter()).all(|part| ours.iter().any(|it| it.contains(part)))
         };
-        covers(self.local(), other.local()) && covers(self.remote(), other.remote())
+        self.has_ports_of(other)
+            && covers(self.local(), other.local())
+            && covers(self.remote(), other.remote())
     }
 
     /// The narrowest pair that contains them all, which is as near as an SA in the kernel can be
@@ -184,7 +198,8 @@ impl Selectors {
 
 impl fmt::Display for Subnets {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} <-> {}", self.local, self.remote)
+        let [near, far] = self.ports.suffixes();
+        write!(f, "{}{near} <-> {}{far}", self.local, self.remote)
     }
 }
 
@@ -197,6 +212,12 @@ impl fmt::Display for Selectors {
                 more => format!("{} and {more} more", shown.join(",")),
             }
         };
-        write!(f, "{} <-> {}", show(self.local()), show(self.remote()))
+        let [near, far] = self.first_pair().ports.suffixes();
+        write!(
+            f,
+            "{}{near} <-> {}{far}",
+            show(self.local()),
+            show(self.remote())
+        )
     }
 }

@@ -25,10 +25,9 @@ impl Engine {
             .take(limits::PEERS_PER_IDENTITY)
             .collect();
         if candidates.len() > 1 {
-            let proposed = caller.contents.selectors(false).map(|it| it.proposed());
-            let has_tunnel = |peer: &Peer| {
-                (proposed.as_ref()).is_some_and(|it| peer.grant(it, &self.cx).is_some())
-            };
+            let asked = caller.contents.selectors(false);
+            let has_tunnel =
+                |peer: &Peer| asked.is_some_and(|it| peer.grant(it, &self.cx).is_some());
             candidates.sort_by_cached_key(|peer| {
                 (!has_tunnel(peer), peer.key.remote.address().is_none())
             });
@@ -40,7 +39,7 @@ impl Engine {
         let candidates = self.candidates(&caller);
         let with_certificates = |peer: &&Peer| {
             let (credentials, local) = (
-                self.cx.certificates(&peer.key)?,
+                peer.certificates(&self.cx)?,
                 peer.local_id(caller.path.local.ip()),
             );
             Some(Candidate {
@@ -90,7 +89,7 @@ impl Engine {
                 // After a reload, the caller's retransmission is judged by the new files.
                 let is_current = |peer: &&Peer| {
                     caller.could_be(peer)
-                        && (self.cx.certificates(&peer.key))
+                        && (peer.certificates(&self.cx))
                             .is_some_and(|it| Arc::ptr_eq(it, &signed.credentials))
                 };
                 match self.peers.get(id).filter(is_current) {

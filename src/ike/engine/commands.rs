@@ -9,10 +9,15 @@ use crate::ike::{Command, CommandError, Host, Origin, Time, TunnelId};
 impl Engine {
     pub fn command(&mut self, now: Time, command: Command) -> Result<(), CommandError> {
         self.cx.now = now;
-        let defines = matches!(
-            command,
-            Command::Add(_) | Command::Route(_) | Command::Initiate(_)
-        );
+        // A call for a connection that a file asks for says nothing of the gateway.
+        let defines = match &command {
+            Command::Add(connection) => !connection.origin.is_configured(),
+            Command::Route(name) | Command::Initiate(name) => {
+                let place = self.directory.names.get(name.as_str());
+                (place.and_then(|it| self.tunnel(*it))).is_none_or(|(_, it)| !it.is_configured())
+            }
+            _ => false,
+        };
         if defines || command == Command::Polled {
             for subnets in self.cx.policies.note_call(now, defines) {
                 self.touch_claimants(subnets);
@@ -28,6 +33,9 @@ impl Engine {
             Command::Down(name) => self.take_down(&name),
             Command::Delete(name) => {
                 (self.delete(&name, "deleted").then_some(())).ok_or(CommandError::Unknown(name))
+            }
+            Command::Unload { name, wait } => {
+                (self.unload(&name, now + wait).then_some(())).ok_or(CommandError::Unknown(name))
             }
             Command::Rekey { name, ike } => self.rekey(&name, ike),
             Command::Polled => Ok(()),
@@ -61,7 +69,7 @@ impl Engine {
     }
 
     /// `change` says whether it changed anything that is saved.
-    fn change(
+    pub(super) fn change(
         &mut self,
         name: &str,
         change: impl FnOnce(&mut Tunnel) -> bool,

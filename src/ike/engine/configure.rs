@@ -24,7 +24,7 @@ impl PeerKey {
         }
     }
 
-    pub(in crate::ike) fn is_nobody(&self) -> bool {
+    pub fn is_nobody(&self) -> bool {
         matches!(&self.remote_id, Identity::Name(name) if **name == *NOBODY)
     }
 }
@@ -114,11 +114,11 @@ impl Engine {
 
     /// What stands in for a faulty connection. If its name is not free, its subnets serve as one.
     fn dropping(&self, fault: &Faulty, taken: &BTreeSet<String>) -> Connection {
-        let by_whack = (self.directory.names.get(&*fault.name))
+        let is_taken = (self.directory.names.get(&*fault.name))
             .and_then(|place| self.tunnel(*place))
-            .is_some_and(|(_, tunnel)| !tunnel.is_configured());
+            .is_some_and(|(_, it)| it.names.iter().all(|name| name.origin != Origin::Config));
         let usable = Connection::check_name(&fault.name).is_ok()
-            && !by_whack
+            && !is_taken
             && !taken.contains(&fault.name);
         let mut connection = Connection::dropping(fault.subnets);
         connection.routing.clone_from(&fault.routing);
@@ -133,7 +133,7 @@ impl Engine {
 
 impl Connection {
     /// A connection that can never have a child, so that its policies drop all traffic.
-    fn dropping(subnets: Subnets) -> Self {
+    pub fn dropping(subnets: Subnets) -> Self {
         Self {
             name: subnets.to_string(),
             origin: Origin::Config,

@@ -10,14 +10,19 @@ use crate::ike::timers::Wake;
 use crate::ike::tunnel::{Name, Standing, Tunnel};
 use crate::ike::{Checked, Required};
 use crate::ike::{
-    CommandError, Connection, EventKind, Gateways, JournalId, Subnets, TunnelId, limits,
+    CommandError, Connection, EventKind, Gateways, JournalId, Origin, Subnets, TunnelId, limits,
 };
 
 impl Engine {
     pub(super) fn add(&mut self, connection: Connection) -> Result<(), CommandError> {
-        let definition = self.check(connection, None, self.directory.names.len())?;
+        let section = (connection.origin.is_section()).then(|| connection.name.clone());
+        let routed = (connection.origin == Origin::RoutedSection).then_some(false);
+        let definition = self.check(connection, routed, self.directory.names.len())?;
         self.define(definition).or_report(&mut self.cx);
-        Ok(())
+        // As under Libreswan, to add a section again undoes `down`.
+        section.map_or(Ok(()), |name| {
+            self.change(&name, |it| std::mem::take(&mut it.down))
+        })
     }
 
     /// `count` is the number of connections besides this one.

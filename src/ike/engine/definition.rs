@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use ipnet::IpNet;
+
 use crate::crypto::{Cipher, Integrity, Prf};
 use crate::ike::{CommandError, Connection, EspProposal, Identity, IkeProposal, Interface, limits};
 use crate::wire::IKE_PORT;
@@ -17,7 +19,7 @@ const INTERFACE_NAMES: &str = "an interface's name has 1 to 15 letters, digits, 
 /// A connection that has been checked, and is in the one form in which equal ones compare equal.
 pub struct Definition {
     pub connection: Connection,
-    /// For one from ikeep.toml: whether to keep it up.
+    /// For one that is routed at once: whether to keep it up.
     pub start: Option<bool>,
     pub digest: u64,
 }
@@ -123,6 +125,17 @@ fn fault(connection: &Connection) -> Option<&'static str> {
         (
             matches!(hosts, [Some(a), Some(b)] if a == b),
             "both hosts have the same address",
+        ),
+        (
+            !subnets.ports.is_valid(),
+            "only tcp, udp, sctp and udplite have ports",
+        ),
+        (
+            !child.mode.is_tunnel()
+                && (hosts.map(|it| it.map(IpNet::from))
+                    != [subnets.local, subnets.remote].map(Some)
+                    || routing.interface.is_some()),
+            "transport mode is between two hosts of fixed addresses, with no subnets or interface",
         ),
         (
             hosts

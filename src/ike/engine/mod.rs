@@ -177,10 +177,16 @@ impl Engine {
         self.peers.all.is_empty() && !self.cx.leftovers.any_ours()
     }
 
-    /// Whether ikeep.toml has given it a connection. No absence of a primary ends those.
+    /// Whether a file has given it a connection. No absence of a primary ends those.
     pub fn has_configured_connections(&self) -> bool {
         !self
-            .tunnels_where(|it| it.is_named() && it.is_configured())
+            .tunnels_where(|it| {
+                it.is_named()
+                    && it
+                        .names
+                        .iter()
+                        .any(|name| name.origin != super::Origin::Whack)
+            })
             .is_empty()
     }
 

@@ -51,6 +51,7 @@ impl Engine {
                 origin: own_tunnel.names.iter().find(|it| it.text == *name)?.origin,
                 peer: &own_peer.key,
                 subnets: own_tunnel.subnets,
+                mode: own_tunnel.settings.mode,
                 routing: &own_tunnel.routing,
                 listeners: peer.listeners(),
                 state,
@@ -72,7 +73,7 @@ impl Engine {
         if !peer.settings.signatures {
             return CertificateStatus::default();
         }
-        let (now, credentials) = (self.cx.wall_time(now), self.cx.certificates(&peer.key));
+        let (now, credentials) = (self.cx.wall_time(now), peer.certificates(&self.cx));
         let certified = peer
             .serving(tunnel)
             .filter_map(|(_, on)| on.certified.as_deref())
@@ -105,7 +106,7 @@ impl Engine {
             return (State::Broken, Some(fault));
         }
         if peer.key.is_nobody() {
-            let unknown = || misconfigured("its definition in ikeep.toml has a mistake");
+            let unknown = || misconfigured("its definition has a mistake");
             return (State::Broken, Some(mistake.unwrap_or_else(unknown)));
         }
         let state = peer.state(tunnel);
@@ -119,8 +120,8 @@ impl Engine {
             _ => None,
         };
         // A tunnel that is up with such a certificate could not be made again.
-        let own_flaw = (self.cx.certificates(&peer.key))
-            .and_then(|it| it.check_own(self.cx.wall_time(now)).err());
+        let own_flaw =
+            (peer.certificates(&self.cx)).and_then(|it| it.check_own(self.cx.wall_time(now)).err());
         let mistake = mistake.or(own_flaw.map(Cause::OwnCertificate));
         let cause = match (peer.cause(tunnel, now), mistake) {
             (

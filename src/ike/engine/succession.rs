@@ -90,6 +90,18 @@ impl Engine {
         found
     }
 
+    /// As [`Self::delete`], but a tunnel that is left without a name ends at `until`.
+    pub(super) fn unload(&mut self, name: &str, until: Time) -> bool {
+        let Some(&place) = self.directory.names.get(name) else {
+            return false;
+        };
+        self.delete(name, "deleted");
+        if let Some(tunnel) = self.edit_tunnel(place).ok().filter(|it| !it.is_named()) {
+            tunnel.standing = Standing::Deleted { until };
+        }
+        true
+    }
+
     /// Keeps the tunnel that had this name, if it works and the new definition allows its traffic.
     /// One to another party is kept no longer than one with an outdated key.
     pub(super) fn keep_former(&mut self, name: &str) -> Checked {

@@ -163,7 +163,7 @@ impl Peer {
         cx: &Context,
     ) -> Result<Option<(Certified, [u8; 32])>, Cause> {
         let expected = &self.key.remote_id;
-        if let Some(credentials) = cx.certificates(&self.key) {
+        if let Some(credentials) = self.certificates(cx) {
             let certified = evidence.check(expected, credentials, cx.wall_time(cx.now))?;
             return Ok(Some((certified, credentials.trust.digest)));
         }

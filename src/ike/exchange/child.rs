@@ -129,6 +129,7 @@ impl Peer {
             scope,
             reqid: tunnel.reqid,
             suite,
+            mode: tunnel.settings.mode,
             path,
             encapsulated: session.is_encapsulated(),
             created: after_siblings.map_or(cx.now, |at| at.max(cx.now)),

@@ -98,7 +98,7 @@ impl Peer {
     ) -> Result<Vec<Payload>, NotGranted> {
         let (offers, asked) = contents
             .proposals()
-            .zip(contents.selectors(false))
+            .zip(contents.selectors_on(self.sessions.row(id)?, false))
             .ok_or(Refusal::SYNTAX)?;
         let in_auth = matches!(round, Round::Auth(_));
         let replaced = if in_auth {
@@ -127,10 +127,9 @@ impl Peer {
             return Err(Refusal::LATER.into());
         }
 
-        let proposed = asked.proposed();
         let home = match &old {
-            Some(old) => self.home_after_rekey(old, &proposed),
-            None => self.grant(&proposed, cx).map(Home::Granted),
+            Some(old) => self.home_after_rekey(old, &asked.proposed(old.whole.ports)),
+            None => self.grant(asked, cx).map(Home::Granted),
         };
         let Some(home) = home else {
             if self.tunnels.iter().next().is_some_and(Tunnel::is_enabled) {
@@ -157,6 +156,12 @@ impl Peer {
         if !has_room {
             return Err(Refusal::of(NotifyKind::NO_ADDITIONAL_SAS).into());
         }
+        // A wish for transport mode can be declined, but that mode cannot be forced on the peer.
+        let mode = tunnel.settings.mode;
+        if !mode.is_tunnel() && contents.mode() != mode {
+            tunnel.fail(Cause::OtherMode { ours: mode }, cx);
+            return Err(Refusal::NO_PROPOSAL.into());
+        }
         let pfs = match contents.key_share() {
             _ if in_auth => Pfs::NotInAuth,
             Some(share) => Pfs::Group(share.group),
@@ -180,7 +185,9 @@ impl Peer {
             .map(u32::from_be_bytes)
             .map_or_else(|| self.new_inbound_spi(path, cx), EspSpi);
         let mut payloads = vec![Payload::Sa(choice.answer(&inbound_spi.0.to_be_bytes()))];
-        let selectors = selectors::payloads(home.selectors(), None, false);
+        let selectors = selectors::payloads(home.selectors(), None, false)
+            .into_iter()
+            .chain(mode.notice());
         let ours;
         let (nonces, shared) = match &round {
             Round::Auth(nonces) => {

@@ -75,6 +75,7 @@ impl Peer {
         let all = Proposed {
             local: side(|it| it.subnets.local),
             remote: side(|it| it.subnets.remote),
+            ports: tunnel.subnets.ports,
             first: None,
         };
         let grant = grant_around(tunnel, group.iter().copied(), &all);
@@ -149,6 +150,7 @@ impl Peer {
             trigger,
             true,
         ));
+        payloads.extend(tunnel.settings.mode.notice());
         self.hold_overtakers(&request, cx);
         Ok((request, payloads))
     }
@@ -236,7 +238,11 @@ impl Peer {
                 && !(tunnel.down || is_outdated)
             {
                 tunnel.unsaved.rekey_retry.spend(cx.now, cx.random.as_mut());
-                tunnel.fail(Cause::nonsense("a child SA"), cx);
+                let cause = match tunnel.settings.mode {
+                    ours if ours != contents.mode() => Cause::OtherMode { ours },
+                    _ => Cause::nonsense("a child SA"),
+                };
+                tunnel.fail(cause, cx);
             }
             return Ok(());
         };
@@ -306,7 +312,9 @@ impl Peer {
             .tunnels
             .get(request.scope.tunnel)
             .filter(|tunnel| !tunnel.down)?;
-        let proposed = contents.selectors(true)?.proposed();
+        (contents.mode() == tunnel.settings.mode).then_some(())?;
+        let agreed = contents.selectors_on(self.sessions.get(id)?, true)?;
+        let proposed = agreed.proposed(tunnel.subnets.ports);
         let home = match request.replaces {
             Some(_) => self.home_after_rekey(&request.scope, &proposed)?,
             None if proposed.local == [tunnel.subnets.local]

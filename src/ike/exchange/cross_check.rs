@@ -30,9 +30,9 @@ impl Peer {
         if !idle || !session.has(Quirk::RunsRequestTwice) {
             return Ok(());
         }
-        let (spi, covered) = match (repeated, response.error()) {
+        let (spi, scope) = match (repeated, response.error()) {
             (Purpose::Child(refused), Some(NotifyKind::TS_UNACCEPTABLE)) => {
-                (refused.inbound_spi, refused.scope.selectors.clone())
+                (refused.inbound_spi, &refused.scope)
             }
             (Purpose::RekeyIke(_), None) => {
                 let active = self
@@ -42,7 +42,7 @@ impl Peer {
                 let Some(child) = active.max_by_key(|child| child.confirmed) else {
                     return Ok(());
                 };
-                (child.inbound_spi, child.scope.selectors.clone())
+                (child.inbound_spi, &child.scope)
             }
             _ => return Ok(()),
         };
@@ -53,7 +53,8 @@ impl Peer {
             Payload::Sa(offer),
             Payload::Nonce(cx.nonce()),
         ];
-        payloads.extend(selectors::payloads(&covered, None, true));
+        payloads.extend(selectors::payloads(&scope.selectors, None, true));
+        payloads.extend((self.tunnels.get(scope.tunnel)).and_then(|it| it.settings.mode.notice()));
         let sa = self.sessions.edit(id)?.current_mut()?;
         sa.ask(Purpose::CrossCheck(spi), payloads, path, cx);
         Ok(())

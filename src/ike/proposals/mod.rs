@@ -33,7 +33,7 @@ fn kem_transforms(kems: &[Option<Kem>]) -> Vec<Transform> {
 }
 
 /// CBC cannot share a proposal with a cipher that has integrity built in.
-fn default_protections() -> [(Vec<Cipher>, Vec<Integrity>); 2] {
+pub fn default_protections() -> [(Vec<Cipher>, Vec<Integrity>); 2] {
     let (gcm, cbc) = Cipher::ALL.iter().partition(|cipher| cipher.is_aead());
     [(gcm, Vec::new()), (cbc, Integrity::ALL.to_vec())]
 }

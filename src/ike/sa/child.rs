@@ -7,8 +7,8 @@ use crate::crypto::{EspSuite, SaKeys};
 use crate::ike::context::Context;
 use crate::ike::outbox::Stage;
 use crate::ike::{
-    Action, Encapsulation, KernelOp, Path, Reqid, Sa, SaId, Selectors, Subnets, Time, TunnelId,
-    Usage, limits, timers, timing,
+    Action, Encapsulation, EspMode, KernelOp, Path, Reqid, Sa, SaId, Selectors, Subnets, Time,
+    TunnelId, Usage, limits, timers, timing,
 };
 use crate::wire::EspSpi;
 
@@ -78,6 +78,7 @@ pub struct ChildSa {
     pub scope: Scope,
     pub reqid: Reqid,
     pub suite: EspSuite,
+    pub mode: EspMode,
     pub path: Path,
     pub encapsulated: bool,
     /// Distinct within a tunnel, so that it orders the children.
@@ -228,7 +229,9 @@ impl ChildSa {
             true => (hull.remote, hull.local),
             false => (hull.local, hull.remote),
         };
-        let hull = (!self.scope.is_whole()).then(|| self.scope.selectors.hull());
+        // In transport mode nothing else ties a packet to the address of its SA.
+        let hull =
+            (!self.scope.is_whole() || !self.mode.is_tunnel()).then(|| self.scope.selectors.hull());
         let ports = Encapsulation {
             source_port: from.port(),
             destination_port: to.port(),
@@ -239,6 +242,7 @@ impl ChildSa {
             inbound,
             reqid: self.reqid,
             suite: self.suite,
+            mode: self.mode,
             encapsulation: self.encapsulated.then_some(ports),
             selector: hull.flatten().map(selector),
             interface: self.scope.whole.interface,

@@ -136,6 +136,7 @@ impl Peer {
             place: (self.id, tunnel.id),
             routed: tunnel.routed,
             reqid: carrier.reqid,
+            mode: tunnel.settings.mode,
             inbound,
             gateways: gateways.or(tunnel.gateways),
             local: self.key.local,
@@ -152,7 +153,7 @@ impl Peer {
         }
     }
 
-    /// Whether ikeep.toml has another peer for the same subnets.
+    /// Whether a file has another peer for the same subnets.
     fn has_rival(&self, tunnel: &Tunnel, cx: &Context) -> bool {
         tunnel.is_configured() && cx.policies.claims(tunnel.subnets).len() > 1
     }

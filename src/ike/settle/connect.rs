@@ -259,7 +259,7 @@ impl Peer {
             return Ok(());
         }
         let first_contact = self.is_first_contact((handshake, path), neighbours, cx);
-        let proof = match cx.certificates(&self.key).cloned() {
+        let proof = match self.certificates(cx).cloned() {
             Some(credentials) if !self.initiator.sign(&local_id, &credentials, cx) => return Ok(()),
             Some(_) => self.initiator.take_signature().required()?.try_into(),
             None => (self.psk(&local_id, cx).cloned().map(Proof::Psk)).ok_or(Cause::NoPsk),

@@ -40,7 +40,7 @@ impl Peer {
             || !IkeTerms::new(&self.settings.proposals).allows(suite);
         let flaw = session.certified.as_ref().and_then(|it| it.flaw.clone());
         outdated.certificate = flaw.is_some();
-        if cx.certificates(&self.key).is_some() {
+        if self.certificates(cx).is_some() {
             outdated.psk = session.certified.is_none();
         } else if let Some(psk) = self.psk(&session.local_id, cx) {
             outdated.psk = !session.fingerprint.matches(psk.expose());
@@ -80,9 +80,9 @@ impl Peer {
             now,
         });
         let is_withdrawn = || {
-            (cx.keyring.as_ref()).is_some_and(|it| it.is_withdrawn(&session.local_id, &self.key))
+            (cx.keyring.as_ref()).is_some_and(|it| it.is_distrusted(&session.local_id, &self.key))
         };
-        let flaw = match cx.certificates(&self.key).cloned() {
+        let flaw = match self.certificates(cx).cloned() {
             Some(it) if session.fingerprint.matches(&it.trust.digest) => expired,
             Some(it) => match it.trust.validate(&certified.chain, now) {
                 Ok((_, expires)) => {

@@ -144,6 +144,9 @@ impl Peer {
             .children_of(tunnel)
             .filter_map(|(child, on)| match child.state {
                 _ if tunnel.down => Some((child.inbound_spi, "the connection was taken down")),
+                _ if child.mode != tunnel.settings.mode => {
+                    Some((child.inbound_spi, "the connection's mode was changed"))
+                }
                 _ if wake.due(child.expiry()) => Some((
                     child.inbound_spi,
                     "its lifetime is over, and no rekey has replaced it",

@@ -30,6 +30,7 @@ pub fn exemption_policies(subnets: Subnets, exempt: &[IpNet]) -> impl Iterator<I
         local,
         remote,
         interface,
+        ..
     } = subnets;
     let own = Some(local).filter(|it| it.prefix_len() < it.max_prefix_len());
     let nets = (own
@@ -47,10 +48,15 @@ pub fn exemption_policies(subnets: Subnets, exempt: &[IpNet]) -> impl Iterator<I
             ..PolicyId::new(Subnets::new(everywhere, everywhere), direction)
         })
     });
-    (nets.flat_map(move |net| PolicyId::all(Subnets::new(local, net))))
-        .chain(discovery)
-        .filter(move |_| interface.is_none())
-        .map(|id| id.with_rule(Rule::Pass))
+    (nets.flat_map(move |net| {
+        PolicyId::all(Subnets {
+            remote: net,
+            ..subnets
+        })
+    }))
+    .chain(discovery)
+    .filter(move |_| interface.is_none())
+    .map(|id| id.with_rule(Rule::Pass))
 }
 
 #[derive(Default)]

@@ -106,11 +106,11 @@ impl Leftovers {
 
     /// Hastens the end of our SAs that no policy leads to, since they carry nothing.
     pub fn expire_unused(&mut self, claimed: impl Fn(Reqid) -> bool, now: Time) {
-        let reqid = |(policy, _): &Leftover<Policy>| match policy.rule {
-            Rule::Protect { reqid, .. } => Some(reqid),
-            _ => None,
-        };
-        let named: BTreeSet<_> = self.policies.values().filter_map(reqid).collect();
+        let named: BTreeSet<_> = self
+            .policies
+            .values()
+            .filter_map(|(it, _)| it.rule.reqid())
+            .collect();
         let unused = |(reqid, _): &&(Reqid, SaId)| {
             reqid.is_ours() && !named.contains(reqid) && !claimed(*reqid)
         };

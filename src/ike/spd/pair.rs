@@ -16,8 +16,8 @@ use crate::ike::Gateways;
 use crate::ike::outbox::{Outbox, Stage};
 use crate::ike::timers::Wake;
 use crate::ike::{
-    Cause, Direction, EventKind, KernelOp, Policy, PolicyId, Reqid, Rule, Subnets, Time, TunnelRef,
-    UplinkBlock,
+    Cause, Direction, EspMode, EventKind, KernelOp, Policy, PolicyId, Reqid, Rule, Subnets, Time,
+    TunnelRef, UplinkBlock,
 };
 
 /// The route agent lists the policies and then deletes them, and fails on one that is gone by then.
@@ -32,6 +32,7 @@ pub struct Claim {
     pub routed: bool,
     /// That of the SAs on which it sends: its own, or a bundle's.
     pub reqid: Reqid,
+    pub mode: EspMode,
     /// That of its inbound SAs if it has any, or [`Claim::SEVERAL`].
     pub inbound: Option<Reqid>,
     pub gateways: Option<Gateways>,
@@ -44,7 +45,7 @@ pub struct Claim {
     pub proven: bool,
     pub priority: u8,
     pub demand: Demand,
-    /// It is from ikeep.toml, whose policies are never withdrawn.
+    /// A file asks for it, so its policies are never withdrawn.
     pub configured: bool,
 }
 
@@ -287,7 +288,7 @@ impl PairPolicies {
         let outbound_id = PolicyId::new(subnets, Direction::Out);
         self.claims.sort_by_key(|it| {
             // No tunnel takes the traffic from an equal one, not even after a restart.
-            let has_it = outbound == Slot::Ours(rule(outbound_id, it.reqid, it.gateways));
+            let has_it = outbound == Slot::Ours(rule(outbound_id, it.mode, it.reqid, it.gateways));
             Reverse((
                 it.answered.is_some(),
                 it.sending,
@@ -317,7 +318,7 @@ impl PairPolicies {
         for (slot, id) in self.slots.iter_mut().zip(PolicyId::all(subnets)) {
             let (reqid, gateways) = (inbound.filter(|_| id.direction != Direction::Out))
                 .unwrap_or((owner.reqid, owner.gateways));
-            let rule = rule(id, reqid, gateways);
+            let rule = rule(id, owner.mode, reqid, gateways);
             let stage = match *slot {
                 Slot::Refused => continue,
                 Slot::Ours(old) if old == rule => continue,

@@ -247,33 +247,32 @@ impl Policies {
 
     /// Marks the subnets whose whole outbound traffic a wider policy of another program takes.
     fn find_overridden(&mut self, others: &BTreeMap<PolicyId, Policy>) {
-        let lengths: BTreeSet<_> = (others.keys())
+        let shapes: BTreeSet<_> = (others.keys())
             .filter(|id| id.direction == Direction::Out && id.icmp_type.is_none())
-            .map(|id| (id.source.prefix_len(), id.destination.prefix_len()))
+            .map(|id| {
+                (
+                    id.source.prefix_len(),
+                    id.destination.prefix_len(),
+                    id.ports,
+                )
+            })
             .collect();
         let widen = |net: IpNet, length| {
             let wider = IpNet::new(net.addr(), length).ok()?;
             (length <= net.prefix_len()).then(|| wider.trunc())
         };
         for (subnets, pair) in &mut self.pairs {
-            // One for the very same subnets is replaced by ours.
-            let own = (subnets.local.prefix_len(), subnets.remote.prefix_len());
-            let mut covering =
-                lengths
-                    .iter()
-                    .filter(|it| **it != own)
-                    .filter_map(|&(local, remote)| {
-                        let (local, remote) =
-                            widen(subnets.local, local).zip(widen(subnets.remote, remote))?;
-                        others.get(&PolicyId::new(
-                            Subnets {
-                                local,
-                                remote,
-                                ..*subnets
-                            },
-                            Direction::Out,
-                        ))
-                    });
+            let mut covering = shapes.iter().filter_map(|&(local, remote, ports)| {
+                let wider = Subnets {
+                    local: widen(subnets.local, local)?,
+                    remote: widen(subnets.remote, remote)?,
+                    ports,
+                    ..*subnets
+                };
+                // One for the very same traffic is replaced by ours.
+                (wider != *subnets && wider.contains(*subnets)).then_some(())?;
+                others.get(&PolicyId::new(wider, Direction::Out))
+            });
             pair.overridden = covering.any(|other| other.priority < priority(*subnets));
         }
     }

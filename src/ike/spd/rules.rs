@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use super::POLICY_PRIORITIES;
 use crate::ike::Gateways;
-use crate::ike::{Direction, Policy, PolicyId, Reqid, Rule, Subnets};
+use crate::ike::{Direction, EspMode, Policy, PolicyId, Reqid, Rule, Subnets};
 
 /// Inbound first, so that nothing is sent whose answer would be taken in the clear.
 const DIRECTIONS: [Direction; 3] = [Direction::In, Direction::Forward, Direction::Out];
@@ -15,6 +15,7 @@ impl PolicyId {
             local,
             remote,
             interface,
+            ports,
         } = subnets;
         let (source, destination) = match direction {
             Direction::Out => (local, remote),
@@ -25,6 +26,7 @@ impl PolicyId {
             destination,
             direction,
             interface,
+            ports,
             icmp_type: None,
         }
     }
@@ -38,6 +40,7 @@ impl PolicyId {
             local,
             remote,
             interface: self.interface,
+            ports: self.ports,
         }
     }
 
@@ -57,8 +60,9 @@ impl PolicyId {
     }
 }
 
+/// As in Libreswan, a protocol and each port count for more than any prefix.
 pub(super) fn priority(subnets: Subnets) -> u32 {
-    POLICY_PRIORITIES.end() - subnets.prefix_bits()
+    POLICY_PRIORITIES.end() - 0x200 * subnets.ports.narrowness() - subnets.prefix_bits()
 }
 
 /// Policies that drop all traffic between the subnets. A connection takes them over without a gap.
@@ -66,7 +70,10 @@ pub fn block_policies(subnets: Subnets) -> [Policy; 3] {
     PolicyId::all(subnets).map(|id| id.with_rule(Rule::Block))
 }
 
-pub(super) fn rule(id: PolicyId, reqid: Reqid, gateways: Option<Gateways>) -> Rule {
+pub(super) fn rule(id: PolicyId, mode: EspMode, reqid: Reqid, gateways: Option<Gateways>) -> Rule {
+    if mode == EspMode::Transport {
+        return Rule::Transport { reqid };
+    }
     let tunnel = match (id.direction, gateways) {
         (Direction::Out, Some(it)) => Some((it.local, it.remote)),
         // Only a policy that leads somewhere makes the kernel report the traffic that it holds.
@@ -95,6 +102,10 @@ impl Policy {
                     tunnel: Some((local, remote)),
                 },
             ) if reqid.0 != 0 && local != remote => Some((reqid, Gateways { local, remote })),
+            (Direction::Out, Rule::Transport { reqid }) if reqid.0 != 0 => {
+                let (local, remote) = (self.id.source.addr(), self.id.destination.addr());
+                Some((reqid, Gateways { local, remote }))
+            }
             _ => None,
         }
     }

@@ -19,8 +19,9 @@ use crate::ike::sa::{
 use crate::ike::timers::Resend;
 use crate::ike::tunnel::{Bundle, Name, Standing, Tunnel};
 use crate::ike::{
-    Certified, ChildSettings, Gateways, Host, Identity, IkeSettings, Interface, InterfaceId,
-    Origin, Path, PeerKey, Rejected, Reqid, Routing, Selectors, Subnets, Time, TunnelId,
+    Certified, ChildSettings, EspMode, Gateways, Host, Identity, IkeSettings, Interface,
+    InterfaceId, Origin, Path, PeerKey, Ports, Rejected, Reqid, Routing, Selectors, Subnets, Time,
+    TunnelId,
 };
 use crate::pki::{Flaw, WallTime};
 use crate::wire::{self, EspSpi, IkeSpi, MessageId};
@@ -67,18 +68,31 @@ fn prefixes(it: &r::Prefixes) -> Read<Vec<IpNet>> {
 }
 
 fn selectors(it: &r::Selectors) -> Read<Selectors> {
-    let interface = it.interface.map(InterfaceId);
-    if let ([local], [remote]) = (it.local.all(), it.remote.all()) {
-        let (local, remote) = (prefix(local)?, prefix(remote)?);
-        return Ok(Subnets {
+    let first = |list: &r::Prefixes| prefix(list.all().first().ok_or(Rejected::Malformed)?);
+    let (protocol, local, remote) = it.ports.unwrap_or_default();
+    let pair = Subnets {
+        local: first(&it.local)?,
+        remote: first(&it.remote)?,
+        interface: it.interface.map(InterfaceId),
+        ports: Ports {
+            protocol,
             local,
             remote,
-            interface,
-        }
-        .into());
+        },
+    };
+    match (it.local.all(), it.remote.all()) {
+        _ if !pair.ports.is_valid() => Err(Rejected::Malformed),
+        ([_], [_]) => Ok(pair.into()),
+        _ => Selectors::new(prefixes(&it.local)?, prefixes(&it.remote)?, pair)
+            .ok_or(Rejected::Malformed),
     }
-    Selectors::new(prefixes(&it.local)?, prefixes(&it.remote)?, interface)
-        .ok_or(Rejected::Malformed)
+}
+
+fn mode(transport: Option<bool>) -> EspMode {
+    match transport {
+        Some(true) => EspMode::Transport,
+        _ => EspMode::Tunnel,
+    }
 }
 
 fn scope(it: r::Scope) -> Read<Scope> {
@@ -167,6 +181,8 @@ fn name(it: &r::Name<'_>) -> Name {
         origin: match it.origin {
             r::Origin::Whack => Origin::Whack,
             r::Origin::Config => Origin::Config,
+            r::Origin::Section => Origin::Section,
+            r::Origin::RoutedSection => Origin::RoutedSection,
         },
         digest: it.digest,
         added: false,
@@ -209,6 +225,7 @@ pub fn tunnel(it: r::Tunnel<'_>) -> Read<Tunnel> {
             proposals: all(it.proposals, read_esp_proposal)?,
             lifetime: Duration::from_millis(it.lifetime),
             rekey_packets: it.rekey_packets,
+            mode: mode(it.transport_mode),
         },
         gateways: it
             .gateways
@@ -374,6 +391,7 @@ pub fn child(it: r::Child<'_>) -> Read<ChildSa> {
         scope: scope(it.scope)?,
         reqid: Reqid(it.reqid),
         suite: read_esp_suite(it.suite)?,
+        mode: mode(it.transport_mode),
         path: path(it.path),
         encapsulated: it.encapsulated,
         created: Time(it.created),

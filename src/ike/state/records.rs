@@ -78,6 +78,8 @@ pub struct Tunnel<'a> {
     pub exempt: Option<Prefixes>,
     #[n(17)]
     pub priority: Option<u8>,
+    #[n(18)]
+    pub transport_mode: Option<bool>,
 }
 
 #[derive(Encode, Decode, CborLen)]
@@ -177,6 +179,8 @@ pub struct Child<'a> {
     pub redundant: bool,
     #[n(17)]
     pub rekey_now: bool,
+    #[n(18)]
+    pub transport_mode: Option<bool>,
 }
 
 #[derive(Encode, Decode, CborLen)]
@@ -259,6 +263,9 @@ pub struct Selectors {
     pub remote: Prefixes,
     #[n(2)]
     pub interface: Option<NonZeroU32>,
+    /// The protocol, our port and the peer's.
+    #[n(3)]
+    pub ports: Option<(u8, u16, u16)>,
 }
 
 /// What a child covers, or is asked to.
@@ -292,6 +299,10 @@ pub enum Origin {
     Whack,
     #[n(1)]
     Config,
+    #[n(2)]
+    Section,
+    #[n(3)]
+    RoutedSection,
 }
 
 #[derive(Encode, Decode, CborLen)]

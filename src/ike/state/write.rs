@@ -57,7 +57,9 @@ fn prefixes(list: &[IpNet]) -> r::Prefixes {
 }
 
 fn selectors(it: &Selectors) -> r::Selectors {
+    let ports = it.first_pair().ports;
     r::Selectors {
+        ports: (!ports.is_all()).then_some((ports.protocol, ports.local, ports.remote)),
         local: prefixes(it.local()),
         remote: prefixes(it.remote()),
         interface: it.first_pair().interface.map(|it| it.0),
@@ -117,6 +119,8 @@ fn name(it: &Name) -> r::Name<'_> {
         origin: match it.origin {
             Origin::Whack => r::Origin::Whack,
             Origin::Config => r::Origin::Config,
+            Origin::Section => r::Origin::Section,
+            Origin::RoutedSection => r::Origin::RoutedSection,
         },
         digest: it.digest,
     }
@@ -142,6 +146,7 @@ pub fn tunnel(it: &Tunnel) -> r::Tunnel<'_> {
             .collect(),
         lifetime: millis(it.settings.lifetime),
         rekey_packets: it.settings.rekey_packets,
+        transport_mode: (!it.settings.mode.is_tunnel()).then_some(true),
         gateways: it.gateways.map(|it| (it.local, it.remote)),
         routed: it.routed,
         keep_up: it.keep_up,
@@ -294,6 +299,7 @@ pub fn child(it: &ChildSa) -> r::Child<'_> {
         scope: scope(&it.scope),
         reqid: it.reqid.0,
         suite: write_esp_suite(it.suite),
+        transport_mode: (!it.mode.is_tunnel()).then_some(true),
         path: (it.path.local, it.path.remote),
         encapsulated: it.encapsulated,
         created: it.created.0,

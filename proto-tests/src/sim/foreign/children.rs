@@ -113,6 +113,7 @@ impl Foreign {
                 source_port: source.port(),
                 destination_port: destination.port(),
             }),
+            mode: Default::default(),
             selector: None,
             interface: None,
             soft_packets: None,

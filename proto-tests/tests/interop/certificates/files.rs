@@ -90,6 +90,24 @@ fn recipe() -> Vec<String> {
         "",
     );
     issue("node2-deep", p256, &node(2), "middle", "");
+    for n in [1, 2] {
+        // Open vSwitch takes the common name for a DNS name. The other CA plays Submariner's.
+        let switch = format!("ovs{n} -addext subjectAltName=DNS:ovs{n}");
+        issue(&format!("ovs{n}"), rsa, &switch, "ca", "");
+        issue(
+            &format!("gateway{n}"),
+            rsa,
+            &node(n),
+            "other-ca",
+            "-days 300",
+        );
+    }
+    for n in [1, 2] {
+        calls.extend([
+            format!("req -x509 -key ovs{n}.key -out ovs{n}-self.crt -days 3650 -subj /O=Lab/CN=ovs{n} -addext subjectAltName=DNS:ovs{n} -addext basicConstraints=CA:false"),
+            format!("ca -batch -config ca.cnf -cert other-ca.crt -keyfile other-ca.key -in gateway{n}.csr -out gateway{n}-renewed.crt"),
+        ]);
+    }
     let as_ca = "ca -config ca.cnf -cert ca.crt -keyfile ca.key";
     calls.extend([
         format!("{as_ca} -gencrl -out empty.crl"),

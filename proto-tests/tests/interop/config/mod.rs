@@ -4,7 +4,7 @@ mod boot;
 mod check;
 mod mistakes;
 mod sizes;
-mod systemd;
+pub mod systemd;
 mod withdrawal;
 
 use crate::operator::{CONFIG, configured};

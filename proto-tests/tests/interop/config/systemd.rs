@@ -41,13 +41,28 @@ fn remove_cgroup(path: &Path) -> bool {
 impl Machine {
     /// Its disk lasts over its boots.
     pub fn install(node: &Node) -> Self {
+        let machine = Self::without_ikeep(node, &image());
+        fs::copy(lab::ikeep_binary(), machine.path("/usr/bin/ikeep")).unwrap();
+        for unit in fs::read_dir(lab::checkout().join("deploy/systemd"))
+            .unwrap()
+            .flatten()
+        {
+            let to = machine
+                .path("/usr/lib/systemd/system")
+                .join(unit.file_name());
+            fs::copy(unit.path(), to).unwrap();
+        }
+        machine.offline("systemctl enable ikeep");
+        machine
+    }
+
+    pub fn without_ikeep(node: &Node, image: &Path) -> Self {
         let [root, upper, work, cgroups] = ["root", "upper", "work", "cgroups"].map(|name| {
             let path = node.host_path().join(name);
             fs::create_dir(&path).unwrap();
             path
         });
-        let image = image();
-        let [lower, upper, work] = [&image, &upper, &work].map(|it| it.display());
+        let [lower, upper, work] = [image, &upper, &work].map(|it| it.display());
         mount_new(
             "overlay",
             &root,
@@ -60,18 +75,8 @@ impl Machine {
             cgroup: cgroups.join(format!("ikeep-lab-{}", fastrand::u64(..))),
             init: None,
         };
-        fs::copy(lab::ikeep_binary(), machine.path("/usr/bin/ikeep")).unwrap();
-        for unit in fs::read_dir(lab::checkout().join("deploy/systemd"))
-            .unwrap()
-            .flatten()
-        {
-            let to = machine
-                .path("/usr/lib/systemd/system")
-                .join(unit.file_name());
-            fs::copy(unit.path(), to).unwrap();
-        }
         machine.write("/etc/machine-id", &format!("{:032x}\n", fastrand::u128(..)));
-        machine.offline("systemctl enable ikeep systemd-networkd");
+        machine.offline("systemctl enable systemd-networkd");
         // These only cost time on an emulated processor.
         machine.offline("systemctl mask getty.target timers.target ldconfig.service systemd-journal-catalog-update.service");
         machine

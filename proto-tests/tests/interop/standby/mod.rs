@@ -7,7 +7,8 @@ mod strangers;
 
 use crate::support::{one_sided, tunnel, wait_for_log};
 use proto_tests::lab::{
-    self, Cable, Capture, Engine, Gateway, Lab, Node, PATIENCE, Pings, Pod, Process, Signal,
+    self, Cable, Capture, Engine, Family, Gateway, Lab, Node, PATIENCE, Pings, Pod, Process, Sa,
+    Signal,
 };
 use std::collections::BTreeSet;
 use std::ops::Deref;
@@ -114,13 +115,14 @@ pub struct Witness {
     pings: Pings,
     pub capture: Capture,
     peer: Node,
-    pub spis: BTreeSet<u32>,
+    /// The peer's SAs after the last rekey.
+    sas: Vec<Sa>,
 }
 
 impl Witness {
     pub fn new(lab: &Lab, ours: &Gateway, peer: &Gateway) -> Self {
         Self {
-            spis: peer.node.spis(),
+            sas: peer.node.sas(),
             capture: lab.capture(),
             pings: ours.node.ping(&peer.node, 20),
             peer: peer.node.clone(),
@@ -133,7 +135,23 @@ impl Witness {
         use crate::support::{Kind, rekey};
         rekey(peer, Kind::Child, &self.capture);
         rekey(peer, Kind::Ike, &self.capture);
-        self.spis = peer.node.spis();
+        self.sas = peer.node.sas();
+    }
+
+    /// The peer has no new SA, and sends on the same ones. An inbound SA that a rekey has replaced
+    /// lingers for some seconds, so it may have gone since.
+    #[track_caller]
+    pub fn assert_same_sas(&self) {
+        let spis = |sas: &[Sa], outbound: bool| -> BTreeSet<u32> {
+            let is_outbound = |sa: &Sa| sa.source == self.peer.address(Family::V4);
+            let chosen = sas.iter().filter(|sa| is_outbound(sa) == outbound);
+            chosen.map(|sa| sa.spi).collect()
+        };
+        let now = self.peer.sas();
+        let (outbound, inbound) = (spis(&now, true), spis(&now, false));
+        assert_eq!(outbound, spis(&self.sas, true));
+        assert!(inbound.is_subset(&spis(&self.sas, false)));
+        assert!(!outbound.is_empty() && inbound.len() >= outbound.len());
     }
 
     /// Returns the number of pings.
@@ -146,9 +164,9 @@ impl Witness {
     /// As `saw_nothing`, but it allows an IKE_SA_INIT that leads to nothing.
     #[track_caller]
     pub fn lost_nothing(self) -> usize {
+        self.assert_same_sas();
         let loss = self.pings.finish();
         loss.assert_none_lost();
-        assert_eq!(self.peer.spis(), self.spis);
         self.capture.seen().assert_not_negotiated_again();
         self.capture.seen().assert_no_cleartext();
         loss.sent()

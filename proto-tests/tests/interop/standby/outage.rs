@@ -35,7 +35,7 @@ fn outage(lab: &Lab, engine: Engine, esp: Esp, signal: Signal, rekeys: bool) {
     let answered = witness.capture.seen().answered(2, Exchange::Informational);
     assert!(answered > 2, "the standby answered {answered} probes");
     resume(&mut ours);
-    assert_eq!(peer.node.spis(), witness.spis);
+    witness.assert_same_sas();
     witness.rekey(&peer);
     assert!(node.reaches(&peer.node, &cable));
     let pings = witness.saw_nothing();

@@ -185,6 +185,7 @@ fn tunnel(it: Tunnel<'_>, numbers: &Numbers) -> Option<tunnel::Tunnel> {
             proposals: all(it.proposals, proposal)?,
             lifetime: it.lifetime,
             rekey_packets: it.rekey_packets,
+            mode: ike::EspMode::Tunnel,
         },
         gateways: it
             .gateways
@@ -350,6 +351,7 @@ fn child(it: Child<'_>, numbers: &Numbers) -> Option<sa::ChildSa> {
         session: sa::SessionId(it.session),
         scope: scope(it.scope, numbers),
         reqid: Reqid(it.reqid),
+        mode: ike::EspMode::Tunnel,
         suite: crypto::EspSuite {
             protection: protection(it.suite.0)?,
             group: optional(it.suite.1, |it| at(GROUPS, it))?,

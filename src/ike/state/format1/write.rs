@@ -13,7 +13,9 @@ use crate::ike::tunnel::{self, Standing};
 pub fn can_hold(saved: Saved<'_>) -> bool {
     let has_id = |it: &ike::Identity| !matches!(it, ike::Identity::KeyId(_));
     let has_ciphers = |list: &[Cipher]| list.iter().all(|it| CIPHERS.contains(it));
-    let has_scope = |it: &sa::Scope| it.selectors.is_one_pair() && it.whole.interface.is_none();
+    let has_scope = |it: &sa::Scope| {
+        it.selectors.is_one_pair() && it.whole.interface.is_none() && it.whole.ports.is_all()
+    };
     match saved {
         Saved::Peer(key, settings) => {
             !settings.signatures
@@ -26,6 +28,9 @@ pub fn can_hold(saved: Saved<'_>) -> bool {
         Saved::Tunnel(it) => {
             !it.is_bundle()
                 && it.routing.is_default()
+                && it.subnets.ports.is_all()
+                && it.settings.mode.is_tunnel()
+                && it.names.iter().all(|name| ORIGINS.contains(&name.origin))
                 && (it.settings.proposals.iter())
                     .all(|it| has_ciphers(&it.ciphers) && it.kems.is_empty())
         }
@@ -43,7 +48,11 @@ pub fn can_hold(saved: Saved<'_>) -> bool {
                     .as_ref()
                     .is_none_or(|it| has_purpose(&it.purpose))
         }),
-        Saved::Child(it) => has_scope(&it.scope) && has_ciphers(&[it.suite.protection.cipher()]),
+        Saved::Child(it) => {
+            it.mode.is_tunnel()
+                && has_scope(&it.scope)
+                && has_ciphers(&[it.suite.protection.cipher()])
+        }
     }
 }
 
