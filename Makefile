@@ -2,8 +2,9 @@
 
 # One profile for everything, so that the dependencies compile once.
 CARGO_FLAGS := --release --locked --workspace
+TEST_FLAGS := $(CARGO_FLAGS) --config .cargo/tests.toml
 # The lab itself decides how many of these scenarios run at a time.
-INTEROP := cargo test $(CARGO_FLAGS) --test interop -- --test-threads 32
+INTEROP := cargo test $(TEST_FLAGS) --test interop -- --test-threads 32
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 DIST := $(TARGET)/dist/ikeep
 SCRIPTS = $(shell git grep -lIE '^\#!.*[/ ](ba)?sh$$' -- ':!*.rs' ':!*.md')
@@ -13,7 +14,7 @@ SCRIPTS = $(shell git grep -lIE '^\#!.*[/ ](ba)?sh$$' -- ':!*.rs' ':!*.md')
 .NOTPARALLEL:
 
 build:
-	cargo build $(CARGO_FLAGS) --bins --test '*'
+	cargo build $(TEST_FLAGS) --bins --test '*'
 
 demo:
 	cargo build $(CARGO_FLAGS) --bin ikeep --bin demo
@@ -23,14 +24,14 @@ test: test-host test-panic test-interop test-dynamic
 
 # The lab would do this at its first test.
 lab:
-	proto-tests/lab/setup $(or $(IKEEP_LAB_CACHE),/var/cache/ikeep-lab)
+	proto-tests/lab/setup $(or $(IKEEP_LAB_CACHE),/var/cache/ikeep-lab) openvswitch
 
 # All that needs no ESP: unit, property and simulator tests.
 test-host: build
-	cargo test $(CARGO_FLAGS)
+	cargo test $(TEST_FLAGS)
 
 test-panic: build
-	cargo test $(CARGO_FLAGS) --lib daemon::tests -- --ignored
+	cargo test $(TEST_FLAGS) --lib daemon::tests -- --ignored
 
 # The lab's tests run the packaged binary, unless IKEEP_BIN names another. FILTER selects tests by name.
 PACKAGED := $(if $(IKEEP_BIN),,dist)
@@ -44,7 +45,7 @@ test-dynamic: build
 		certificates::trust::revoked
 
 test-outside-data: build
-	cargo test $(CARGO_FLAGS) --test outside_data -- --ignored
+	cargo test $(TEST_FLAGS) --test outside_data -- --ignored
 
 # IKEEP_STRONGSWAN_ML names the plugin that these need.
 ML_KEM := strongswan_with_its_plugin
@@ -63,7 +64,8 @@ soak-oldest-kernel: $(PACKAGED) build
 lint: export CLIPPY_CONF_DIR := $(CURDIR)/.cargo
 lint:
 	cargo fmt --all --check
-	cargo clippy $(BENCH_FLAGS) --all-targets --test interop --test deploy --test submariner -- -D warnings
+	cargo clippy $(BENCH_FLAGS) --features ikeep-fuzz/targets --all-targets \
+		--test interop --test deploy --test submariner -- -D warnings
 	shellcheck $(SCRIPTS)
 
 # The one static binary that the package and the image hold.

@@ -39,7 +39,7 @@ image-binary-%:
 	  --config 'target.$(TRIPLE).linker="$(CPU_$*)-linux-gnu-gcc"' -- $(STATIC)
 	install -D target/$(TRIPLE)/release/ikeep $(CONTEXT)/$*/ikeep
 
-DEPLOY_TESTS := cargo test $(CARGO_FLAGS) --test deploy --
+DEPLOY_TESTS := cargo test $(TEST_FLAGS) --test deploy --
 # A store of its own, with the one driver that works on any file system.
 TEST_BUILDAH := buildah --storage-driver vfs --root $(CURDIR)/target/image/store --runroot $(CURDIR)/target/image/run
 

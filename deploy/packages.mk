@@ -1,6 +1,6 @@
 # Packages and the other files that ship. Only test-promtool is quick enough for CI.
 
-.PHONY: deb test-packages test-promtool deny
+.PHONY: deb deb-ipsec test-packages test-promtool deny
 
 GENERATED := target/generated
 PROMTOOL := $(CURDIR)/target/tools/prometheus/usr/bin/promtool
@@ -17,6 +17,10 @@ deb: dist target/tools/go-md2man
 		target/tools/go-md2man/usr/bin/go-md2man >$(GENERATED)/ikeep.toml.5
 	for shell in bash zsh fish; do target/dist/ikeep completions $$shell >$(GENERATED)/$$shell; done
 	cargo deb --package ikeep --no-build --no-strip
+
+# The package that stands in for Libreswan. See docs/node.md.
+deb-ipsec: dist
+	deploy/ipsec/build $(DIST) $(TARGET)/ikeep-ipsec.deb
 
 # Installs outside the checkout in both ways, and runs the documented examples with each binary.
 test-packages: deb build
@@ -36,7 +40,7 @@ target/tools/%:
 test: test-promtool
 test-promtool: build target/tools/prometheus
 	$(PROMTOOL) check rules deploy/alerts.yml
-	PROMTOOL=$(PROMTOOL) cargo test $(CARGO_FLAGS) --lib promtool -- --ignored
+	PROMTOOL=$(PROMTOOL) cargo test $(TEST_FLAGS) --lib promtool -- --ignored
 
 # Needs `cargo install cargo-deny`.
 deny:

@@ -13,7 +13,7 @@ fuzz-seeds: build
 fuzz-build: build
 	target/release/ikeep-fuzz seed target/fuzz/corpus
 	RUSTC_WORKSPACE_WRAPPER=$(CURDIR)/fuzz/instrument \
-		cargo build $(CARGO_FLAGS) $(addprefix --bin ,$(FUZZ_TARGETS))
+		cargo build $(CARGO_FLAGS) --features ikeep-fuzz/libfuzzer $(addprefix --bin ,$(FUZZ_TARGETS))
 
 fuzz-run-%: fuzz-build
 	target/release/$* -max_total_time=$(FUZZ_SECONDS) -max_len=8192 -timeout=20 -verbosity=0 \

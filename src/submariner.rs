@@ -17,6 +17,14 @@ const ADD_AFTER_DELETE: Duration = Duration::from_secs(10);
 /// It covers a NAT discovery that gets no answer, which takes 61 s.
 const ADD_AFTER_SERVER_RESTART: Duration = Duration::from_secs(75);
 
+/// The gateway imports its certificate beside its other work, and allows itself 30 s for that.
+pub const IMPORT_TIME: Duration = Duration::from_secs(35);
+
+/// Whether a connection is the gateway's, which gives up a cable for good once a call for it has failed.
+pub fn is_cable(name: &str) -> bool {
+    name.starts_with("submariner-cable-")
+}
+
 #[derive(Debug, Default, Clone, Copy)]
 pub enum Gateway {
     #[default]

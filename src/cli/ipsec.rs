@@ -8,6 +8,7 @@ use super::remote::{Remote, UP_SECONDS};
 use super::{Outcome, check, pluto, print, service, whack};
 use crate::config::{ipsec_conf, nss};
 use crate::control::Request;
+use crate::submariner;
 
 /// Open vSwitch takes the form of its calls, and the place of the NSS database, from this one line.
 const VERSION: &str = concat!(
@@ -83,10 +84,9 @@ pub(super) fn run(args: &[OsString]) -> Outcome {
             .unwrap_or(ipsec_conf::DEFAULT_PATH.into())
     };
     let load = |name: &str| {
-        remote.show(&Request::Load {
-            name: name.into(),
-            file: line.config.clone(),
-        })
+        let patience = submariner::is_cable(name).then_some(submariner::IMPORT_TIME);
+        let (name, file) = (name.into(), line.config.clone());
+        remote.insist(&Request::Load { name, file }, patience.unwrap_or_default())
     };
     let up = |name: &str| {
         remote.show(&Request::Initiate(name.into()))?;

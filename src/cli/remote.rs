@@ -9,7 +9,7 @@ use super::{Outcome, print};
 use crate::control::{PLUTO_SOCKET, PRIMARY_SOCKET, Reply, Request, STANDBY_SOCKET, client};
 
 pub(super) const UP_SECONDS: u64 = 15;
-const UP_POLL: Duration = Duration::from_millis(100);
+const POLL: Duration = Duration::from_millis(100);
 
 pub(super) struct Remote {
     /// The socket that the user named.
@@ -59,14 +59,18 @@ impl Remote {
         print(self.ask(request)?)
     }
 
-    /// Gives the last reason if the tunnel is not up in time.
-    pub(super) fn wait_until_up(&self, name: String, seconds: u64) -> Outcome {
-        let (start, request) = (Instant::now(), Request::IsUp(name));
+    /// Asks until the request succeeds, and gives the last reason if the time is up first.
+    pub(super) fn insist(&self, request: &Request, time: Duration) -> Outcome {
+        let start = Instant::now();
         loop {
-            match self.ask(&request) {
-                Err(_) if start.elapsed().as_secs() < seconds => sleep(UP_POLL),
+            match self.ask(request) {
+                Err(_) if start.elapsed() < time => sleep(POLL),
                 reply => return print(reply?),
             }
         }
+    }
+
+    pub(super) fn wait_until_up(&self, name: String, seconds: u64) -> Outcome {
+        self.insist(&Request::IsUp(name), Duration::from_secs(seconds))
     }
 }

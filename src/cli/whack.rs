@@ -7,6 +7,7 @@ use super::remote::{Remote, UP_SECONDS};
 use super::{Outcome, print};
 
 use crate::control::whack;
+use crate::submariner;
 
 const VERSION: &str = concat!("ikeep ", env!("CARGO_PKG_VERSION"), "\n");
 
@@ -43,7 +44,17 @@ pub(super) fn run_whack(args: &[&str]) -> Outcome {
     for request in &invocation.requests {
         remote.show(request)?;
     }
-    (invocation.wait_for).map_or(Ok(()), |name| remote.wait_until_up(name, UP_SECONDS))
+    let Some(name) = invocation.wait_for else {
+        return Ok(());
+    };
+    match (
+        submariner::is_cable(&name),
+        remote.wait_until_up(name, UP_SECONDS),
+    ) {
+        // The daemon keeps trying, and the gateway's polls show how that goes.
+        (true, Err(why)) => print(format!("not up yet: {why}\n")),
+        (_, outcome) => outcome,
+    }
 }
 
 pub(super) fn text(args: &[OsString]) -> Result<Vec<&str>, String> {

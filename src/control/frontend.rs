@@ -65,6 +65,8 @@ impl Frontend {
             }
             Request::Health | Request::Doctor | Request::IsUp(_) => self.look(request, host),
             _ if host.node().role == Role::Standby => Err(NO_PRIMARY.into()),
+            // A section's refusal is logged where it is noted, and only once however often it is asked for.
+            Request::Load { .. } => self.change(request, host),
             _ => self
                 .change(request, host)
                 .inspect_err(|why| tracing::warn!("{why}")),

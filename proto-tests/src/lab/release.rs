@@ -24,9 +24,10 @@ impl Release {
         lock.lock().unwrap();
         if !binary.exists() {
             let work = tempfile::tempdir().unwrap();
-            // Speed is beside the point here, and a light optimisation builds in half the time.
+            // Speed is beside the point here, and a light optimisation builds in a fraction of the time.
             let script = r#"set -e; git archive "$1" | tar -xC "$2"; cd "$2"
-                CARGO_TARGET_DIR=target CARGO_PROFILE_RELEASE_OPT_LEVEL=1 cargo build --release --locked --bin ikeep
+                CARGO_TARGET_DIR=target CARGO_PROFILE_RELEASE_OPT_LEVEL=1 cargo build --release --locked --bin ikeep \
+                    --config profile.release.package.aws-lc-sys.opt-level=0
                 cp target/release/ikeep "$3.new"; mv "$3.new" "$3""#;
             let mut build = Command::new("sh");
             build

@@ -118,6 +118,11 @@ pub fn prepare() {
     }
 }
 
+/// Outside the lab, does some work with the server.
+pub fn with_server<T>(work: impl FnOnce(&ControlPlane) -> T) -> Option<T> {
+    Some(work(&SERVER.get()?.lock().unwrap()))
+}
+
 /// The API server as one program sees it: a port on its node's loopback, relayed out of the lab.
 pub struct Link {
     pub address: String,

@@ -39,6 +39,8 @@ pub struct Host {
     pub psk: &'static str,
     /// The gateway's way to the API server. The route agent has another.
     pub link: Link,
+    /// The node's own file system and daemon, for the gateway's certificate mode.
+    pub pluto: Option<(Pod, Process)>,
     layout: Layout,
     prefix: String,
     pod: Option<Pod>,
@@ -59,6 +61,7 @@ impl Host {
             psk: lab::PSK,
             layout,
             prefix: prefix.into(),
+            pluto: None,
             pod: None,
             gateway: None,
             standby: None,
@@ -127,13 +130,40 @@ impl Host {
         self.standby = Some(standby);
     }
 
+    /// Starts the node's own daemon, which the gateway then uses with certificates.
+    pub fn start_pluto(&mut self) {
+        let pod = match self.pluto.take() {
+            Some((pod, _killed)) => pod,
+            None => Pod::from_image(&self.node, self.engine, lab::openvswitch_root()),
+        };
+        write_script(&pod, "/usr/libexec/ipsec/_updown", "#!/bin/true\n");
+        let pluto =
+            pod.command("/usr/libexec/ipsec/pluto --config /etc/ipsec.conf --nofork --stderrlog");
+        let pluto = pluto.spawn(&self.log_name("pluto"));
+        lab::wait_until("the node's daemon answers", PATIENCE, || {
+            pod.command("ipsec whack --listen")
+                .output()
+                .status
+                .success()
+        });
+        self.pluto = Some((pod, pluto));
+    }
+
     /// Starts the gateway's container, in its last pod if that is still there.
     pub fn start_gateway(&mut self) {
         assert!(self.gateway.is_none(), "the gateway runs already");
         let pod = match self.pod.take() {
             Some(last) => last.restarted(),
+            None if self.pluto.is_some() => {
+                Pod::from_image(&self.node, self.engine, lab::openvswitch_root())
+            }
             None => Pod::new(&self.node, self.engine),
         };
+        if let Some((node, _)) = &self.pluto {
+            for shared in ["/etc/ipsec.d", "/var/lib/ipsec/nss", "/run/pluto"] {
+                pod.bind(node.path(shared), shared);
+            }
+        }
         let mut entrypoint = "/usr/local/bin/submariner.sh";
         write_script(
             &pod,
@@ -144,7 +174,7 @@ impl Host {
             self.start_standby();
             entrypoint = "/usr/local/lib/ikeep/submariner.sh";
             write_script(&pod, entrypoint, include_str!("../../../deploy/entrypoint"));
-        } else {
+        } else if self.pluto.is_none() {
             pod.write(
                 "/etc/ipsec.conf",
                 "config setup\n logfile=/proc/self/fd/2\n",
@@ -167,6 +197,10 @@ impl Host {
             .env("POD_NAME", place.name())
             .env("SUBMARINER_PUBLICIP", public)
             .env("SUBMARINER_NATENABLED", layout.has_nat().to_string())
+            .env(
+                "CE_IPSEC_AUTHMODE",
+                if self.pluto.is_some() { "cert" } else { "psk" },
+            )
             .env("CE_IPSEC_PSK", self.psk)
             .env("CE_IPSEC_PREFERREDSERVER", server.to_string())
             .env("BROKER_K8S_APISERVER", &self.link.address)

@@ -1,6 +1,7 @@
 //! ikeep beside Libreswan under Submariner's own gateway and route agent. See docs/submariner.md.
 
 mod api;
+mod certificates;
 mod cluster;
 mod compare;
 #[path = "../deploy/control_plane.rs"]
@@ -9,5 +10,6 @@ mod histories;
 mod host;
 mod matrix;
 mod network;
+mod signer;
 mod turn;
 mod world;

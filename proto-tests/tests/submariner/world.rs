@@ -58,12 +58,12 @@ fn address(host: &Host) -> IpAddr {
     format!("{}.2", host.place.pods()).parse().unwrap()
 }
 
-fn ping(near: &Host, far: &Host, every_ms: u64) -> Pings {
+pub fn ping(near: &Host, far: &Host, every_ms: u64) -> Pings {
     let (from, to) = (address(near), address(far));
     Pings::between((&near.workload, from), (&far.workload, to), every_ms)
 }
 
-fn reaches(near: &Host, far: &Host) -> bool {
+pub fn reaches(near: &Host, far: &Host) -> bool {
     let loss = (near.workload).probe(address(near), &far.workload, address(far));
     loss.lost() == 0
 }

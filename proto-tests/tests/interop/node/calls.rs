@@ -153,7 +153,7 @@ fn deleted_connection_stays_protected_while_it_may_come_back() {
         host.write(FILE, "# IPsec is turned off.\n");
         host.run("ipsec delete tun-out-2");
         lab::wait_until("its policies go", 10, || {
-            host.node.policies().len() == policies.len() / 2
+            host.node.policies().len() == policies.len() - 3
         });
     });
 }

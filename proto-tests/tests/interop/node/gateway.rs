@@ -128,18 +128,14 @@ fn restart_and_renewal_cost_nothing(lab: &Lab, engine: Engine, with_monitor: boo
         Container::start(&hosts[0], &far, "first"),
         Container::start(&hosts[1], &near, "first"),
     );
-    // The gateway does not wait for its certificate.
-    ours.inside.write(FILE, &ours.section);
-    assert!(
-        ours.inside
-            .refusal(&format!("ipsec auto --add {}", ours.name))
-            .contains("NSS database")
-    );
-    for gateway in [&theirs, &ours] {
-        gateway.import("");
-        gateway.add();
-    }
+    theirs.import("");
+    // The gateway does not wait for its certificate, and never repeats a call that has failed.
+    std::thread::scope(|scope| {
+        scope.spawn(|| ours.add());
+        ours.import("");
+    });
     ours.initiate();
+    theirs.add();
     near.wait_for_cable(&far, &Cable::default(), PATIENCE);
     near.wait_until_settled(&far);
 

@@ -50,6 +50,7 @@ fn moves_over_without_loss(lab: &Lab, version: Engine) {
     ours.start();
     near.wait_for_cable(&far, &cable, PATIENCE);
     assert!(near.ip("route get 10.2.0.1").contains("src 10.1.0.1"));
+    ours.stop(Signal::SIGTERM);
     ours.run("ikeep cleanup");
     assert_eq!(near.ip("route list 10.2.0.0/24"), "");
 }

@@ -39,7 +39,7 @@ fn strongswan([me, peer]: [&Node; 2], family: Family, ids: &str, start: &str) ->
             "{name} {{\nmode = transport\nlocal_ts = dynamic[{near}]\nremote_ts = dynamic[{far}]\nstart_action = {start}\n}}\n"
         )
     };
-    let children = child("in", "udp/6081", "udp", "trap") + &child("out", "udp", "udp/6081", start);
+    let children = child("in", "17/6081", "17", "trap") + &child("out", "17", "17/6081", start);
     let gateway = Gateway::started(me, Strongswan);
     gateway.load_swanctl(&format!(
         "connections {{\nnode {{\nlocal_addrs = {local}\nremote_addrs = {remote}\nlocal {{\nauth = psk\n}}\n\
