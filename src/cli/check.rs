@@ -6,7 +6,7 @@ use std::path::Path;
 use super::{Outcome, print};
 use crate::config::ipsec_conf::{Auto, Conf, Reader};
 use crate::config::{Error, secrets, tunnels};
-use crate::ike::{Connection, Time};
+use crate::ike::Time;
 
 pub(super) fn run(file: &Path) -> Outcome {
     match file.extension() {
@@ -52,17 +52,22 @@ pub(super) fn libreswan_would_start(file: &Path) -> Outcome {
 fn check_sections(file: &Path) -> Outcome {
     let conf = read_sections(file);
     fail_for(&Vec::from_iter(conf.errors.iter().chain(refusals(&conf))))?;
-    let sound = conf.definitions.values().flat_map(|it| &it.outcome);
-    let connections = Vec::from_iter(sound.flat_map(|it| &it.connections));
-    let describe = |it: &&Connection| {
-        let (name, mode, peer) = (&it.name, it.child.mode.word(), &it.peer);
-        format!(
-            "{name}: {}, in {mode} mode with {} (ID {})\n",
-            it.subnets, peer.remote, peer.remote_id
-        )
-    };
-    print(String::from_iter(connections.iter().map(describe)))?;
-    print(format!("ok; connections: {}\n", connections.len()))
+    let mut lines = Vec::new();
+    for definition in conf.definitions.values() {
+        let unused = match definition.auto {
+            Auto::Ignore => ", not loaded at the start",
+            _ => "",
+        };
+        for it in definition.outcome.iter().flat_map(|it| &it.connections) {
+            let (name, mode, peer) = (&it.name, it.child.mode.word(), &it.peer);
+            lines.push(format!(
+                "{name}: {}, in {mode} mode with {} (ID {}){unused}\n",
+                it.subnets, peer.remote, peer.remote_id
+            ));
+        }
+    }
+    print(lines.concat())?;
+    print(format!("ok; connections: {}\n", lines.len()))
 }
 
 fn fail_for(errors: &[&Error]) -> Outcome {

@@ -10,6 +10,7 @@ pub mod pure;
 pub mod report;
 mod restart;
 mod scale;
+mod sections;
 mod site;
 mod sites;
 mod storm;
@@ -35,10 +36,11 @@ enum Work {
     Plain(fn()),
 }
 
-pub const PARTS: [Part; 10] = [
+pub const PARTS: [Part; 11] = [
     Part::new("cost", Work::Esp(cost::run)),
     Part::new("restart", Work::Esp(restart::run)),
     Part::new("whack", Work::Native(whack::run)),
+    Part::new("sections", Work::Native(sections::run)),
     Part::new("throughput", Work::Esp(throughput::run)),
     Part::new("core", Work::Plain(core::run)),
     Part::new("scale", Work::Esp(scale::run)),

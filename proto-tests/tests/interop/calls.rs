@@ -119,7 +119,7 @@ fn delete_tells_the_peer_and_removes_all(lab: &Lab, peer: Engine) {
 against_all!(
     delete_tells_the_peer_and_removes_all,
     Options::light(),
-    soak
+    costly
 );
 
 fn wait_until_no_policy(ours: &lab::Gateway) {

@@ -113,7 +113,7 @@ fn ike_rekey_crosses_a_request_for_a_new_child(lab: &Lab, peer: Engine) {
 against_all!(
     ike_rekey_crosses_a_request_for_a_new_child,
     Options::light(),
-    soak
+    costly
 );
 
 fn delete_overtakes_the_response_in_a_collision(lab: &Lab, peer: Engine) {
@@ -222,7 +222,7 @@ fn child_collision_survives_a_lost_message(lab: &Lab, peer: Engine) {
 against_all!(
     child_collision_survives_a_lost_message,
     Options::light(),
-    soak
+    costly
 );
 
 fn ike_collision_survives_a_lost_message(lab: &Lab, peer: Engine) {
@@ -232,7 +232,7 @@ fn ike_collision_survives_a_lost_message(lab: &Lab, peer: Engine) {
 against_all!(
     ike_collision_survives_a_lost_message,
     Options::light(),
-    soak
+    costly
 );
 
 /// Libreswan 4.10 stops resending its own request when it takes up one of ours.

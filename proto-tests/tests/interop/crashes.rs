@@ -104,5 +104,5 @@ fn crashes_among_rekeys_never_cost_the_tunnel(lab: &Lab, peer: Engine) {
 against_all!(
     crashes_among_rekeys_never_cost_the_tunnel,
     Options::default(),
-    soak
+    costly
 );

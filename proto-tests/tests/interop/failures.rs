@@ -93,5 +93,6 @@ fn first_child_is_refused_until_the_peers_subnets_are_corrected(lab: &Lab, peer:
 
 crate::support::against_all!(
     first_child_is_refused_until_the_peers_subnets_are_corrected,
-    Options::light()
+    Options::light(),
+    costly
 );

@@ -37,13 +37,8 @@ fn every_pair_carries_traffic(lab: &Lab, peer: Engine, mode: Mode, udp: bool, fa
 cases! { every_pair_carries_traffic, Options::default();
     libreswan4_bidirectional(Libreswan4, Bidirectional, PLAIN, V4),
     libreswan4_client_udp(Libreswan4, Client, UDP, V4),
-    libreswan4_server(Libreswan4, Server, PLAIN, V4),
-    libreswan4_ipv6_bidirectional(Libreswan4, Bidirectional, PLAIN, V6),
-    libreswan4_ipv6_server_udp(Libreswan4, Server, UDP, V6),
     libreswan5_bidirectional_udp(Libreswan5, Bidirectional, UDP, V4),
-    libreswan5_client(Libreswan5, Client, PLAIN, V4),
     libreswan5_server_udp(Libreswan5, Server, UDP, V4),
-    libreswan5_ipv6_bidirectional(Libreswan5, Bidirectional, PLAIN, V6),
     libreswan5_ipv6_client_udp(Libreswan5, Client, UDP, V6),
     ikeep_bidirectional(Ikeep, Bidirectional, PLAIN, V4),
     ikeep_client_udp(Ikeep, Client, UDP, V4),
@@ -52,6 +47,11 @@ cases! { every_pair_carries_traffic, Options::default();
     ikeep_ipv6_server(Ikeep, Server, PLAIN, V6),
     strongswan_bidirectional(Strongswan, Bidirectional, PLAIN, V4);
     soak:
+    libreswan4_server(Libreswan4, Server, PLAIN, V4),
+    libreswan4_ipv6_bidirectional(Libreswan4, Bidirectional, PLAIN, V6),
+    libreswan4_ipv6_server_udp(Libreswan4, Server, UDP, V6),
+    libreswan5_client(Libreswan5, Client, PLAIN, V4),
+    libreswan5_ipv6_bidirectional(Libreswan5, Bidirectional, PLAIN, V6),
     libreswan4_bidirectional_udp(Libreswan4, Bidirectional, UDP, V4),
     libreswan4_client(Libreswan4, Client, PLAIN, V4),
     libreswan4_server_udp(Libreswan4, Server, UDP, V4),
@@ -85,7 +85,8 @@ fn any_ports_work(lab: &Lab, peer: Engine, mode: Mode, udp: bool) {
 
 cases! { any_ports_work, Options::default();
     libreswan4_bidirectional_udp(Libreswan4, Bidirectional, UDP),
-    libreswan5_bidirectional(Libreswan5, Bidirectional, PLAIN),
     libreswan5_server_udp(Libreswan5, Server, UDP),
-    ikeep_client_udp(Ikeep, Client, UDP),
+    ikeep_client_udp(Ikeep, Client, UDP);
+    soak:
+    libreswan5_bidirectional(Libreswan5, Bidirectional, PLAIN),
 }

@@ -30,7 +30,7 @@ fn silently_rebooted_peer_is_reached_again(lab: &Lab, peer: Engine) {
 against_all!(
     silently_rebooted_peer_is_reached_again,
     Options::default(),
-    soak
+    costly
 );
 
 /// A tunnel on which only our end is quick to probe.

@@ -131,9 +131,10 @@ fn takeover_loses_nothing(lab: &Lab, version: Engine, cable: Cable) {
 
 // The default cable has both ends start, and Libreswan run its updown script.
 cases! { takeover_loses_nothing, Options::default();
-    libreswan4(Libreswan4, Cable::default().two_by_two()),
     libreswan5(Libreswan5, Cable::default().two_by_two()),
-    libreswan4_encapsulated(Libreswan4, one_sided().encapsulated(true)),
+    libreswan4_encapsulated(Libreswan4, one_sided().encapsulated(true));
+    soak:
+    libreswan4(Libreswan4, Cable::default().two_by_two()),
     libreswan5_as_client(Libreswan5, one_sided().mode(Mode::Client)),
 }
 

@@ -84,11 +84,12 @@ fn encapsulated_esp_flows_before_any_call(lab: &Lab, peer: Engine, signal: Signa
 }
 
 cases! { encapsulated_esp_flows_before_any_call, Options::light();
-    libreswan4_sigterm(Libreswan4, SIGTERM, Mode::Bidirectional),
     libreswan4_sigkill_server(Libreswan4, SIGKILL, Mode::Server),
     libreswan5_sigterm_client(Libreswan5, SIGTERM, Mode::Client),
+    ikeep_sigkill(Ikeep, SIGKILL, Mode::Bidirectional);
+    soak:
+    libreswan4_sigterm(Libreswan4, SIGTERM, Mode::Bidirectional),
     libreswan5_sigkill(Libreswan5, SIGKILL, Mode::Bidirectional),
-    ikeep_sigkill(Ikeep, SIGKILL, Mode::Bidirectional),
 }
 
 #[test]

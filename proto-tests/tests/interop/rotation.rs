@@ -45,7 +45,8 @@ fn tunnel_is_replaced_once_both_ends_have_the_new_key(lab: &Lab, peer: Engine) {
 
 against_all!(
     tunnel_is_replaced_once_both_ends_have_the_new_key,
-    Options::light()
+    Options::light(),
+    costly
 );
 
 #[test]

@@ -28,13 +28,22 @@ macro_rules! cases {
 }
 
 /// `cases!` with one test for each kind of peer. A final `soak` leaves the one between two ikeeps to
-/// `make soak`, for a story that the simulator plays too.
+/// `make soak`, for a story that the simulator plays too. A final `costly` leaves it all but Libreswan 5.2's.
 macro_rules! against_all {
     ($scenario:ident, $options:expr) => {
         $crate::support::against_all!(@ $scenario, $options, (,));
     };
     ($scenario:ident, $options:expr, soak) => {
         $crate::support::against_all!(@ $scenario, $options, (; soak:));
+    };
+    ($scenario:ident, $options:expr, costly) => {
+        $crate::support::cases! { $scenario, $options;
+            libreswan5(Engine::Libreswan5);
+            soak:
+            libreswan4(Engine::Libreswan4),
+            strongswan(Engine::Strongswan),
+            ikeep(Engine::Ikeep),
+        }
     };
     (@ $scenario:ident, $options:expr, ($($separator:tt)+)) => {
         $crate::support::cases! { $scenario, $options;

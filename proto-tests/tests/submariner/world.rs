@@ -18,7 +18,7 @@ const AFTERMATH_SECONDS: f64 = 10.0;
 
 /// What a gateway logs before its first call to the engine for a cable, and after its last.
 const INSTALLING: &str = "Installing Endpoint cable";
-pub const INSTALLED: &str = "Successfully installed Endpoint cable";
+pub const INSTALLED: &str = "Successfully installed";
 
 /// Which leading gateways install their cable in the course of an event.
 #[derive(Clone, Copy, PartialEq)]

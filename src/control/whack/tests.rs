@@ -110,8 +110,14 @@ fn what_ikeep_cannot_do_is_refused_by_name() {
         ("--dpdaction=clear", "--dpdaction: ikeep has only hold"),
         ("--host 10.0.0.1", "--host: given twice"),
         ("--dpddelay --ipv4", "--dpddelay: a value is missing"),
-        ("--cert gateway", "--cert: certificate authentication"),
-        ("--id %fromcert", "--id: certificate authentication"),
+        (
+            "--cert gateway",
+            "--cert: whack defines connections with pre-shared",
+        ),
+        (
+            "--id %fromcert",
+            "--id: whack defines connections with pre-shared",
+        ),
         ("stray", "unexpected argument \"stray\""),
     ] {
         let error = run(&format!("{BIDIRECTIONAL} {flags}")).unwrap_err();

@@ -43,10 +43,10 @@ fn tunnel_outlives_a_renewal_rekeys_and_outages(
 }
 
 cases! { tunnel_outlives_a_renewal_rekeys_and_outages, options();
-    libreswan4_rsa_we_call(Libreswan4, "rsa", WE_CALL),
     libreswan5_p256_peer_calls(Libreswan5, "p256", PEER_CALLS),
     strongswan_ed25519_peer_calls(Strongswan, "ed25519", PEER_CALLS);
     soak:
+    libreswan4_rsa_we_call(Libreswan4, "rsa", WE_CALL),
     libreswan4_rsa_peer_calls(Libreswan4, "rsa", PEER_CALLS),
     libreswan4_p256_we_call(Libreswan4, "p256", WE_CALL),
     libreswan4_p256_peer_calls(Libreswan4, "p256", PEER_CALLS),

@@ -110,6 +110,9 @@ fn restart_and_renewal_cost_nothing(lab: &Lab, engine: Engine, with_monitor: boo
         Host::with_tools(&far, engine),
     ];
     hosts.iter_mut().for_each(Host::start);
+    // Libreswan keeps for minutes the CAs that it first reads, and so would miss one that comes after the monitor's.
+    let theirs = Container::start(&hosts[1], &near, "first");
+    theirs.import("");
     let mut switches = Vec::new();
     if with_monitor {
         for (host, peer) in hosts.iter().zip([&far, &near]) {
@@ -124,11 +127,7 @@ fn restart_and_renewal_cost_nothing(lab: &Lab, engine: Engine, with_monitor: boo
         }
     }
 
-    let (ours, theirs) = (
-        Container::start(&hosts[0], &far, "first"),
-        Container::start(&hosts[1], &near, "first"),
-    );
-    theirs.import("");
+    let ours = Container::start(&hosts[0], &far, "first");
     // The gateway does not wait for its certificate, and never repeats a call that has failed.
     std::thread::scope(|scope| {
         scope.spawn(|| ours.add());
