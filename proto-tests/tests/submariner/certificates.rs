@@ -97,10 +97,10 @@ fn restarts_and_a_renewal_cost_nothing(remote: Engine, layout: Layout) {
 
 #[test]
 fn with_libreswan_at_the_other_end() {
-    restarts_and_a_renewal_cost_nothing(Engine::Libreswan5, Layout::Client);
+    restarts_and_a_renewal_cost_nothing(Engine::Libreswan5, Layout::Bidirectional);
 }
 
 #[test]
 fn with_ikeep_at_the_other_end() {
-    restarts_and_a_renewal_cost_nothing(Engine::Ikeep, Layout::Bidirectional);
+    restarts_and_a_renewal_cost_nothing(Engine::Ikeep, Layout::Client);
 }

@@ -67,7 +67,9 @@ fn it_replaces_libreswan_without_loss_and_gives_way_again() {
         let with_dpkg = |steps: String| steps.replace("apt install ./", "dpkg -i /").replace("apt install libreswan", "dpkg -i /libreswan.deb");
         shell(&machine, &with_dpkg(steps("### The way there")));
         lab::wait_until("Pluto's SAs are replaced", PATIENCE, || near.spis().is_disjoint(&old));
-        let spis = near.wait_for_children(&far, 2);
+        // The peer keeps the dead Pluto's SAs too.
+        let spis = near.spis();
+        assert_eq!(spis.len(), 4);
         shell(&machine, "ipsec restart; systemctl restart ipsec; dpkg -i /ikeep-ipsec.deb; systemctl is-active ipsec; pgrep -x pluto");
         assert_eq!(near.spis(), spis);
         assert!(shell(&machine, "ikeep status").contains("A standby guards"));
