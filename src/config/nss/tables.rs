@@ -78,7 +78,7 @@ fn open(path: &Path) -> rusqlite::Result<Connection> {
 /// All columns are asked for, since each version of NSS has other ones.
 fn rows(file: &Connection, from: &str) -> rusqlite::Result<Vec<Row>> {
     let mut query = file.prepare(&format!("SELECT * FROM {from} LIMIT {MAX_ROWS}"))?;
-    let names = Vec::from_iter(query.column_names().into_iter().map(String::from));
+    let names = Vec::from_iter(query.column_names().map(String::from));
     let read = |row: &rusqlite::Row<'_>| {
         let value = |(index, name): (usize, &String)| {
             let bytes = row.get_ref(index).ok()?.as_bytes().ok()?;

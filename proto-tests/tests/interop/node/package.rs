@@ -63,8 +63,12 @@ fn it_replaces_libreswan_without_loss_and_gives_way_again() {
         shell(&machine, "cd /; DPKG_DEB_COMPRESSOR_TYPE=none dpkg-repack libreswan; mv libreswan_*.deb libreswan.deb");
 
         let (pings, capture) = (near.ping(&far, 50), lab.capture());
-        // The machine has no apt, and all that the packages depend on is there.
-        let with_dpkg = |steps: String| steps.replace("apt install ./", "dpkg -i /").replace("apt install libreswan", "dpkg -i /libreswan.deb");
+        // The machine has no apt, which removes the one package before it installs the other.
+        let with_dpkg = |steps: String| {
+            steps
+                .replace("apt install ./", "dpkg -r libreswan; dpkg -i /")
+                .replace("apt install libreswan", "dpkg -r ikeep-ipsec; dpkg -i /libreswan.deb")
+        };
         shell(&machine, &with_dpkg(steps("### The way there")));
         lab::wait_until("Pluto's SAs are replaced", PATIENCE, || near.spis().is_disjoint(&old));
         // The peer keeps the dead Pluto's SAs too.
