@@ -2,9 +2,9 @@
 //! large ipsec.conf.
 
 use super::meter::{median, ms, timed};
-use super::report::{Value, compare, grouped};
+use super::report::{grouped, record};
 use super::site::process;
-use super::{engines, tunnels};
+use super::{engines, title, tunnels};
 use crate::lab::{self, Engine, Lab, PATIENCE, Pod, Signal};
 use std::net::Ipv4Addr;
 
@@ -12,11 +12,11 @@ const CALLS: usize = 21;
 const PLUTO: &str = "/usr/libexec/ipsec/pluto --config /etc/ipsec.conf --nofork --stderrlog";
 
 pub fn run(lab: &Lab) {
-    for count in [1000, 10_000].map(tunnels) {
+    for count in [100, 1000, 10_000].map(tunnels) {
         let size = grouped(count as f64);
         for engine in engines(&[Engine::Ikeep, Engine::Libreswan5]) {
-            let row = format!("One `ipsec add` from a file of {size} connections, ms");
-            compare(&row, engine, Value::exact(one_add(lab, engine, count)));
+            let row = format!("{size} connections, ms");
+            record("sections", &row, title(engine), one_add(lab, engine, count));
         }
     }
 }
