@@ -14,7 +14,7 @@ use netlink_packet_xfrm::{
     XFRM_USER_SA_INFO_LEN, XFRM_USER_TEMPLATE_LEN,
 };
 
-use super::encode;
+use super::{encode, stamp};
 use crate::ike::{
     Direction, Encapsulation, FoundSa, InterfaceId, KernelEvent, POLICY_PRIORITIES, Policy,
     PolicyId, Ports, REQIDS, Reqid, Rule, SaId, Usage,
@@ -122,7 +122,9 @@ fn policy_id(info: &UserPolicyInfo, interface: Option<InterfaceId>) -> Option<Po
         },
         icmp_type: u8::try_from(found.sport).ok().filter(|_| has_type),
     };
-    let is_ours_to_see = interface.is_none() || POLICY_PRIORITIES.contains(&info.priority);
+    // The stamp is no business of the engine's, and its removal must count as a change to look into.
+    let is_ours_to_see = found != stamp::selector()
+        && (interface.is_none() || POLICY_PRIORITIES.contains(&info.priority));
     (is_ours_to_see && found == encode::policy_selector(id)).then_some(id)
 }
 

@@ -13,13 +13,13 @@ use super::{Error, Kernel, encode};
 
 /// From the discard prefix (RFC 6666), so the policy matches no real packet.
 const ADDRESS: Ipv6Addr = Ipv6Addr::new(0x100, 0, 0, 0, 0, 0x69, 0x6b65, 0x6570);
-/// For experiments (RFC 3692). Having a protocol also keeps the policy out of the engine's dumps.
+/// For experiments (RFC 3692).
 const PROTOCOL: u8 = 253;
 
 /// Says which state directory is current. It is held as the soft byte limit of an inert policy.
 pub type Stamp = u64;
 
-fn selector() -> Selector {
+pub(super) fn selector() -> Selector {
     let host = IpNet::V6(ADDRESS.into());
     Selector {
         proto: PROTOCOL,
