@@ -42,7 +42,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
     [
         monitor,
         gateway,
-        include_str!("../../docs/examples/ipsec.conf"),
+        include_str!("../../docs/examples/two-sites.conf"),
     ]
     .map(Vec::from)
     .into()

@@ -7,7 +7,7 @@ use proto_tests::lab::{self, Cable, Engine, Lab, Options, PATIENCE, Pings, Signa
 
 /// Both sites have this file, so that one is `left` and the other `right`.
 pub fn site_conf() -> String {
-    std::fs::read_to_string(lab::checkout().join("docs/examples/ipsec.conf")).unwrap()
+    std::fs::read_to_string(lab::checkout().join("docs/examples/two-sites.conf")).unwrap()
 }
 
 fn moves_over_without_loss(lab: &Lab, version: Engine) {
