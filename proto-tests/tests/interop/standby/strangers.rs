@@ -5,7 +5,7 @@ use super::{freezable_tunnel, signal_init};
 use crate::support::cases;
 use proto_tests::lab::Engine::Ikeep;
 use proto_tests::lab::Signal::{SIGCONT, SIGKILL, SIGSTOP};
-use proto_tests::lab::{Lab, Node, Options};
+use proto_tests::lab::{self, Lab, Node, Options, PATIENCE};
 use rustix::io::Errno;
 use rustix::net::netlink::SocketAddrNetlink;
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketAddrUnix, SocketType};
@@ -95,6 +95,16 @@ fn a_stranger_gets_nothing_and_stops_nobody(lab: &Lab, uid: u32) {
     assert_eq!(
         net::recv(&caller, &mut [0; 64], RecvFlags::empty()),
         Ok((0, 0))
+    );
+
+    // A primary that has stopped waiting for the standby may resume before it has that one's directory.
+    lab::wait_until(
+        "the copy that outlives the pod is current",
+        PATIENCE,
+        || {
+            let log = ours.log();
+            log[log.rfind("resumed the state").unwrap()..].contains("/host/state")
+        },
     );
 
     // Both die, and the stranger takes every name that they had.
