@@ -5,18 +5,24 @@ use super::meter::{median, ms, timed};
 use super::report::{grouped, record};
 use super::site::process;
 use super::{engines, title, tunnels};
-use crate::lab::{self, Engine, Lab, PATIENCE, Pod, Signal};
+use crate::lab::{self, Engine, Lab, Node, PATIENCE, Pod, Signal};
 use std::net::Ipv4Addr;
 
 const CALLS: usize = 21;
 const PLUTO: &str = "/usr/libexec/ipsec/pluto --config /etc/ipsec.conf --nofork --stderrlog";
 
 pub fn run(lab: &Lab) {
+    let node = lab.node(1, 0);
     for count in [100, 1000, 10_000].map(tunnels) {
         let size = grouped(count as f64);
         for engine in engines(&[Engine::Ikeep, Engine::Libreswan5]) {
             let row = format!("{size} connections, ms");
-            record("sections", &row, title(engine), one_add(lab, engine, count));
+            record(
+                "sections",
+                &row,
+                title(engine),
+                one_add(&node, engine, count),
+            );
         }
     }
 }
@@ -29,8 +35,8 @@ fn section(index: usize) -> String {
     )
 }
 
-fn one_add(lab: &Lab, engine: Engine, count: usize) -> f64 {
-    let pod = Pod::new(&lab.node(1, 0), engine);
+fn one_add(node: &Node, engine: Engine, count: usize) -> f64 {
+    let pod = Pod::new(node, engine);
     pod.write("/etc/ipsec.conf", "config setup\n");
     pod.write("/etc/ipsec.secrets", format!(": PSK \"{}\"\n", lab::PSK));
     let mut daemon = pod.command(PLUTO).spawn(engine.name());
@@ -47,5 +53,6 @@ fn one_add(lab: &Lab, engine: Engine, count: usize) -> f64 {
     let add = |index| process("/usr/sbin/ipsec add", &format!("ovn-{index}-in-1"));
     let time = pod.enter(|| median((0..CALLS.min(count)).map(|it| ms(timed(|| add(it)).0))));
     daemon.stop(Signal::SIGKILL);
+    node.ip("xfrm policy flush");
     time
 }
