@@ -11,6 +11,11 @@ use crate::ike::{Connection, EspMode, Host, PROTOCOLS, Ports};
 const DAY: u64 = 24 * 3600;
 const MAX_DNS_NAME: usize = 254;
 
+/// For an error. What a file has may be of any length, and a message may not.
+pub(super) fn quoted(text: &str) -> String {
+    format!("{:?}", text.chars().take(64).collect::<String>())
+}
+
 pub fn address(text: &str) -> Result<IpAddr, String> {
     text.parse()
         .ok()

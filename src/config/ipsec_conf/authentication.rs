@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use super::Refusal;
 use super::ends::Ends;
-use super::settings::{Draft, quoted};
+use super::settings::Draft;
 use crate::config::Error;
 use crate::config::nss::{Database, Issuer, Wanted};
+use crate::config::values::quoted;
 use crate::ike::{Identity, PeerKey};
 use crate::pki::{self, Credentials};
 

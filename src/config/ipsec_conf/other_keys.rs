@@ -1,6 +1,6 @@
 //! The keys that ikeep does not act on, and which of them it may pass over.
 
-use super::settings::quoted;
+use crate::config::values::quoted;
 
 /// Whatever their value, they make no difference to what is protected, or to how well.
 #[rustfmt::skip]

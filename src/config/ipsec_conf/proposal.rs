@@ -3,7 +3,7 @@
 //! Lists such as a system's crypto policy name weak algorithms beside good ones. Those are left out, and
 //! so is a proposal that has no other of their kind.
 
-use super::settings::quoted;
+use crate::config::values::quoted;
 use crate::crypto::{Algorithm, Cipher, Group, Integrity, Prf};
 use crate::ike::{EspProposal, IkeProposal, default_protections};
 

@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use super::ends::{Addresses, Ends};
 use super::proposal::{self, ChildChoices};
-use super::settings::{Draft, quoted};
+use super::settings::Draft;
 use super::{authentication, other_keys};
 use crate::config::nss::Database;
 use crate::config::tunnels::Pair;
+use crate::config::values::quoted;
 use crate::config::{Error, values};
 use crate::ike::{
     ChildSettings, Connection, DEFAULT_DPD_DELAY, DEFAULT_LIFETIME, EspMode, IkeSettings, Origin,

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::syntax::{Section, Setting};
 use crate::config::Error;
+use crate::config::values::quoted;
 
 /// How many sections one connection may take in by `also`.
 const MAX_LENDERS: usize = 16;
@@ -140,8 +141,4 @@ impl<'a> Draft<'a> {
 fn shortened(text: String) -> String {
     const MAX_CHARS: usize = 400;
     text.chars().take(MAX_CHARS).collect()
-}
-
-pub(super) fn quoted(text: &str) -> String {
-    format!("{:?}", text.chars().take(64).collect::<String>())
 }

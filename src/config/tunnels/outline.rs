@@ -9,6 +9,7 @@ use toml::de::DeTable;
 use super::statements::{Statement, Statements};
 use super::{Flaw, PAIR_SEPARATOR, settings};
 use crate::config::values;
+use crate::config::values::quoted;
 use crate::ike::{Interface, limits};
 
 /// Statements with a mistake, past which the file is not worth reading on.
@@ -239,9 +240,4 @@ fn parse<'a>(statement: &Statement<'a>) -> Result<DeTable<'a>, Flaw> {
         Flaw::new(start + at, message)
     })?;
     Ok(table.into_inner())
-}
-
-/// A key may be of any length, and a message may not.
-fn quoted(key: &str) -> String {
-    format!("{:?}", key.chars().take(64).collect::<String>())
 }
