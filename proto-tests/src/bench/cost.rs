@@ -1,11 +1,12 @@
 //! CPU and memory per tunnel in either role, always opposite a strongSwan.
 
-use super::fleet::{Fleet, Shape};
+use super::fleet::Fleet;
+use super::kind::Kind;
 use super::meter::{ms, poll};
 use super::report::{Value, compare};
 use super::site::Site;
 use super::{ENGINES, engines, title, tunnels};
-use crate::lab::{self, Engine, Lab};
+use crate::lab::{self, Engine, Lab, ML_PLUGIN};
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
@@ -18,7 +19,23 @@ const CAP: Duration = Duration::from_secs(100);
 pub fn run(lab: &Lab) {
     for role in [Role::Responder, Role::Initiator] {
         for engine in engines(&ENGINES) {
-            Trial::new(lab, engine, role).run();
+            Trial::new(lab, engine, role, Kind::Psk).run();
+        }
+    }
+}
+
+/// Libreswan is left out of this, since it is so far behind strongSwan with a PSK already.
+pub fn of_other_kinds(lab: &Lab) {
+    for kind in Kind::BEYOND_PSK {
+        if !kind.works_with_strongswan() {
+            println!("{} is left out, since {ML_PLUGIN} is not set", kind.title());
+            continue;
+        }
+        for role in [Role::Responder, Role::Initiator] {
+            for engine in engines(&[Engine::Ikeep, Engine::Strongswan]) {
+                let unit = format!("{} tunnel", kind.title());
+                Trial::new(lab, engine, role, kind).measure(&unit, Trial::connect);
+            }
         }
     }
 }
@@ -39,8 +56,8 @@ struct Trial {
 type Step = fn(&Trial, Range<usize>, Instant) -> bool;
 
 impl Trial {
-    fn new(lab: &Lab, engine: Engine, role: Role) -> Self {
-        let fleet = Fleet::new(lab, Shape::Peers, WARM_UP + tunnels(100));
+    fn new(lab: &Lab, engine: Engine, role: Role, kind: Kind) -> Self {
+        let fleet = Fleet::of_kind(lab, kind, WARM_UP + tunnels(100));
         Self {
             far: fleet.far(Engine::Strongswan),
             near: fleet.near(engine).ready(),

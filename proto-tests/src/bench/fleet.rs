@@ -1,5 +1,6 @@
 //! Many tunnels between two nodes.
 
+use super::kind::{Kind, NEAR};
 use super::site::Site;
 use crate::lab::{Cable, Connection, Engine, Family, Lab, Node, Starter};
 use std::net::Ipv4Addr;
@@ -15,15 +16,21 @@ pub enum Shape {
 
 /// The near node is the one measured. The first tunnel carries the nodes' pings.
 pub struct Fleet {
-    near: Node,
+    pub near: Node,
     far: Node,
     shape: Shape,
+    kind: Kind,
     count: usize,
     pub cable: Cable,
 }
 
 fn peer_address(index: usize) -> Ipv4Addr {
     Ipv4Addr::new(198, 18, (index / 250) as u8, (index % 250) as u8 + 1)
+}
+
+/// The name in a peer's certificate.
+pub fn far_name(index: usize) -> String {
+    format!("far{index}")
 }
 
 pub fn new_node(lab: &Lab) -> Node {
@@ -46,18 +53,34 @@ impl Fleet {
             near,
             far,
             shape,
+            kind: Kind::Psk,
             count,
             cable,
         }
     }
 
+    pub fn of_kind(lab: &Lab, kind: Kind, count: usize) -> Self {
+        let mut fleet = Self::new(lab, Shape::Peers, count);
+        match kind {
+            Kind::Psk => {}
+            Kind::Rsa | Kind::Ecdsa => fleet.cable.auth = "pubkey",
+            Kind::MlKem => fleet.cable.proposals.0 += "-ke1_mlkem768",
+        }
+        Self { kind, ..fleet }
+    }
+
     /// The near end. Its daemon is not running yet.
     pub fn near(&self, engine: Engine) -> Site {
-        Site::new(&self.near, engine, self.connections().collect())
+        Site::new(&self.near, engine, self.connections().collect()).of_kind(self.kind)
     }
 
     /// The far end, running and with every tunnel defined.
     pub fn far(&self, engine: Engine) -> Site {
+        self.far_at_rest(engine).ready()
+    }
+
+    /// The far end, whose daemon is not running yet.
+    pub fn far_at_rest(&self, engine: Engine) -> Site {
         if engine == Engine::Strongswan && self.shape == Shape::Peers {
             // It ignores an address that no interface has.
             let add = |index| format!("addr add {} dev eth0\n", peer_address(index));
@@ -72,16 +95,17 @@ impl Fleet {
             remote_subnet: it.local_subnet,
             ..it
         };
-        let mut site = Site::new(&self.far, engine, self.connections().map(reverse).collect());
+        let site = Site::new(&self.far, engine, self.connections().map(reverse).collect());
+        let mut site = site.of_kind(self.kind);
         if engine == Engine::Ikeep {
-            // It opens a socket for each address.
-            let limit = format!("prlimit --nofile={} ", self.count + 1024);
+            // It opens up to two sockets for each address.
+            let limit = format!("prlimit --nofile={} ", 2 * self.count + 1024);
             site.gateway.command.insert_str(0, &limit);
         }
-        site.ready()
+        site
     }
 
-    fn connections(&self) -> impl Iterator<Item = Connection> {
+    pub fn connections(&self) -> impl Iterator<Item = Connection> {
         let first = self.cable.connections(&self.near, &self.far).remove(0);
         (0..self.count).map(move |index| {
             let mut connection = first.clone();
@@ -92,6 +116,10 @@ impl Fleet {
             if self.shape == Shape::Peers {
                 connection.remote_host = peer_address(index).to_string();
                 connection.remote_id = connection.remote_host.clone();
+            }
+            if self.kind.has_certificates() {
+                connection.local_id = format!("@{NEAR}.lab");
+                connection.remote_id = format!("@{}.lab", far_name(index));
             }
             connection
         })

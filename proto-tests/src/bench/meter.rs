@@ -40,8 +40,7 @@ impl Meter {
 
     /// The CPU time that it uses during `work`.
     pub fn during<T>(self, what: &str, work: impl FnOnce() -> T) -> (Duration, T) {
-        let wanted = setting("PROFILE").is_some_and(|it| it.split('|').any(|it| what.contains(it)));
-        let _profile = wanted.then(|| Profile::start(what, self.0));
+        let _profile = Profile::start(what, &format!("--pid={}", self.0));
         let before = self.cpu();
         let result = work();
         (self.cpu() - before, result)
@@ -67,11 +66,17 @@ impl Meter {
     }
 }
 
-/// Samples a process with perf until it is dropped.
-struct Profile(Child);
+/// Samples with perf until it is dropped. There is one only for a step that the run asks for.
+pub struct Profile(Child);
 
 impl Profile {
-    fn start(what: &str, process: u32) -> Self {
+    /// For a step in which processes start.
+    pub fn of_all(what: &str) -> Option<Self> {
+        Self::start(what, "--all-cpus")
+    }
+
+    fn start(what: &str, whom: &str) -> Option<Self> {
+        setting("PROFILE").filter(|it| it.split('|').any(|it| what.contains(it)))?;
         let logs = crate::lab::logs();
         let symbols = logs.join("kallsyms");
         if !symbols.exists() {
@@ -81,14 +86,14 @@ impl Profile {
         }
         let data = logs.join(format!("{}.perf", what.replace([' ', ',', '.'], "-")));
         let mut perf = Command::new("perf");
-        perf.args("record -N -B --no-bpf-event -e cpu-clock -F 500 -p".split(' '));
-        perf.arg(process.to_string()).arg("-o").arg(&data);
+        perf.args("record -N -B --no-bpf-event -e cpu-clock -F 500".split(' '));
+        perf.arg(whom).arg("-o").arg(&data);
         let perf = perf.spawn().expect("starting perf");
         crate::lab::wait_until("perf records", 600, || {
             data.metadata().is_ok_and(|it| it.len() > 0)
         });
         crate::lab::sleep(1.0);
-        Self(perf)
+        Some(Self(perf))
     }
 }
 

@@ -5,6 +5,8 @@ mod core;
 mod cost;
 mod endurance;
 mod fleet;
+mod kind;
+mod mesh;
 mod meter;
 pub mod pure;
 pub mod report;
@@ -18,7 +20,7 @@ mod throughput;
 mod vici;
 mod whack;
 
-use crate::lab::{Engine, Lab, Options};
+use crate::lab::{self, Engine, Lab, Options};
 
 /// In the order of the tables' columns.
 const ENGINES: [Engine; 3] = [Engine::Ikeep, Engine::Strongswan, Engine::Libreswan5];
@@ -36,14 +38,17 @@ enum Work {
     Plain(fn()),
 }
 
-pub const PARTS: [Part; 11] = [
+pub const PARTS: [Part; 14] = [
     Part::new("cost", Work::Esp(cost::run)),
+    Part::new("kinds", Work::Esp(cost::of_other_kinds)),
+    Part::new("mesh", Work::Esp(mesh::run)),
     Part::new("restart", Work::Esp(restart::run)),
     Part::new("whack", Work::Native(whack::run)),
     Part::new("sections", Work::Native(sections::run)),
     Part::new("throughput", Work::Esp(throughput::run)),
     Part::new("core", Work::Plain(core::run)),
     Part::new("scale", Work::Esp(scale::run)),
+    Part::new("growth", Work::Esp(scale::of_other_kinds)),
     Part::new("sites", Work::Esp(sites::run)),
     Part::new("storm", Work::Esp(storm::run)),
     Part::new("idle", Work::Esp(endurance::idle)),
@@ -66,7 +71,11 @@ impl Part {
             None => Options::exclusive(),
         };
         match self.work {
-            Work::Esp(scenario) => esp.limit(1800).run(scenario),
+            Work::Esp(scenario) => {
+                kind::Kind::prepare();
+                lab::openvswitch_root();
+                esp.limit(3600).run(scenario);
+            }
             Work::Native(scenario) => Options::native().run(scenario),
             Work::Plain(work) => work(),
         }

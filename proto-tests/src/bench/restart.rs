@@ -1,7 +1,7 @@
 //! From exec until 1,000 tunnels are there again, and the standby's takeover and hand-back.
 
 use super::fleet::{Fleet, Shape};
-use super::meter::{median, ms, timed};
+use super::meter::{Profile, median, ms, timed};
 use super::report::{Value, compare, record};
 use super::site::{Site, WHACK};
 use super::{ENGINES, engines, tunnels};
@@ -76,8 +76,10 @@ pub fn start_standby(site: &Site, pod: &Pod) -> Process {
 fn resume(mut near: Site, far: &Site) {
     near.connect();
     let (spis, count) = (near.spis(), near.all().len());
+    let profile = Profile::of_all("restart");
     let restarts = (0..ROUNDS).map(|_| ms(restart(&mut near)));
     let restarted = Value::exact(median(restarts));
+    drop(profile);
     compare(ROW, Engine::Ikeep, restarted);
 
     let node = near.gateway.node.clone();

@@ -1,7 +1,8 @@
 //! What each step in a tunnel's life costs ikeep, from 10 tunnels to 10,000. The far end is ikeep too.
 
 use super::fleet::{Fleet, Shape};
-use super::meter::{ms, timed};
+use super::kind::{CERTIFIED_PEERS, Kind};
+use super::meter::{median, ms, timed};
 use super::report::{grouped, record};
 use super::restart::{restart, start_standby};
 use super::site::Site;
@@ -25,6 +26,24 @@ pub fn run(lab: &Lab) {
         for (shape, table, last) in &mut series {
             let note = |row: &str, value| record(table, row, &column, value);
             *last = Some(life(lab, *shape, count, *last, &note));
+        }
+    }
+}
+
+/// What it costs to negotiate few and many tunnels of each further kind.
+pub fn of_other_kinds(lab: &Lab) {
+    for kind in Kind::BEYOND_PSK {
+        for count in [SIZES[0], 100, tunnels(CERTIFIED_PEERS)] {
+            let fleet = Fleet::of_kind(lab, kind, count);
+            let (_far, mut near) = (fleet.far(Engine::Ikeep), fleet.near(Engine::Ikeep).ready());
+            let row = format!("Negotiate with {}, µs", kind.title());
+            let (cpu, ()) = near
+                .meter()
+                .during(&format!("{row} {count}."), || near.connect());
+            if count > SIZES[0] {
+                let count = count as f64;
+                record("peers", &row, &grouped(count), ms(cpu) * 1e3 / count);
+            }
         }
     }
 }
@@ -69,6 +88,9 @@ fn life(
     step("Metrics", count, &mut near, &mut |site| {
         site.ask(&Request::Metrics);
     });
+    let mut kernel = near.kernel();
+    let dumps = (0..3).map(|_| ms(timed(|| kernel.dump().unwrap()).0));
+    let dumped = median(dumps);
     let restarted = restart(&mut near);
     each("Resume and first status", near.meter().cpu(), count);
     let (pod, mut standby) = (Pod::new(&near.gateway.node, Engine::Ikeep), None);
@@ -88,5 +110,6 @@ fn life(
     note("All tunnels: memory, MB", resident / 1024.0);
     note("All tunnels: `--trafficstatus`, ms", ms(listing.0));
     note("All tunnels: restart, ms", ms(restarted));
+    note("All tunnels: a bare dump, ms", dumped);
     (count, resident)
 }

@@ -1,8 +1,9 @@
 //! One end of many tunnels, driven in bulk by whatever costs its engine least.
 
+use super::kind::Kind;
 use super::meter::{Meter, poll};
 use super::vici;
-use crate::lab::{Connection, Engine, Gateway, Node, PATIENCE};
+use crate::lab::{Connection, Engine, Gateway, Node, PATIENCE, PSK};
 use ikeep::control::{PLUTO_SOCKET, Request, client, whack};
 use ikeep::xfrm::Kernel;
 use std::collections::BTreeSet;
@@ -12,11 +13,15 @@ use std::time::{Duration, Instant};
 
 /// Not by way of Libreswan's `ipsec`, which is a shell script.
 pub const WHACK: &str = "/usr/libexec/ipsec/whack";
+/// The command with which ikeep reads ikeep.toml, and takes the calls that whack would make.
+pub const FROM_FILE: &str =
+    "env IKEEP_STATE_DIR=/host/state IKEEP_SOCKET=/run/pluto/pluto.ctl ikeep run";
 /// For what has to finish, however many tunnels there are.
 const LONG: Duration = Duration::from_secs(10 * PATIENCE);
 
 pub struct Site {
     pub gateway: Gateway,
+    kind: Kind,
 }
 
 /// Runs a program, from a thread that has entered a pod.
@@ -40,11 +45,60 @@ impl Site {
         gateway.connections = connections;
         // The other two ask for no cookie at these rates either.
         gateway.charon_settings = "dos_protection = no".into();
-        Self { gateway }
+        Self {
+            gateway,
+            kind: Kind::Psk,
+        }
+    }
+
+    /// Whack defines only tunnels with a PSK, so ikeep gets the other kinds from its own file.
+    pub fn of_kind(self, kind: Kind) -> Self {
+        let mut site = Self { kind, ..self };
+        kind.install(&site.gateway.pod, &site.gateway.connections);
+        if site.reads_file() {
+            site.gateway.command = FROM_FILE.into();
+        }
+        site
+    }
+
+    fn reads_file(&self) -> bool {
+        self.gateway.engine == Engine::Ikeep && self.kind != Kind::Psk
+    }
+
+    /// Starts ikeep with this ikeep.toml, and waits until it answers. Its command must be [`FROM_FILE`].
+    pub fn start_from(&mut self, toml: &str) {
+        let gateway = &mut self.gateway;
+        gateway.pod.write("/etc/ikeep/ikeep.toml", toml);
+        gateway.pod.write("/etc/ikeep/key", PSK);
+        gateway.launch();
+        let answers = || {
+            gateway
+                .pod
+                .command("ikeep status --json")
+                .output()
+                .status
+                .success()
+        };
+        assert!(poll(Instant::now() + LONG, answers));
+    }
+
+    fn toml(&self, it: &Connection) -> String {
+        let (local, remote, (ike, _)) = (&it.local_subnet, &it.remote_subnet, &it.cable.proposals);
+        self.kind.toml(&it.name, it)
+            + &format!(
+                "local_subnets = ['{local}']\nremote_subnets = ['{remote}']\nike_proposals = '{ike}'\n\
+         local_port = {}\nremote_port = {}\n",
+                it.cable.local_port, it.cable.remote_port
+            )
     }
 
     /// Starts the daemon and defines every tunnel.
     pub fn ready(mut self) -> Self {
+        if self.reads_file() {
+            let toml = String::from_iter(self.gateway.connections.iter().map(|it| self.toml(it)));
+            self.start_from(&toml);
+            return self;
+        }
         self.gateway.start();
         self.gateway.listen();
         self.add(self.all());

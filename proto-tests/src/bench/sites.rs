@@ -1,11 +1,10 @@
 //! What many interfaces, and many subnets in one child, cost ikeep. Both ends read ikeep.toml.
 
-use super::meter::{ms, poll, timed};
+use super::meter::{ms, timed};
 use super::report::{grouped, record};
-use super::site::Site;
+use super::site::{FROM_FILE, Site};
 use super::tunnels;
-use crate::lab::{self, Engine, Lab, Node, PATIENCE, PSK, Signal};
-use std::time::{Duration, Instant};
+use crate::lab::{self, Engine, Lab, Node, PATIENCE, Signal};
 
 /// The tunnels of the end with one node's number to the other's, which the lower number calls.
 type Write = fn(usize, u8, u8) -> String;
@@ -66,27 +65,6 @@ pub fn run(lab: &Lab) {
     }
 }
 
-fn start(site: &mut Site, toml: &str) {
-    let gateway = &mut site.gateway;
-    gateway.command =
-        "env IKEEP_STATE_DIR=/host/state IKEEP_SOCKET=/run/pluto/pluto.ctl ikeep run".into();
-    gateway.pod.write("/etc/ikeep/ikeep.toml", toml);
-    gateway.pod.write("/etc/ikeep/key", PSK);
-    gateway.launch();
-    let answers = || {
-        gateway
-            .pod
-            .command("ikeep status --json")
-            .output()
-            .status
-            .success()
-    };
-    assert!(poll(
-        Instant::now() + Duration::from_secs(5 * PATIENCE),
-        answers
-    ));
-}
-
 fn life(
     [near, far]: &[Node; 2],
     write: Write,
@@ -96,6 +74,8 @@ fn life(
 ) {
     let toml = write(count, near.number, far.number);
     let [mut ours, mut theirs] = [near, far].map(|node| Site::new(node, Engine::Ikeep, Vec::new()));
+    ours.gateway.command = FROM_FILE.into();
+    theirs.gateway.command = FROM_FILE.into();
     let each = |row: &str, cpu| note(&format!("{row}, µs"), ms(cpu) * 1e3 / connections as f64);
     let step = |row: &str, site: &mut Site, work: &mut dyn FnMut(&Site)| {
         each(
@@ -105,9 +85,9 @@ fn life(
                 .0,
         );
     };
-    start(&mut theirs, &write(count, far.number, near.number));
+    theirs.start_from(&write(count, far.number, near.number));
     step("Answer", &mut theirs, &mut |far| {
-        start(&mut ours, &toml);
+        ours.start_from(&toml);
         ours.wait_for_children(children);
         far.wait_for_children(children);
     });
@@ -134,7 +114,7 @@ fn life(
     );
     let spis = ours.spis();
     ours.gateway.stop(Signal::SIGKILL);
-    let restarted = timed(|| start(&mut ours, &toml)).0;
+    let restarted = timed(|| ours.start_from(&toml)).0;
     each("Resume and first status", ours.meter().cpu());
     assert_eq!(ours.spis(), spis);
     step("Remove", &mut ours, &mut |site| {

@@ -38,6 +38,8 @@ pub struct Cable {
     pub flags: String,
     /// strongSwan's IKE and ESP proposals. Whack has no words for them.
     pub proposals: (String, String),
+    /// How strongSwan authenticates: `psk` or `pubkey`.
+    pub auth: &'static str,
 }
 
 impl Default for Cable {
@@ -55,6 +57,7 @@ impl Default for Cable {
             updown: true,
             flags: String::new(),
             proposals: ("aes256gcm16-prfsha512-ecp256".into(), "aes256gcm16".into()),
+            auth: "psk",
         }
     }
 }

@@ -13,6 +13,9 @@ use std::sync::{LazyLock, Mutex};
 /// The key that gateways start with. It looks like base64, but its characters are the key.
 pub const PSK: &str = "dGhpcyBrZXkgaXMgZm9yIHRoZSBsYWIgYWxvbmUsIG5ldmVyIGRlcGxveSBpdA==";
 
+/// The variable with the path of strongSwan 6.0's `libstrongswan-ml.so`, for it to load.
+pub const ML_PLUGIN: &str = "IKEEP_STRONGSWAN_ML";
+
 pub struct Gateway {
     pub node: Node,
     pub engine: Engine,
@@ -85,6 +88,11 @@ impl Gateway {
         if self.engine.is_strongswan() {
             let settings = swanctl::strongswan_conf(&self.charon_settings);
             self.pod.write("/etc/strongswan.conf", settings);
+        }
+        if let (Engine::Strongswan, Some(plugin)) = (self.engine, std::env::var_os(ML_PLUGIN)) {
+            let plugin = std::fs::read(plugin).unwrap();
+            (self.pod).write("/usr/lib/ipsec/plugins/libstrongswan-ml.so", plugin);
+            (self.pod).write("/etc/strongswan.d/charon/ml.conf", "ml {\nload = yes\n}\n");
         }
         let mut run = self.pod.command(&self.command);
         for (name, value) in &self.env {

@@ -23,6 +23,7 @@ mod intercept;
 mod kernel;
 mod nat;
 mod node;
+mod node_daemon;
 mod packet;
 mod pings;
 mod pod;
@@ -37,7 +38,7 @@ mod wait;
 
 pub use cable::{Cable, Connection, Mode, Starter};
 pub use capture::{Capture, Esp, Seen, Timeline};
-pub use gateway::{Gateway, PSK, Traffic};
+pub use gateway::{Gateway, ML_PLUGIN, PSK, Traffic};
 pub use host::{
     checkout, debian_root, ikeep_binary, in_guest, install, on_oldest_kernel, openvswitch_root,
     target,
@@ -47,6 +48,7 @@ pub use kernel::{Policy, Sa};
 pub use nat::Nat;
 pub use nix::sys::signal::Signal;
 pub use node::{Family, Node};
+pub use node_daemon::Host;
 pub use packet::{Exchange, Ike};
 pub use pings::{Flow, Loss, Pings};
 pub use pod::{Engine, Pod};

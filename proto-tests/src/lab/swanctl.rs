@@ -58,6 +58,7 @@ fn ike(connection: &Connection, children: &str) -> String {
         remote_host,
         ..
     } = connection;
+    let auth = cable.auth;
     format!(
         "{name} {{
            version = 2
@@ -71,11 +72,11 @@ fn ike(connection: &Connection, children: &str) -> String {
            dpd_delay = {}
            proposals = {}
            local {{
-             auth = psk
+             auth = {auth}
              id = {local_id}
            }}
            remote {{
-             auth = psk
+             auth = {auth}
              id = {remote_id}
            }}
            children {{

@@ -8,7 +8,7 @@ use crate::sites::rekeying::{
 use crate::support::{Kind, cases, request_of};
 use ikeep::wire::NotifyKind;
 use proto_tests::lab::Engine::{Ikeep, Libreswan4, Libreswan5, Openiked, Strongswan, Strongswan5};
-use proto_tests::lab::{Cable, Engine, Exchange, Lab, Options, PATIENCE};
+use proto_tests::lab::{Cable, Engine, Exchange, Lab, ML_PLUGIN, Options, PATIENCE};
 use std::collections::BTreeSet;
 
 /// The suites for IKE and for ESP.
@@ -57,12 +57,8 @@ mod strongswan_with_its_plugin {
     use super::*;
 
     fn with_plugin() -> Options {
-        let has_plugin = std::env::var_os(plan::ML_PLUGIN).is_some();
-        assert!(
-            has_plugin,
-            "this test cannot run: {} is not set",
-            plan::ML_PLUGIN
-        );
+        let has_plugin = std::env::var_os(ML_PLUGIN).is_some();
+        assert!(has_plugin, "this test cannot run: {} is not set", ML_PLUGIN);
         options(Options::light().limit(900))
     }
 

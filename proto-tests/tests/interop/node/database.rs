@@ -97,10 +97,10 @@ fn peer_needs_our_own_ca_and_must_not_be_revoked() {
             }
             peer.start();
             ours.start();
-            let earlier = ours.daemon.as_ref().unwrap().log().len();
+            let earlier = ours.daemon().log().len();
             ours.run("ipsec up --asynchronous site");
             lab::wait_until(verdict, PATIENCE, || {
-                ours.daemon.as_ref().unwrap().log()[earlier..].contains(verdict)
+                ours.daemon().log()[earlier..].contains(verdict)
             });
             [ours, peer]
                 .into_iter()

@@ -6,9 +6,6 @@ use proto_tests::lab::{Engine, Family, Gateway, Node, PSK};
 use std::net::IpAddr;
 use std::os::unix::fs::PermissionsExt;
 
-/// The variable with the path of strongSwan 6.0's `libstrongswan-ml.so`, for it to load.
-pub const ML_PLUGIN: &str = "IKEEP_STRONGSWAN_ML";
-
 #[derive(Clone)]
 pub struct Plan {
     pub name: String,
@@ -241,15 +238,6 @@ pub fn start(gateway: &mut Gateway, plans: &[Plan]) {
                 PermissionsExt::from_mode(0o600),
             )
             .unwrap();
-        }
-        Engine::Strongswan if let Some(plugin) = std::env::var_os(ML_PLUGIN) => {
-            gateway.pod.write(
-                "/usr/lib/ipsec/plugins/libstrongswan-ml.so",
-                std::fs::read(plugin).unwrap(),
-            );
-            gateway
-                .pod
-                .write("/etc/strongswan.d/charon/ml.conf", "ml {\nload = yes\n}\n");
         }
         Engine::Strongswan | Engine::Strongswan5 => {}
     }
