@@ -82,7 +82,10 @@ impl Frontend {
         let name = match request {
             Request::TrafficStatus(name) => {
                 run(host, Command::Polled)?;
-                return Ok(status::traffic(&select(host, name.as_deref())?));
+                return Ok(match name {
+                    Some(name) => status::traffic(select(host, Some(name))?),
+                    None => status::traffic(host.engine().status_of_served(host.now())),
+                });
             }
             Request::Status { name, .. } => name.as_deref(),
             Request::IsUp(name) => Some(name.as_str()),

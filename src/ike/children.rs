@@ -20,9 +20,9 @@ pub struct Children {
     lingering: BTreeSet<(Time, EspSpi)>,
 }
 
-impl FromIterator<ChildSa> for Children {
+impl FromIterator<Box<ChildSa>> for Children {
     /// They count as saved. Each still has to be given to [`Children::index`].
-    fn from_iter<All: IntoIterator<Item = ChildSa>>(all: All) -> Self {
+    fn from_iter<All: IntoIterator<Item = Box<ChildSa>>>(all: All) -> Self {
         Self {
             table: all.into_iter().collect(),
             ..Self::default()

@@ -151,15 +151,13 @@ impl<R: Record> Table<R> {
     }
 }
 
-impl<R: Record> FromIterator<R> for Table<R> {
+impl<R: Record> FromIterator<Box<R>> for Table<R> {
     /// The rows count as saved.
-    fn from_iter<Rows: IntoIterator<Item = R>>(rows: Rows) -> Self {
-        Self {
-            rows: rows
-                .into_iter()
-                .map(|row| (row.id(), Box::new(row)))
-                .collect(),
-            ..Self::default()
-        }
+    fn from_iter<Rows: IntoIterator<Item = Box<R>>>(rows: Rows) -> Self {
+        let mut table = Self::default();
+        table
+            .rows
+            .extend(rows.into_iter().map(|row| (row.id(), row)));
+        table
     }
 }

@@ -1,6 +1,7 @@
 //! Requests to the kernel, many in one system call, and their replies.
 
 use std::io;
+use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
 
 use netlink_packet_core::{
@@ -13,7 +14,7 @@ use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, RecvFlags, SocketFlags, SocketType, sockopt};
 use zeroize::Zeroize;
 
-use crate::crypto::wipe;
+use crate::crypto::{Secret, wipe};
 
 /// The most that the kernel puts in one datagram of a dump.
 pub(super) const DATAGRAM: usize = 32 * 1024;
@@ -109,8 +110,6 @@ pub(super) fn messages(mut rest: &[u8]) -> impl Iterator<Item = NetlinkBuffer<&[
 pub(super) struct Requests {
     socket: Socket,
     pub port: u32,
-    /// Wiped after each use, in both directions: SAs carry their keys.
-    buffer: Box<[u8]>,
 }
 
 impl Requests {
@@ -123,11 +122,7 @@ impl Requests {
         socket.set_ext_ack(true)?;
         // In a user namespace the default size has to do.
         let _ = sockopt::set_socket_recv_buffer_size_force(&socket, 1 << 20);
-        Ok(Self {
-            socket,
-            port,
-            buffer: vec![0; 2 * DATAGRAM].into(),
-        })
+        Ok(Self { socket, port })
     }
 
     /// Sends up to [`BATCH`] requests. `reply` gets each answer or refusal with its request's
@@ -208,8 +203,7 @@ impl Requests {
         requests: impl IntoIterator<Item = XfrmMessage>,
         flags: u16,
     ) -> Result<(), Error> {
-        let mut len = 0;
-        for (position, request) in (0..).zip(requests) {
+        let message = |(position, request)| {
             let mut header = NetlinkHeader::default();
             header.flags = flags;
             header.sequence_number = position;
@@ -217,25 +211,31 @@ impl Requests {
             header.port_number = self.port;
             let mut message = NetlinkMessage::new(header, NetlinkPayload::InnerMessage(request));
             message.finalize();
-            let end = len + message.buffer_len();
-            message.serialize(&mut self.buffer[len..end]);
-            len = end.next_multiple_of(4);
-            wipe_keys(message.payload);
-        }
-        // The kernel refuses an empty message.
-        if len == 0 {
+            message
+        };
+        let messages = Vec::from_iter((0..).zip(requests).map(message));
+        // The kernel refuses an empty datagram.
+        if messages.is_empty() {
             return Ok(());
         }
-        let sent = self.socket.send(&self.buffer[..len], 0);
-        wipe(&mut self.buffer[..len]);
-        sent?;
+        let room = |it: &NetlinkMessage<_>| (it.header.length as usize).next_multiple_of(4);
+        let mut bytes = Secret::from(vec![0; messages.iter().map(room).sum()]);
+        let mut start = 0;
+        for message in messages {
+            message.serialize(&mut bytes.expose_mut()[start..][..message.header.length as usize]);
+            start += room(&message);
+            wipe_keys(message.payload);
+        }
+        self.socket.send(bytes.expose(), 0)?;
         Ok(())
     }
 
     fn receive(&mut self, each: impl FnMut(NetlinkBuffer<&[u8]>)) -> rustix::io::Result<()> {
-        let (len, _) = net::recv(&self.socket, &mut self.buffer[..], RecvFlags::DONTWAIT)?;
-        messages(&self.buffer[..len]).for_each(each);
-        wipe(&mut self.buffer[..len]);
+        let mut space = [MaybeUninit::uninit(); DATAGRAM];
+        let ((bytes, _), _) = net::recv(&self.socket, &mut space, RecvFlags::DONTWAIT)?;
+        messages(bytes).for_each(each);
+        // SAs come with their keys.
+        wipe(bytes);
         Ok(())
     }
 }

@@ -18,9 +18,20 @@ pub fn run() {
         .map(|it| (it[1].to_owned(), it[2].replace(',', "")))
         .map(|(name, nanoseconds)| (name, nanoseconds.parse::<f64>().unwrap() / 1e3))
         .collect();
-    let time = |start| times.iter().find(|it| it.0.starts_with(start)).unwrap().1;
-    let multiple = time("Handshake") / time("Bare");
-    let rows = times.iter().map(|(name, us)| (format!("{name}, µs"), *us));
-    let rows = rows.chain([("Handshake over bare cryptography".into(), multiple)]);
-    report::leave(rows.map(|(row, value)| Figure::new("core", &row, "ikeep", Value::exact(value))));
+    let mut figures = Vec::new();
+    let mut note = |table, row: &str, column, value| {
+        figures.push(Figure::new(table, row, column, Value::exact(value)))
+    };
+    let mut times = times.iter();
+    while let Some((name, time)) = times.next() {
+        if name.starts_with("Handshake") {
+            let (_, bare) = times.next().expect("its cryptography comes next");
+            note("handshakes", name, "ikeep, µs", *time);
+            note("handshakes", name, "Bare cryptography, µs", *bare);
+            note("handshakes", name, "Ratio", time / bare);
+        } else {
+            note("core", name, "µs", *time);
+        }
+    }
+    report::leave(figures.into_iter());
 }

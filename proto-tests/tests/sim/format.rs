@@ -234,3 +234,16 @@ fn kept_journals_from_the_middle_of_a_hybrid_rekey_finish_it() {
         (0, 0)
     );
 }
+
+/// Once a format is released its files must stay as they are.
+#[test]
+#[ignore = "overwrites the journals"]
+fn write_the_journals_of_a_hybrid_rekey() {
+    let mut world = Setup::with(Mode::OneWay, 1).certified().established();
+    world.rekey(A, AT_A, true);
+    world.run(World::LATENCY * 5 / 2);
+    for (node, name) in [(A, "following-up.journal"), (B, "promising.journal")] {
+        let files = world.nodes[node].store.files().unwrap();
+        fs::write(folder(Format::LATEST).join(name), &files[0]).unwrap();
+    }
+}

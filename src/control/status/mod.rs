@@ -91,7 +91,7 @@ impl Report<'_> {
 }
 
 /// A line for each child, in the form that the gateway matches.
-pub(super) fn traffic(tunnels: &[Status<'_>]) -> String {
+pub(super) fn traffic<'a>(tunnels: impl IntoIterator<Item = Status<'a>>) -> String {
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
     let mut text = String::new();
     for tunnel in tunnels {

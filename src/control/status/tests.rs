@@ -132,7 +132,7 @@ fn the_traffic_status_has_a_line_for_each_child() {
     let peer = peer();
     let mut tunnel = up(&peer);
     tunnel.children.push(tunnel.children[0].clone());
-    let text = traffic(&[tunnel]);
+    let text = traffic([tunnel]);
     assert_eq!(text.lines().count(), 2);
     assert!(
         text.starts_with("006 #256: \"office\", type=ESP, add_time=1"),

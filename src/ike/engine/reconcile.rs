@@ -101,12 +101,8 @@ impl Engine {
                 }
             }
         }
-        let mut policies = dump
-            .policies
-            .into_iter()
-            .map(|policy| (policy.id, policy))
-            .collect();
-        for subnets in self.cx.policies.reconcile(&mut policies, self.cx.now) {
+        let (changed, policies) = self.cx.policies.reconcile(dump.policies, self.cx.now);
+        for subnets in changed {
             self.touch_claimants(subnets);
         }
         let mut reqids: Vec<_> = self.cx.leftovers.reqids().collect();

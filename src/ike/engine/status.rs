@@ -6,7 +6,7 @@ use super::Engine;
 use crate::ike::peer::Peer;
 use crate::ike::sa::{ChildSa, Outdated, Session};
 use crate::ike::tunnel::{Standing, Tunnel};
-use crate::ike::{Cause, CertificateStatus, ChildStatus, Host, State, Status, Time};
+use crate::ike::{Cause, CertificateStatus, ChildStatus, Host, State, Status, Time, TunnelRef};
 use crate::wire::IkeSpi;
 
 impl Engine {
@@ -25,42 +25,57 @@ impl Engine {
             .directory
             .names
             .range::<str, _>((Bound::Included(first), Bound::Unbounded));
-        names.filter_map(move |(name, own)| {
-            let carrier = self.carrier(name)?;
-            let (own_peer, own_tunnel) = self.tunnel(*own)?;
-            let (peer, tunnel) = self.tunnel(carrier)?;
-            let (state, mut cause) = self.diagnose(name, peer, tunnel, now);
-            if carrier != *own && cause.is_none() {
-                let because = own_peer.cause(own_tunnel, now).map(Box::new);
-                cause = Some(match tunnel.standing {
-                    Standing::Deleted { until } => Cause::Outdated {
-                        what: "the peer's ID was changed",
-                        left: until.since(now),
-                        because,
-                    },
-                    _ => Cause::EarlierDefinition { because },
-                });
-            }
-            let children = (peer.serving(tunnel))
-                .filter(|(child, on)| {
-                    state != State::Broken && !child.is_broken() && on.is_listed(now)
-                })
-                .filter_map(|(child, on)| self.child_status(peer, tunnel, child, on, now));
-            Some(Status {
-                name,
-                origin: own_tunnel.names.iter().find(|it| it.text == *name)?.origin,
-                peer: &own_peer.key,
-                subnets: own_tunnel.subnets,
-                mode: own_tunnel.settings.mode,
-                routing: &own_tunnel.routing,
-                listeners: peer.listeners(),
-                state,
-                cause,
-                children: children.collect(),
-                total_in: tunnel.unsaved.total_in,
-                total_out: tunnel.unsaved.total_out,
-                certificates: self.certificate_status(peer, tunnel, now),
-            })
+        names.filter_map(move |(name, own)| self.status_if(name, *own, now, |_, _| true))
+    }
+
+    /// The connections that have a child, by name.
+    pub fn status_of_served(&self, now: Time) -> impl Iterator<Item = Status<'_>> {
+        (self.directory.names.iter())
+            .filter_map(move |(name, own)| self.status_if(name, *own, now, Peer::is_served))
+    }
+
+    /// `is_wanted` judges by the tunnel that carries the connection's traffic.
+    fn status_if<'a>(
+        &'a self,
+        name: &'a str,
+        own: TunnelRef,
+        now: Time,
+        is_wanted: fn(&Peer, &Tunnel) -> bool,
+    ) -> Option<Status<'a>> {
+        let carrier = self.carrier_for(name, own);
+        let (peer, tunnel) = self
+            .tunnel(carrier)
+            .filter(|(peer, it)| is_wanted(peer, it))?;
+        let (own_peer, own_tunnel) = self.tunnel(own)?;
+        let (state, mut cause) = self.diagnose(name, peer, tunnel, now);
+        if carrier != own && cause.is_none() {
+            let because = own_peer.cause(own_tunnel, now).map(Box::new);
+            cause = Some(match tunnel.standing {
+                Standing::Deleted { until } => Cause::Outdated {
+                    what: "the peer's ID was changed",
+                    left: until.since(now),
+                    because,
+                },
+                _ => Cause::EarlierDefinition { because },
+            });
+        }
+        let children = (peer.serving(tunnel))
+            .filter(|(child, on)| state != State::Broken && !child.is_broken() && on.is_listed(now))
+            .filter_map(|(child, on)| self.child_status(peer, tunnel, child, on, now));
+        Some(Status {
+            name,
+            origin: own_tunnel.names.iter().find(|it| *it.text == *name)?.origin,
+            peer: &own_peer.key,
+            subnets: own_tunnel.subnets,
+            mode: own_tunnel.settings.mode,
+            routing: &own_tunnel.routing,
+            listeners: peer.listeners(),
+            state,
+            cause,
+            children: children.collect(),
+            total_in: tunnel.unsaved.total_in,
+            total_out: tunnel.unsaved.total_out,
+            certificates: self.certificate_status(peer, tunnel, now),
         })
     }
 

@@ -32,13 +32,19 @@ impl Engine {
 
     /// The connection's tunnel, or its former one while only that has a child.
     pub(super) fn carrier(&self, name: &str) -> Option<TunnelRef> {
+        Some(self.carrier_for(name, *self.directory.names.get(name)?))
+    }
+
+    /// The same, where the connection's `own` tunnel is known.
+    pub(super) fn carrier_for(&self, name: &str, own: TunnelRef) -> TunnelRef {
         let has_child = |it: &TunnelRef| {
             self.tunnel(*it)
                 .is_some_and(|(peer, it)| peer.is_served(it))
         };
-        let own = *self.directory.names.get(name)?;
-        let former = || self.former(name).filter(has_child);
-        Some(Some(own).filter(has_child).or_else(former).unwrap_or(own))
+        let former = self
+            .former(name)
+            .filter(|it| has_child(it) && !has_child(&own));
+        former.unwrap_or(own)
     }
 
     /// Takes a name off its tunnel, which without one is deleted after a while. Returns whether the
@@ -166,11 +172,11 @@ impl Engine {
     }
 
     pub(super) fn tunnels_where(&self, wanted: impl Fn(&Tunnel) -> bool) -> Vec<TunnelRef> {
-        let places = |peer: &Peer| -> Vec<TunnelRef> {
+        let places = self.peers.all.values().flat_map(|peer| {
             let tunnels = peer.tunnels.iter().filter(|it| wanted(it));
-            tunnels.map(|it| (peer.id, it.id)).collect()
-        };
-        self.peers.all.values().flat_map(|it| places(it)).collect()
+            tunnels.map(|it| (peer.id, it.id))
+        });
+        places.collect()
     }
 
     pub(super) fn names_where(&self, wanted: impl Fn(&Name) -> bool) -> Vec<Box<str>> {
@@ -226,7 +232,7 @@ impl Engine {
     /// peer, so that two tunnels have it, or none.
     pub(super) fn resume_names(&mut self) -> Checked {
         let mut named = self.tunnels_where(Tunnel::is_named);
-        named.sort_by_key(|it| self.tunnel(*it).map(|(peer, it)| peer.is_served(it)));
+        named.sort_by_cached_key(|it| self.tunnel(*it).map(|(peer, it)| peer.is_served(it)));
         for place in named {
             for name in self.names_at(place) {
                 if *self.directory.names.entry(name.clone()).or_insert(place) != place {

@@ -10,7 +10,7 @@ use std::cmp::Reverse;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use super::rules::rule;
+use super::rules::{DIRECTIONS, rule};
 use crate::ike::Controller;
 use crate::ike::Gateways;
 use crate::ike::outbox::{Outbox, Stage};
@@ -77,6 +77,15 @@ enum Slot {
     Refused,
 }
 
+/// What the dump that is being read has shown of one policy.
+#[derive(Default, Clone, Copy, PartialEq, Eq)]
+enum Found {
+    #[default]
+    Not,
+    AsBelieved,
+    Otherwise,
+}
+
 /// What is known of the block on the uplink.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Block {
@@ -103,6 +112,7 @@ pub(super) struct PairPolicies {
     /// The first decides where traffic goes.
     claims: Vec<Claim>,
     slots: [Slot; 3],
+    found: [Found; 3],
     presence: Presence,
     /// The address by whose interface traffic is blocked.
     uplink: Option<(IpAddr, Block)>,
@@ -119,6 +129,7 @@ impl PairPolicies {
             reqid,
             claims: Vec::with_capacity(1),
             slots: [Slot::Empty; 3],
+            found: Default::default(),
             presence: Presence::Undisturbed,
             uplink: None,
             known_from: Time::default(),
@@ -189,25 +200,39 @@ impl PairPolicies {
         }
     }
 
-    /// Takes those of our policies that a dump has. Tells whether anything is to be done.
-    pub fn reconcile(&mut self, found: [Option<Policy>; 3], now: Time) -> bool {
-        let before = self.slots;
-        for (slot, found) in self.slots.iter_mut().zip(found) {
-            *slot = match (found, *slot) {
-                (Some(policy), _) => Slot::Ours(policy.rule),
-                (None, Slot::Empty | Slot::Refused) => Slot::Empty,
-                (None, Slot::Ours(_) | Slot::Removed) => Slot::Removed,
+    /// The dump that is being read has this policy of ours.
+    pub fn note_found(&mut self, policy: Policy) {
+        let slots = self.slots.iter_mut().zip(&mut self.found).zip(DIRECTIONS);
+        for ((slot, found), _) in slots.filter(|(_, it)| *it == policy.id.direction) {
+            *found = match std::mem::replace(slot, Slot::Ours(policy.rule)) == *slot {
+                true => Found::AsBelieved,
+                false => Found::Otherwise,
+            };
+        }
+    }
+
+    /// Takes note of the policies that the dump lacks. Tells whether anything is to be done.
+    pub fn end_dump(&mut self, now: Time) -> bool {
+        let mut has_changed = false;
+        for (slot, found) in self.slots.iter_mut().zip(std::mem::take(&mut self.found)) {
+            has_changed |= found == Found::Otherwise;
+            *slot = match *slot {
+                _ if found != Found::Not => continue,
+                Slot::Empty | Slot::Removed => continue,
+                Slot::Refused => Slot::Empty,
+                Slot::Ours(_) => Slot::Removed,
                 // They may have been gone for long, so saved children do not bring them back.
-                (None, Slot::Saved) => {
+                Slot::Saved => {
                     self.presence = Presence::Withdrawn { at: now };
                     Slot::Removed
                 }
             };
+            has_changed = true;
         }
         if let Some((_, block)) = &mut self.uplink {
             *block = Block::Stale;
         }
-        self.slots != before || self.uplink.is_some()
+        has_changed || self.uplink.is_some()
     }
 
     fn next_presence(&self, controller: &dyn Controller, wake: &mut Wake, now: Time) -> Presence {

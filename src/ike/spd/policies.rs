@@ -5,6 +5,7 @@ use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 
 use ipnet::IpNet;
+use rustc_hash::FxHashMap;
 
 use super::exemptions::{Exemptions, exemption_policies};
 use super::pair::{Claim, PairPolicies};
@@ -19,7 +20,8 @@ use crate::ike::{
 };
 
 pub struct Policies {
-    pairs: BTreeMap<Subnets, Box<PairPolicies>>,
+    /// Its hash has no random seed, and its keys come from this host alone.
+    pairs: FxHashMap<Subnets, Box<PairPolicies>>,
     /// A bundle's reqid is listed with its first pair.
     reqids: BTreeMap<Reqid, Subnets>,
     /// With the number of peers that have such a bundle.
@@ -33,7 +35,7 @@ pub struct Policies {
 impl Policies {
     pub fn new(controller: Box<dyn Controller>) -> Self {
         Self {
-            pairs: BTreeMap::new(),
+            pairs: FxHashMap::default(),
             reqids: BTreeMap::new(),
             bundles: BTreeMap::new(),
             exemptions: Exemptions::default(),
@@ -227,22 +229,29 @@ impl Policies {
         }
     }
 
-    /// Takes our policies out of `found`, and returns the subnets where the kernel differs from
-    /// what was believed.
-    pub fn reconcile(&mut self, found: &mut BTreeMap<PolicyId, Policy>, now: Time) -> Vec<Subnets> {
-        let mut changed = Vec::new();
-        for (subnets, pair) in &mut self.pairs {
-            let take = |id| match found.entry(id) {
-                Entry::Occupied(policy) if policy.get().is_ours() => Some(policy.remove()),
-                _ => None,
-            };
-            if pair.reconcile(PolicyId::all(*subnets).map(take), now) {
-                changed.push(*subnets);
+    /// Compares the policies with those of a dump. Returns the subnets where the kernel differs from what
+    /// was believed, and the policies that are not accounted for.
+    pub fn reconcile(
+        &mut self,
+        found: Vec<Policy>,
+        now: Time,
+    ) -> (Vec<Subnets>, BTreeMap<PolicyId, Policy>) {
+        let mut others = BTreeMap::new();
+        for policy in found {
+            match self.pairs.get_mut(&policy.id.subnets()) {
+                Some(pair) if policy.is_ours() && policy.id.icmp_type.is_none() => {
+                    pair.note_found(policy)
+                }
+                _ => _ = others.insert(policy.id, policy),
             }
         }
-        self.exemptions.reconcile(found);
-        self.find_overridden(found);
-        changed
+        let changed = (self.pairs.iter_mut())
+            .filter_map(|(subnets, pair)| pair.end_dump(now).then_some(*subnets));
+        let changed = changed.collect();
+        self.pairs.shrink_to_fit();
+        self.exemptions.reconcile(&mut others);
+        self.find_overridden(&others);
+        (changed, others)
     }
 
     /// Marks the subnets whose whole outbound traffic a wider policy of another program takes.

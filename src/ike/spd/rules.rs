@@ -7,7 +7,7 @@ use crate::ike::Gateways;
 use crate::ike::{Direction, EspMode, Policy, PolicyId, Reqid, Rule, Subnets};
 
 /// Inbound first, so that nothing is sent whose answer would be taken in the clear.
-const DIRECTIONS: [Direction; 3] = [Direction::In, Direction::Forward, Direction::Out];
+pub(super) const DIRECTIONS: [Direction; 3] = [Direction::In, Direction::Forward, Direction::Out];
 
 impl PolicyId {
     pub fn new(subnets: Subnets, direction: Direction) -> Self {

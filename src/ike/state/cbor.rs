@@ -65,23 +65,20 @@ fn fields(bytes: &[u8]) -> Result<Vec<(u64, &[u8])>, Rejected> {
     (0..count).map(|_| field()).collect()
 }
 
-pub fn decode<'a, R>(bytes: &'a [u8]) -> Result<(R, UnknownFields), Rejected>
+/// The fields that the record has no place for go to `unknown`.
+pub fn decode<'a, R>(bytes: &'a [u8], unknown: &mut UnknownFields) -> Result<R, Rejected>
 where
     R: Decode<'a, ()> + Encode<()> + CborLen<()>,
 {
-    match minicbor::decode::<R>(bytes) {
+    let decoded = minicbor::decode::<R>(bytes);
+    match &decoded {
         // Nearly always it has nothing more than what was decoded.
-        Ok(record) if minicbor::len(&record) == bytes.len() => {
-            Ok((record, UnknownFields::default()))
-        }
-        Ok(record) => {
-            let unknown = UnknownFields::find(bytes, Some(encode(&record, None).expose()))?;
-            Ok((record, unknown))
-        }
-        Err(error) => Err(UnknownFields::find(bytes, None)
-            .err()
-            .unwrap_or(error.into())),
+        Ok(record) if minicbor::len(record) == bytes.len() => {}
+        Ok(record) => *unknown = UnknownFields::find(bytes, Some(encode(record, None).expose()))?,
+        // A feature that it needs is the better explanation.
+        Err(_) => _ = UnknownFields::find(bytes, None)?,
     }
+    Ok(decoded?)
 }
 
 /// Writes into a buffer that is large enough, and otherwise only counts.

@@ -2,6 +2,7 @@
 //!
 //! A peer is one record for itself, and one for each of its tunnels, sessions and children.
 
+mod addresses;
 mod algorithms;
 mod cbor;
 mod format1;
@@ -36,12 +37,16 @@ pub enum Saved<'a> {
 }
 
 /// All that a journal holds.
+#[expect(
+    clippy::vec_box,
+    reason = "the peer's tables take the boxes as they are"
+)]
 pub struct Loaded {
     pub key: PeerKey,
     pub settings: IkeSettings,
-    pub tunnels: Vec<Tunnel>,
-    pub sessions: Vec<Session>,
-    pub children: Vec<ChildSa>,
+    pub tunnels: Vec<Box<Tunnel>>,
+    pub sessions: Vec<Box<Session>>,
+    pub children: Vec<Box<ChildSa>>,
     pub unknown: Unknown,
 }
 
@@ -115,13 +120,27 @@ pub fn load(journal: &Journal) -> Result<Loaded, Rejected> {
         _ => load_cbor(journal)?,
     };
     // Each record must lie under its own key, or saving it again would leave the old one too.
-    let mut expected: Vec<_> = ([Saved::Peer(&loaded.key, &loaded.settings)].into_iter())
-        .chain(loaded.tunnels.iter().map(Saved::Tunnel))
-        .chain(loaded.sessions.iter().map(Saved::Session))
-        .chain(loaded.children.iter().map(Saved::Child))
-        .map(|it| it.key(format))
-        .chain(loaded.unknown.records(format).map(|(key, _)| *key))
-        .collect();
+    let mut expected = Vec::with_capacity(journal.records.len());
+    expected.push(Saved::Peer(&loaded.key, &loaded.settings).key(format));
+    expected.extend(
+        loaded
+            .tunnels
+            .iter()
+            .map(|it| Saved::Tunnel(it).key(format)),
+    );
+    expected.extend(
+        loaded
+            .sessions
+            .iter()
+            .map(|it| Saved::Session(it).key(format)),
+    );
+    expected.extend(
+        loaded
+            .children
+            .iter()
+            .map(|it| Saved::Child(it).key(format)),
+    );
+    expected.extend(loaded.unknown.records(format).map(|(key, _)| *key));
     let mut found: Vec<_> = journal.records.iter().map(|(key, _)| *key).collect();
     expected.sort_unstable();
     expected.dedup();
@@ -132,34 +151,25 @@ pub fn load(journal: &Journal) -> Result<Loaded, Rejected> {
 }
 
 fn load_cbor(journal: &Journal) -> Result<Loaded, Rejected> {
-    let mut unknown = Unknown::default();
-    macro_rules! read_all {
-        ($kind:expr, $read:expr) => {
-            of_kind(journal, $kind)
-                .map(|(key, bytes)| {
-                    let (record, fields) = cbor::decode(bytes)?;
-                    unknown
-                        .fields
-                        .extend((!fields.is_empty()).then_some((key, fields)));
-                    $read(record)
-                })
-                .collect::<Result<Vec<_>, _>>()?
-        };
+    let (mut peer, mut unknown) = (None, Unknown::default());
+    let (mut tunnels, mut sessions, mut children) = (Vec::new(), Vec::new(), Vec::new());
+    for (key, record) in &journal.records {
+        let (bytes, mut fields) = (record.expose(), UnknownFields::default());
+        match key.0 >> 32 {
+            PEER => peer = Some(read::peer(cbor::decode(bytes, &mut fields)?)?),
+            TUNNEL => tunnels.push(read::tunnel(cbor::decode(bytes, &mut fields)?)?),
+            SESSION => sessions.push(read::session(cbor::decode(bytes, &mut fields)?)?),
+            CHILD => children.push(read::child(cbor::decode(bytes, &mut fields)?)?),
+            _ => {
+                UnknownFields::find(bytes, None)?;
+                unknown.records.push((*key, record.clone()));
+            }
+        }
+        if !fields.is_empty() {
+            unknown.fields.insert(*key, fields);
+        }
     }
-    let (key, settings) = read_all!(PEER, read::peer)
-        .pop()
-        .ok_or(Rejected::Malformed)?;
-    let tunnels = read_all!(TUNNEL, read::tunnel);
-    let sessions = read_all!(SESSION, read::session);
-    let children = read_all!(CHILD, read::child);
-    for (key, bytes) in journal
-        .records
-        .iter()
-        .filter(|(key, _)| key.0 >> 32 > CHILD)
-    {
-        UnknownFields::find(bytes.expose(), None)?;
-        unknown.records.push((*key, bytes.clone()));
-    }
+    let (key, settings) = peer.ok_or(Rejected::Malformed)?;
     Ok(Loaded {
         key,
         settings,

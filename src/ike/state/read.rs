@@ -1,11 +1,11 @@
 //! Records of format 2 as the working types. What is not saved starts from its default.
 
-use std::net::IpAddr;
 use std::time::Duration;
 
 use ipnet::IpNet;
 use minicbor::bytes::ByteSlice;
 
+use super::addresses::{Packed, Prefix, Prefixes};
 use super::algorithms::{read_esp_proposal, read_esp_suite, read_ike_proposal, read_ike_suite};
 use super::records as r;
 use crate::crypto::{Algorithm, Group, Kem, KemKey, Pair, PrivateKey, SaKeys, Secret};
@@ -47,7 +47,7 @@ fn messages(all: Vec<&ByteSlice>) -> Vec<Vec<u8>> {
 
 fn identity(it: r::Identity<'_>) -> Identity {
     match it {
-        r::Identity::Address(address) => Identity::Address(address),
+        r::Identity::Address(address) => Identity::Address(address.0),
         r::Identity::Name(name) => Identity::Name(name.into()),
         r::Identity::Email(name) => Identity::Email(name.into()),
         r::Identity::Dn(name) => Identity::Dn(name.into()),
@@ -56,19 +56,22 @@ fn identity(it: r::Identity<'_>) -> Identity {
 }
 
 fn path((local, remote): r::Path) -> Path {
-    Path { local, remote }
+    Path {
+        local: local.into(),
+        remote: remote.into(),
+    }
 }
 
-fn prefix(&(address, length): &(IpAddr, u8)) -> Read<IpNet> {
+fn prefix(&Packed(address, [length]): &Prefix) -> Read<IpNet> {
     IpNet::new(address, length).map_err(|_| Rejected::Malformed)
 }
 
-fn prefixes(it: &r::Prefixes) -> Read<Vec<IpNet>> {
+fn prefixes(it: &Prefixes) -> Read<Vec<IpNet>> {
     it.all().iter().map(prefix).collect()
 }
 
 fn selectors(it: &r::Selectors) -> Read<Selectors> {
-    let first = |list: &r::Prefixes| prefix(list.all().first().ok_or(Rejected::Malformed)?);
+    let first = |list: &Prefixes| prefix(list.all().first().ok_or(Rejected::Malformed)?);
     let (protocol, local, remote) = it.ports.unwrap_or_default();
     let pair = Subnets {
         local: first(&it.local)?,
@@ -156,10 +159,10 @@ pub fn peer(it: r::Peer<'_>) -> Read<(PeerKey, IkeSettings)> {
     let key = PeerKey {
         remote_id: identity(it.remote_id),
         local_id: it.local_id.map(identity),
-        local: it.local_address,
+        local: it.local_address.map(|it| it.0),
         remote: it
             .remote_address
-            .map(Host::Address)
+            .map(|it| Host::Address(it.0))
             .or(by_name)
             .unwrap_or(Host::Any),
     };
@@ -189,7 +192,7 @@ fn name(it: &r::Name<'_>) -> Name {
     }
 }
 
-pub fn tunnel(it: r::Tunnel<'_>) -> Read<Tunnel> {
+pub fn tunnel(it: r::Tunnel<'_>) -> Read<Box<Tunnel>> {
     let (covered, mtu) = (selectors(&it.selectors)?, it.mtu);
     let routing = Routing {
         interface: it.interface.map(|name| {
@@ -213,7 +216,7 @@ pub fn tunnel(it: r::Tunnel<'_>) -> Read<Tunnel> {
         None => covered.is_one_pair() && subnets.interface == routing.interface_id(),
     };
     is_sound.then_some(()).ok_or(Rejected::Malformed)?;
-    Ok(Tunnel {
+    Ok(Box::new(Tunnel {
         id: TunnelId(it.id),
         subnets,
         routing,
@@ -227,9 +230,10 @@ pub fn tunnel(it: r::Tunnel<'_>) -> Read<Tunnel> {
             rekey_packets: it.rekey_packets,
             mode: mode(it.transport_mode),
         },
-        gateways: it
-            .gateways
-            .map(|(local, remote)| Gateways { local, remote }),
+        gateways: it.gateways.map(|(local, remote)| Gateways {
+            local: local.0,
+            remote: remote.0,
+        }),
         routed: it.routed,
         keep_up: it.keep_up,
         down: it.down,
@@ -239,12 +243,12 @@ pub fn tunnel(it: r::Tunnel<'_>) -> Read<Tunnel> {
             r::Standing::Deleted { until } => Standing::Deleted { until: Time(until) },
         },
         unsaved: Default::default(),
-    })
+    }))
 }
 
-pub fn session(it: r::Session<'_>) -> Read<Session> {
+pub fn session(it: r::Session<'_>) -> Read<Box<Session>> {
     let transport = it.transport;
-    Ok(Session {
+    Ok(Box::new(Session {
         id: SessionId(it.id),
         sas: all(it.ike_sas, ike_sa)?,
         path: path(it.path),
@@ -291,7 +295,7 @@ pub fn session(it: r::Session<'_>) -> Read<Session> {
         }),
         liveness: Default::default(),
         pending: Default::default(),
-    })
+    }))
 }
 
 fn ike_sa(it: r::IkeSa<'_>) -> Read<IkeSa> {
@@ -383,8 +387,8 @@ fn esp_sa(it: r::EspSa<'_>) -> EspSa {
     }
 }
 
-pub fn child(it: r::Child<'_>) -> Read<ChildSa> {
-    Ok(ChildSa {
+pub fn child(it: r::Child<'_>) -> Read<Box<ChildSa>> {
+    Ok(Box::new(ChildSa {
         inbound_spi: EspSpi(it.inbound_spi),
         outbound_spi: EspSpi(it.outbound_spi),
         session: SessionId(it.session),
@@ -409,5 +413,5 @@ pub fn child(it: r::Child<'_>) -> Read<ChildSa> {
         redundant: it.redundant,
         rekey_now: it.rekey_now,
         meter: Default::default(),
-    })
+    }))
 }

@@ -4,14 +4,19 @@
 //! where an earlier version keeps it without knowing it. Number 0 is `cbor::NEEDS` in every record.
 //! Times are milliseconds of `CLOCK_BOOTTIME`, and spans are milliseconds.
 
-use std::net::{IpAddr, SocketAddr};
 use std::num::NonZeroU32;
 
 use minicbor::bytes::{ByteSlice, ByteVec};
-use minicbor::encode::Write;
-use minicbor::{CborLen, Decode, Decoder, Encode, Encoder, decode, encode};
+use minicbor::{CborLen, Decode, Encode};
+
+use super::addresses::{Address, Endpoint, Prefixes};
 
 type Bytes<'a> = &'a ByteSlice;
+
+/// A field that is false or empty is left out.
+fn is_blank<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
 
 #[derive(Encode, Decode, CborLen)]
 #[cbor(map)]
@@ -21,15 +26,15 @@ pub struct Peer<'a> {
     #[b(2)]
     pub local_id: Option<Identity<'a>>,
     #[n(3)]
-    pub local_address: Option<IpAddr>,
+    pub local_address: Option<Address>,
     /// With neither this nor a name, the peer calls from anywhere.
     #[n(4)]
-    pub remote_address: Option<IpAddr>,
+    pub remote_address: Option<Address>,
     #[b(5)]
     pub remote_name: Option<&'a str>,
     #[n(6)]
     pub transport: Transport,
-    #[n(7)]
+    #[cbor(n(7), skip_if = "is_blank")]
     pub proposals: Vec<Transforms>,
     #[n(8)]
     pub lifetime: u64,
@@ -50,7 +55,7 @@ pub struct Tunnel<'a> {
     pub reqid: u32,
     #[b(4)]
     pub names: Vec<Name<'a>>,
-    #[n(5)]
+    #[cbor(n(5), skip_if = "is_blank")]
     pub proposals: Vec<Transforms>,
     #[n(6)]
     pub lifetime: u64,
@@ -58,12 +63,12 @@ pub struct Tunnel<'a> {
     pub rekey_packets: Option<u64>,
     /// Ours, then the peer's.
     #[n(8)]
-    pub gateways: Option<(IpAddr, IpAddr)>,
-    #[n(9)]
+    pub gateways: Option<(Address, Address)>,
+    #[cbor(n(9), skip_if = "is_blank")]
     pub routed: bool,
-    #[n(10)]
+    #[cbor(n(10), skip_if = "is_blank")]
     pub keep_up: bool,
-    #[n(11)]
+    #[cbor(n(11), skip_if = "is_blank")]
     pub down: bool,
     #[n(12)]
     pub standing: Standing,
@@ -91,17 +96,17 @@ pub struct Session<'a> {
     pub ike_sas: Vec<IkeSa<'a>>,
     #[n(3)]
     pub path: Path,
-    #[n(4)]
+    #[cbor(n(4), skip_if = "is_blank")]
     pub peer_is_ikeep: bool,
-    #[n(5)]
+    #[cbor(n(5), skip_if = "is_blank")]
     pub local_nat: bool,
-    #[n(6)]
+    #[cbor(n(6), skip_if = "is_blank")]
     pub remote_nat: bool,
-    #[n(7)]
+    #[cbor(n(7), skip_if = "is_blank")]
     pub feigned_nat: bool,
     #[b(8)]
     pub local_id: Identity<'a>,
-    #[n(9)]
+    #[cbor(n(9), skip_if = "is_blank")]
     pub initiator: bool,
     #[n(10)]
     pub authenticated: u64,
@@ -113,11 +118,11 @@ pub struct Session<'a> {
     pub psk_digest: Bytes<'a>,
     #[n(14)]
     pub transport: Transport,
-    #[n(15)]
+    #[cbor(n(15), skip_if = "is_blank")]
     pub outdated: Outdated,
-    #[n(16)]
+    #[cbor(n(16), skip_if = "is_blank")]
     pub rekey_now: bool,
-    #[n(17)]
+    #[cbor(n(17), skip_if = "is_blank")]
     pub abandoned_children: Vec<u32>,
     #[n(18)]
     pub unconfirmed_child: Option<u32>,
@@ -138,7 +143,7 @@ pub struct Certified<'a> {
     /// Seconds since 1970.
     #[n(2)]
     pub expires: u64,
-    #[n(3)]
+    #[cbor(n(3), skip_if = "is_blank")]
     pub distrusted: bool,
 }
 
@@ -159,7 +164,7 @@ pub struct Child<'a> {
     pub suite: Transforms,
     #[n(7)]
     pub path: Path,
-    #[n(8)]
+    #[cbor(n(8), skip_if = "is_blank")]
     pub encapsulated: bool,
     #[n(9)]
     pub created: u64,
@@ -173,20 +178,21 @@ pub struct Child<'a> {
     pub outbound: EspSa<'a>,
     #[n(14)]
     pub state: ChildState,
-    #[n(15)]
+    #[cbor(n(15), skip_if = "is_blank")]
     pub confirmed: bool,
-    #[n(16)]
+    #[cbor(n(16), skip_if = "is_blank")]
     pub redundant: bool,
-    #[n(17)]
+    #[cbor(n(17), skip_if = "is_blank")]
     pub rekey_now: bool,
     #[n(18)]
     pub transport_mode: Option<bool>,
 }
 
 #[derive(Encode, Decode, CborLen)]
+#[cbor(flat)]
 pub enum Identity<'a> {
     #[n(0)]
-    Address(#[n(0)] IpAddr),
+    Address(#[n(0)] Address),
     #[n(1)]
     Name(#[b(0)] &'a str),
     #[n(2)]
@@ -204,55 +210,15 @@ pub struct Transport {
     pub local_port: Option<u16>,
     #[n(1)]
     pub remote_port: Option<u16>,
-    #[n(2)]
+    #[cbor(n(2), skip_if = "is_blank")]
     pub force_encapsulation: bool,
 }
 
-/// IANA's transform type and ID, and the key's length in bits or 0. Of one type, the best is first.
-pub type Transforms = Vec<(u8, u16, u16)>;
+/// Five bytes for each, as `algorithms` writes them. Of one type, the best is first.
+pub type Transforms = ByteVec;
 
 /// Ours, then the peer's.
-pub type Path = (SocketAddr, SocketAddr);
-
-/// Each is an address and a prefix length. Nearly always there is one.
-pub enum Prefixes {
-    One([(IpAddr, u8); 1]),
-    Several(Vec<(IpAddr, u8)>),
-}
-
-impl Prefixes {
-    pub fn all(&self) -> &[(IpAddr, u8)] {
-        match self {
-            Self::One(one) => one,
-            Self::Several(list) => list,
-        }
-    }
-}
-
-impl<C> Encode<C> for Prefixes {
-    fn encode<W: Write>(
-        &self,
-        to: &mut Encoder<W>,
-        cx: &mut C,
-    ) -> Result<(), encode::Error<W::Error>> {
-        self.all().encode(to, cx)
-    }
-}
-
-impl<C> CborLen<C> for Prefixes {
-    fn cbor_len(&self, cx: &mut C) -> usize {
-        self.all().cbor_len(cx)
-    }
-}
-
-impl<'b, C> Decode<'b, C> for Prefixes {
-    fn decode(from: &mut Decoder<'b>, cx: &mut C) -> Result<Self, decode::Error> {
-        match from.probe().array()? {
-            Some(1) => from.decode_with(cx).map(Self::One),
-            _ => from.decode_with(cx).map(Self::Several),
-        }
-    }
-}
+pub type Path = (Endpoint, Endpoint);
 
 #[derive(Encode, Decode, CborLen)]
 #[cbor(map)]
@@ -306,6 +272,7 @@ pub enum Origin {
 }
 
 #[derive(Encode, Decode, CborLen)]
+#[cbor(flat)]
 pub enum Standing {
     #[n(0)]
     Named,
@@ -318,14 +285,14 @@ pub enum Standing {
     },
 }
 
-#[derive(Encode, Decode, CborLen)]
+#[derive(Default, PartialEq, Encode, Decode, CborLen)]
 #[cbor(map)]
 pub struct Outdated {
-    #[n(0)]
+    #[cbor(n(0), skip_if = "is_blank")]
     pub psk: bool,
-    #[n(1)]
+    #[cbor(n(1), skip_if = "is_blank")]
     pub settings: bool,
-    #[n(2)]
+    #[cbor(n(2), skip_if = "is_blank")]
     pub failing: bool,
     #[n(3)]
     pub since: Option<u64>,
@@ -338,7 +305,7 @@ pub struct IkeSa<'a> {
     pub initiator_spi: u64,
     #[n(1)]
     pub responder_spi: u64,
-    #[n(2)]
+    #[cbor(n(2), skip_if = "is_blank")]
     pub initiator: bool,
     #[n(3)]
     pub suite: Transforms,
@@ -348,7 +315,7 @@ pub struct IkeSa<'a> {
     pub our_keys: Keys<'a>,
     #[b(6)]
     pub their_keys: Keys<'a>,
-    #[n(7)]
+    #[cbor(n(7), skip_if = "is_blank")]
     pub fragmentation: bool,
     #[n(8)]
     pub created: u64,
@@ -397,6 +364,7 @@ pub struct Keys<'a> {
 }
 
 #[derive(Encode, Decode, CborLen)]
+#[cbor(flat)]
 pub enum Phase {
     #[n(0)]
     Authenticating,
@@ -430,6 +398,7 @@ pub struct Request<'a> {
 }
 
 #[derive(Encode, Decode, CborLen)]
+#[cbor(flat)]
 pub enum Purpose<'a> {
     #[n(0)]
     Auth(#[b(0)] AuthRequest<'a>, #[b(1)] ChildRequest<'a>),
@@ -502,6 +471,7 @@ pub struct IkeRekeyRequest<'a> {
 pub type PrivateKey<'a> = (u16, Bytes<'a>);
 
 #[derive(Encode, Decode, CborLen)]
+#[cbor(flat)]
 pub enum EspSa<'a> {
     #[n(0)]
     Held(#[b(0)] Keys<'a>),
@@ -514,6 +484,7 @@ pub enum EspSa<'a> {
 }
 
 #[derive(Encode, Decode, CborLen)]
+#[cbor(flat)]
 pub enum ChildState {
     #[n(0)]
     Active,

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use ipnet::IpNet;
 use minicbor::bytes::ByteSlice;
 
 use super::algorithms::{write_esp_proposal, write_esp_suite, write_ike_proposal, write_ike_suite};
@@ -14,7 +13,7 @@ use crate::ike::sa::{
     ChildRequest, ChildSa, ChildState, EspSa, FollowUp, IkeSa, Phase, Purpose, Scope, Session,
 };
 use crate::ike::tunnel::{Name, Standing, Tunnel};
-use crate::ike::{Host, Identity, IkeSettings, Origin, PeerKey, Selectors};
+use crate::ike::{Host, Identity, IkeSettings, Origin, Path, PeerKey, Selectors};
 
 fn bytes(it: &[u8]) -> &ByteSlice {
     it.into()
@@ -30,7 +29,7 @@ fn millis(span: Duration) -> u64 {
 
 fn identity(it: &Identity) -> r::Identity<'_> {
     match it {
-        Identity::Address(address) => r::Identity::Address(*address),
+        Identity::Address(address) => r::Identity::Address((*address).into()),
         Identity::Name(name) => r::Identity::Name(name),
         Identity::Email(name) => r::Identity::Email(name),
         Identity::Dn(name) => r::Identity::Dn(name),
@@ -48,20 +47,16 @@ fn transport(
     }
 }
 
-fn prefixes(list: &[IpNet]) -> r::Prefixes {
-    let prefix = |it: &IpNet| (it.addr(), it.prefix_len());
-    match list {
-        [one] => r::Prefixes::One([prefix(one)]),
-        _ => r::Prefixes::Several(list.iter().map(prefix).collect()),
-    }
+fn path(it: Path) -> r::Path {
+    (it.local.into(), it.remote.into())
 }
 
 fn selectors(it: &Selectors) -> r::Selectors {
     let ports = it.first_pair().ports;
     r::Selectors {
         ports: (!ports.is_all()).then_some((ports.protocol, ports.local, ports.remote)),
-        local: prefixes(it.local()),
-        remote: prefixes(it.remote()),
+        local: it.local().into(),
+        remote: it.remote().into(),
         interface: it.first_pair().interface.map(|it| it.0),
     }
 }
@@ -99,8 +94,8 @@ pub fn peer<'a>(key: &'a PeerKey, settings: &IkeSettings) -> r::Peer<'a> {
     r::Peer {
         remote_id: identity(&key.remote_id),
         local_id: key.local_id.as_ref().map(identity),
-        local_address: key.local,
-        remote_address: key.remote.address(),
+        local_address: key.local.map(Into::into),
+        remote_address: key.remote.address().map(Into::into),
         remote_name: match &key.remote {
             Host::Name(name) => Some(name),
             Host::Any | Host::Address(_) => None,
@@ -134,7 +129,7 @@ pub fn tunnel(it: &Tunnel) -> r::Tunnel<'_> {
         members: (it.bundle.as_ref()).map(|it| it.members.iter().map(|id| id.0).collect()),
         interface: interface.map(|it| &*it.name),
         mtu: interface.and_then(|it| it.mtu),
-        exempt: (!routing.exempt.is_empty()).then(|| prefixes(&routing.exempt)),
+        exempt: (!routing.exempt.is_empty()).then(|| routing.exempt[..].into()),
         priority: Some(routing.priority).filter(|it| *it != 0),
         reqid: it.reqid.0,
         names: it.names.iter().map(name).collect(),
@@ -147,7 +142,7 @@ pub fn tunnel(it: &Tunnel) -> r::Tunnel<'_> {
         lifetime: millis(it.settings.lifetime),
         rekey_packets: it.settings.rekey_packets,
         transport_mode: (!it.settings.mode.is_tunnel()).then_some(true),
-        gateways: it.gateways.map(|it| (it.local, it.remote)),
+        gateways: it.gateways.map(|it| (it.local.into(), it.remote.into())),
         routed: it.routed,
         keep_up: it.keep_up,
         down: it.down,
@@ -163,7 +158,7 @@ pub fn session(it: &Session) -> r::Session<'_> {
     r::Session {
         id: it.id.0,
         ike_sas: it.sas.iter().map(ike_sa).collect(),
-        path: (it.path.local, it.path.remote),
+        path: path(it.path),
         peer_is_ikeep: it.detected.software.is_ikeep(),
         local_nat: it.detected.local_nat,
         remote_nat: it.detected.remote_nat,
@@ -300,7 +295,7 @@ pub fn child(it: &ChildSa) -> r::Child<'_> {
         reqid: it.reqid.0,
         suite: write_esp_suite(it.suite),
         transport_mode: (!it.mode.is_tunnel()).then_some(true),
-        path: (it.path.local, it.path.remote),
+        path: path(it.path),
         encapsulated: it.encapsulated,
         created: it.created.0,
         lifetime: millis(it.lifetime),

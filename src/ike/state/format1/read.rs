@@ -26,9 +26,13 @@ pub fn load(journal: &Journal) -> Result<Loaded, Rejected> {
         Some(Loaded {
             key,
             settings,
-            tunnels: all(tunnels, |it| tunnel(it, &numbers))?,
-            sessions: all(records(journal, SESSION)?, |it| session(it, &numbers))?,
-            children: all(records(journal, CHILD)?, |it| child(it, &numbers))?,
+            tunnels: all(tunnels, |it| tunnel(it, &numbers).map(Box::new))?,
+            sessions: all(records(journal, SESSION)?, |it| {
+                session(it, &numbers).map(Box::new)
+            })?,
+            children: all(records(journal, CHILD)?, |it| {
+                child(it, &numbers).map(Box::new)
+            })?,
             unknown: Default::default(),
         })
     };
