@@ -4,6 +4,7 @@
 use std::sync::{Arc, OnceLock};
 
 use aws_lc_rs::agreement as ecdh;
+use aws_lc_rs::encoding::{AsBigEndian, EcPrivateKeyBin};
 use x25519_dalek as x25519;
 use zeroize::Zeroizing;
 
@@ -32,10 +33,16 @@ pub struct Agreed {
     pub shared: Secret,
 }
 
+impl Group {
+    /// Whether an exchange takes long enough to delay other work: a millisecond or more.
+    pub fn is_slow(self) -> bool {
+        !matches!(self, Self::Ecp256 | Self::Curve25519)
+    }
+}
+
 impl Agreement {
-    /// Whether it takes long enough to delay other work: a millisecond or more.
     pub fn is_slow(&self) -> bool {
-        !matches!(self.key.group, Group::Ecp256 | Group::Curve25519)
+        self.key.group.is_slow()
     }
 
     /// `None` if the peer's value is not valid for the group (RFC 6989).
@@ -62,7 +69,24 @@ impl PrivateKey {
         &self.scalar
     }
 
+    /// This takes one multiplication, where loading a scalar takes two.
+    fn generate_ecp256() -> Option<Self> {
+        let key = ecdh::PrivateKey::generate(&ecdh::ECDH_P256).ok()?;
+        let scalar: EcPrivateKeyBin = key.as_be_bytes().ok()?;
+        Some(Self {
+            group: Group::Ecp256,
+            scalar: scalar.as_ref().into(),
+            ecp: Some(Arc::new(key)).into(),
+        })
+    }
+
     pub fn generate(group: Group, random: &mut dyn Random) -> Self {
+        if group == Group::Ecp256
+            && !random.is_seeded()
+            && let Some(key) = Self::generate_ecp256()
+        {
+            return key;
+        }
         // MODP exponents have twice the bits of the group's strength or more (RFC 3526 section 8).
         let len = match group {
             Group::Ecp256 | Group::Curve25519 => 32,
@@ -155,5 +179,16 @@ impl Loaded<'_> {
             }
             Self::Modp(power, exponent) => power(Some(peer), exponent),
         }
+    }
+}
+
+#[cfg(test)]
+#[test]
+fn a_key_that_the_library_has_made_is_the_same_once_it_is_saved() {
+    // Among this many, some scalars start with a zero byte.
+    for _ in 0..2000 {
+        let key = PrivateKey::generate(Group::Ecp256, &mut super::OsRandom);
+        let saved = PrivateKey::from_scalar(Group::Ecp256, key.scalar().clone());
+        assert!(key.public().is_some() && saved.public() == key.public());
     }
 }

@@ -74,6 +74,11 @@ impl fmt::Debug for Secret {
 pub trait Random {
     fn fill(&mut self, bytes: &mut [u8]);
 
+    /// Whether a run has to repeat exactly, so that no library may draw bytes of its own.
+    fn is_seeded(&self) -> bool {
+        true
+    }
+
     fn bytes(&mut self, len: usize) -> Vec<u8> {
         let mut bytes = vec![0; len];
         self.fill(&mut bytes);
@@ -91,6 +96,9 @@ pub trait Random {
 pub struct OsRandom;
 
 impl Random for OsRandom {
+    fn is_seeded(&self) -> bool {
+        false
+    }
     /// Not by the getrandom crate, which in a static binary needs /dev/urandom.
     fn fill(&mut self, mut bytes: &mut [u8]) {
         while !bytes.is_empty() {

@@ -19,7 +19,7 @@ use std::time::{Duration, Instant};
 use crate::wire::EspSpi;
 use netfilter::{Netfilter, Queue};
 
-/// How many SPIs are held at once. Each costs every packet for this host two rules.
+/// How many SPIs are held at once. Each costs every packet for this host up to four rules.
 const MOST_HELD: usize = 32;
 /// A request that is abandoned never releases its SPI, so only this many are remembered.
 const MOST_UNRELEASED: usize = 4096;

@@ -60,6 +60,8 @@ pub struct Netfilter {
     socket: Socket,
     table: String,
     last_queue: u16,
+    /// How many queues the chain has rules for, those that have ended included.
+    diverted: usize,
 }
 
 impl Netfilter {
@@ -93,6 +95,7 @@ impl Netfilter {
             socket: Socket::open().map_err(needs("nfnetlink"))?,
             table,
             last_queue: random as u16,
+            diverted: 0,
         };
         let changes = vec![
             change(NFT_MSG_NEWTABLE, NLM_F_CREATE | NLM_F_EXCL, &owned),
@@ -121,14 +124,17 @@ impl Netfilter {
         Ok(queue)
     }
 
-    /// Replaces the rules with those for these queues.
-    pub fn divert(&self, queues: impl Iterator<Item = Queue>) -> io::Result<()> {
+    /// Adds the rules for the last of these queues. Where the rules of ended queues would outnumber
+    /// theirs, it replaces all rules.
+    pub fn divert(&mut self, queues: impl ExactSizeIterator<Item = Queue>) -> io::Result<()> {
         let chain = [
             text(NFTA_RULE_TABLE, &self.table),
             text(NFTA_RULE_CHAIN, CHAIN),
         ];
-        let mut changes = vec![change(NFT_MSG_DELRULE, 0, &chain)];
-        for queue in queues {
+        let (count, replaces) = (queues.len(), self.diverted >= 2 * queues.len());
+        self.diverted = if replaces { count } else { self.diverted + 1 };
+        let mut changes = Vec::from_iter(replaces.then(|| change(NFT_MSG_DELRULE, 0, &chain)));
+        for queue in queues.skip(if replaces { 0 } else { count.saturating_sub(1) }) {
             // The SPI is the first word of ESP, which may follow a UDP header (RFC 3948).
             for (protocol, offset) in [(IPPROTO_ESP, 0), (IPPROTO_UDP, 8)] {
                 let rule = [&chain[..], &[queue.rule(protocol, offset)]].concat();

@@ -106,9 +106,10 @@ impl Proposal {
             let (_, mut body) = payload.frame()?;
             let [number, protocol, spi_len, count] = body.array()?;
             let spi = body.take(spi_len.into())?.to_vec();
-            let transforms = (0..count)
-                .map(|_| Transform::parse(body.frame()?.1))
-                .collect::<Result<_, _>>()?;
+            let mut transforms = Vec::with_capacity(count.into());
+            for _ in 0..count {
+                transforms.push(Transform::parse(body.frame()?.1)?);
+            }
             body.finish("proposal")?;
             proposals.push(Self {
                 number,

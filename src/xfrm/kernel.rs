@@ -1,6 +1,5 @@
 //! Changing and reading the kernel's tables.
 
-use std::collections::HashMap;
 use std::fs;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
@@ -92,7 +91,7 @@ impl Kernel {
 
     /// The counters of each SA, or `None` if it is gone.
     pub fn measure(&mut self, ids: &[SaId]) -> Result<Vec<(SaId, Option<Usage>)>, Error> {
-        let mut found = HashMap::new();
+        let mut found = Vec::new();
         if ids.len() * LOOKUP_COST > self.population {
             found.extend(self.sas()?.iter().map(|sa| (sa.id, sa.usage)));
         } else {
@@ -109,7 +108,9 @@ impl Kernel {
             }
             failure.map_or(Ok(()), Err)?;
         }
-        Ok(ids.iter().map(|id| (*id, found.get(id).copied())).collect())
+        found.sort_unstable_by_key(|(id, _)| *id);
+        let usage = |id| Some(found[found.binary_search_by_key(&id, |(id, _)| *id).ok()?].1);
+        Ok(ids.iter().map(|id| (*id, usage(*id))).collect())
     }
 
     pub fn sas(&mut self) -> Result<Vec<FoundSa>, Error> {

@@ -104,18 +104,25 @@ impl Drop for Profile {
     }
 }
 
+/// The CPU time of the calling thread.
+pub fn own_cpu() -> Duration {
+    nix::time::ClockId::CLOCK_THREAD_CPUTIME_ID
+        .now()
+        .unwrap()
+        .into()
+}
+
 /// Whether `check` holds before the deadline. It gets a tenth of the processor at most.
 pub fn poll(deadline: Instant, mut check: impl FnMut() -> bool) -> bool {
-    let own = || Duration::from(nix::time::ClockId::CLOCK_THREAD_CPUTIME_ID.now().unwrap());
     loop {
-        let before = own();
+        let before = own_cpu();
         if check() {
             return true;
         }
         if Instant::now() >= deadline {
             return false;
         }
-        std::thread::sleep(((own() - before) * 9).max(Duration::from_millis(100)));
+        std::thread::sleep(((own_cpu() - before) * 9).max(Duration::from_millis(100)));
     }
 }
 

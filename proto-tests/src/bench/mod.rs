@@ -1,10 +1,12 @@
 //! ikeep, Libreswan and strongSwan on the same work. See `docs/performance.md` for the method.
 
+pub mod bare;
 mod chart;
 mod core;
 mod cost;
 mod endurance;
 mod fleet;
+mod floor;
 mod kind;
 mod mesh;
 mod meter;
@@ -38,8 +40,9 @@ enum Work {
     Plain(fn()),
 }
 
-pub const PARTS: [Part; 14] = [
+pub const PARTS: [Part; 15] = [
     Part::new("cost", Work::Esp(cost::run)),
+    Part::new("floor", Work::Esp(floor::run)),
     Part::new("kinds", Work::Esp(cost::of_other_kinds)),
     Part::new("mesh", Work::Esp(mesh::run)),
     Part::new("restart", Work::Esp(restart::run)),

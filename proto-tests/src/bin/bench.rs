@@ -9,6 +9,10 @@ fn run(part: &Part) -> bool {
     println!("== {}", part.name);
     let start = Instant::now();
     let mut child = Command::new(std::env::current_exe().unwrap());
+    // perf takes next to no samples under that clock.
+    if std::env::var_os("IKEEP_BENCH_PROFILE").is_none() {
+        child.env(proto_tests::lab::COUNT_INSTRUCTIONS, "1");
+    }
     let status = child.args(["--part", part.name]).status().unwrap();
     report::keep(part.name);
     println!("== {}: {status} after {:.0?}", part.name, start.elapsed());

@@ -18,6 +18,11 @@ pub(super) const RESULTS: &str = "/run/results";
 const KERNEL_OPTIONS: &str = "quiet panic=-1 mitigations=off cryptomgr.notests norandmaps \
     init_on_alloc=0 audit=0 preempt=none";
 
+/// With this variable set, an emulated guest's clock goes by its instructions, at 4 ns each. Its times
+/// then depend neither on the emulator's own work nor on the load of this machine.
+pub const COUNT_INSTRUCTIONS: &str = "IKEEP_LAB_COUNT_INSTRUCTIONS";
+const COUNTING: [&str; 2] = ["-icount", "shift=2"];
+
 struct Board {
     options: &'static str,
     console: &'static str,
@@ -74,6 +79,11 @@ impl Guest {
             .args(["-cpu", if kvm { "host" } else { BOARD.emulated_cpu }])
             // One processor: with two, QEMU 7.2 can crash a kernel that patches its own code.
             .args("-smp 1 -m 3G -display none -serial stdio -no-reboot".split(' '))
+            .args(
+                COUNTING
+                    .iter()
+                    .filter(|_| !kvm && std::env::var_os(COUNT_INSTRUCTIONS).is_some()),
+            )
             .args(uplink::qemu_options())
             .arg("-kernel")
             .arg(kernel.join("image"))

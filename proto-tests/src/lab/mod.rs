@@ -39,6 +39,7 @@ mod wait;
 pub use cable::{Cable, Connection, Mode, Starter};
 pub use capture::{Capture, Esp, Seen, Timeline};
 pub use gateway::{Gateway, ML_PLUGIN, PSK, Traffic};
+pub use guest::COUNT_INSTRUCTIONS;
 pub use host::{
     checkout, debian_root, ikeep_binary, in_guest, install, on_oldest_kernel, openvswitch_root,
     target,

@@ -1,7 +1,5 @@
 //! What the kernel says: events, which are hints, and counters and dumps, which are the truth.
 
-use std::collections::btree_map::{BTreeMap, Entry};
-
 use super::Engine;
 use crate::ike::context::Context;
 use crate::ike::context::OrReport;
@@ -86,7 +84,8 @@ impl Engine {
         self.refusals.try_again();
         self.forget_vanished_formers();
         self.cx.interfaces.reconcile(&dump.interfaces);
-        let mut sas: BTreeMap<_, _> = dump.sas.into_iter().map(|sa| (sa.id, sa)).collect();
+        let mut sas = Vec::from_iter(dump.sas.iter().map(|sa| (sa.id, Some(sa))));
+        sas.sort_unstable_by_key(|(id, _)| *id);
         for (id, peer) in &mut self.peers.all {
             self.peers.working_on = Some(*id);
             for spi in peer.children.ids() {
@@ -106,6 +105,7 @@ impl Engine {
             self.touch_claimants(subnets);
         }
         let mut reqids: Vec<_> = self.cx.leftovers.reqids().collect();
+        let sas = sas.into_iter().filter_map(|(id, sa)| Some((id, *sa?)));
         (self.cx.leftovers).replace(sas, policies, self.cx.role, self.cx.now);
         self.cx.leftovers.other_daemon = dump.other_daemon;
         let claimed = |reqid| self.cx.policies.subnets(reqid).is_some();
@@ -176,20 +176,18 @@ impl Peer {
         Ok(calls_for_probe || matters)
     }
 
-    /// Takes the SA out of `found`, and returns whether the peer has to be settled.
+    /// Takes the SA out of `found`, which is sorted, and returns whether the peer has to be settled.
     fn reconcile_esp_sa(
         &mut self,
         spi: EspSpi,
         side: Side,
-        found: &mut BTreeMap<SaId, FoundSa>,
+        found: &mut [(SaId, Option<&FoundSa>)],
         cx: &mut Context,
     ) -> Checked<bool> {
         let child = self.children.row(spi)?;
         let id = child.sa_id(side);
-        let sa = match found.entry(id) {
-            Entry::Occupied(sa) if sa.get().reqid == child.reqid => Some(sa.remove()),
-            _ => None,
-        };
+        let position = found.binary_search_by_key(&id, |(id, _)| *id).ok();
+        let sa = position.and_then(|it| found.get_mut(it)?.1.take_if(|sa| sa.reqid == child.reqid));
         match (child.esp_sa(side), sa) {
             (EspSa::Held(_), _) | (EspSa::Gone, None) => return Ok(false),
             // The last process died between saving and removing it.

@@ -221,15 +221,15 @@ impl Responder {
             refuse(Refusal::use_group(suite.group), cx);
             return Ok(None);
         }
+        if !self.half_open.has_room(origin.0)
+            || (suite.group.is_slow() && !self.half_open.slow_agreements.has_room(configured))
+        {
+            return Err(Dropped::OverLimit);
+        }
         let agreement = Agreement {
             key: PrivateKey::generate(suite.group, cx.random.as_mut()),
             peer: share.public.clone(),
         };
-        if !self.half_open.has_room(origin.0)
-            || (agreement.is_slow() && !self.half_open.slow_agreements.has_room(configured))
-        {
-            return Err(Dropped::OverLimit);
-        }
 
         let force = self.on(path).any(|(terms, _)| terms.force_encapsulation);
         let announced = Announced::read(

@@ -69,7 +69,7 @@ impl Leftovers {
     /// ikeep.toml, can tell that nobody wants a policy, so a standby keeps them all.
     pub fn replace(
         &mut self,
-        sas: BTreeMap<SaId, FoundSa>,
+        sas: impl Iterator<Item = (SaId, FoundSa)>,
         policies: BTreeMap<PolicyId, Policy>,
         role: Role,
         now: Time,

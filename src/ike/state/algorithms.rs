@@ -142,8 +142,8 @@ fn algorithm<A: Algorithm>(wanted: Number) -> Option<A> {
     A::ALL.iter().copied().find(|it| number(*it) == wanted)
 }
 
-pub fn read_ike_suite(list: Transforms) -> Result<IkeSuite, Rejected> {
-    let mut list = Reader::new(&list);
+pub fn read_ike_suite(list: &Transforms) -> Result<IkeSuite, Rejected> {
+    let mut list = Reader::new(list);
     let suite = IkeSuite {
         protection: list.protection()?,
         prf: list.one().ok_or_else(lacking)?,
@@ -153,8 +153,8 @@ pub fn read_ike_suite(list: Transforms) -> Result<IkeSuite, Rejected> {
     list.finish(suite)
 }
 
-pub fn read_esp_suite(list: Transforms) -> Result<EspSuite, Rejected> {
-    let mut list = Reader::new(&list);
+pub fn read_esp_suite(list: &Transforms) -> Result<EspSuite, Rejected> {
+    let mut list = Reader::new(list);
     let suite = EspSuite {
         protection: list.protection()?,
         group: list.one(),
@@ -164,8 +164,8 @@ pub fn read_esp_suite(list: Transforms) -> Result<EspSuite, Rejected> {
     list.finish(suite)
 }
 
-pub fn read_ike_proposal(list: Transforms) -> Result<IkeProposal, Rejected> {
-    let mut list = Reader::new(&list);
+pub fn read_ike_proposal(list: &Transforms) -> Result<IkeProposal, Rejected> {
+    let mut list = Reader::new(list);
     let proposal = IkeProposal {
         ciphers: list.all(),
         integrities: list.all(),
@@ -176,8 +176,8 @@ pub fn read_ike_proposal(list: Transforms) -> Result<IkeProposal, Rejected> {
     list.finish(proposal)
 }
 
-pub fn read_esp_proposal(list: Transforms) -> Result<EspProposal, Rejected> {
-    let mut list = Reader::new(&list);
+pub fn read_esp_proposal(list: &Transforms) -> Result<EspProposal, Rejected> {
+    let mut list = Reader::new(list);
     let proposal = EspProposal {
         ciphers: list.all(),
         integrities: list.all(),

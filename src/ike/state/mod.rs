@@ -5,6 +5,7 @@
 mod addresses;
 mod algorithms;
 mod cbor;
+mod few;
 mod format1;
 mod read;
 mod records;

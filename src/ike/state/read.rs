@@ -5,7 +5,7 @@ use std::time::Duration;
 use ipnet::IpNet;
 use minicbor::bytes::ByteSlice;
 
-use super::addresses::{Packed, Prefix, Prefixes};
+use super::addresses::{Packed, Prefix};
 use super::algorithms::{read_esp_proposal, read_esp_suite, read_ike_proposal, read_ike_suite};
 use super::records as r;
 use crate::crypto::{Algorithm, Group, Kem, KemKey, Pair, PrivateKey, SaKeys, Secret};
@@ -28,7 +28,7 @@ use crate::wire::{self, EspSpi, IkeSpi, MessageId};
 
 type Read<T> = Result<T, Rejected>;
 
-fn all<R, T>(records: Vec<R>, read: impl Fn(R) -> Read<T>) -> Read<Vec<T>> {
+fn all<R, T>(records: &[R], read: impl Fn(&R) -> Read<T>) -> Read<Vec<T>> {
     // Not by `collect`, which would reserve room for four.
     let mut all = Vec::with_capacity(records.len());
     for record in records {
@@ -41,7 +41,7 @@ fn secret(it: &ByteSlice) -> Secret {
     Secret::from(&it[..])
 }
 
-fn messages(all: Vec<&ByteSlice>) -> Vec<Vec<u8>> {
+fn messages(all: &[&ByteSlice]) -> Vec<Vec<u8>> {
     all.iter().map(|it| it.to_vec()).collect()
 }
 
@@ -66,12 +66,12 @@ fn prefix(&Packed(address, [length]): &Prefix) -> Read<IpNet> {
     IpNet::new(address, length).map_err(|_| Rejected::Malformed)
 }
 
-fn prefixes(it: &Prefixes) -> Read<Vec<IpNet>> {
-    it.all().iter().map(prefix).collect()
+fn prefixes(it: &[Prefix]) -> Read<Vec<IpNet>> {
+    it.iter().map(prefix).collect()
 }
 
 fn selectors(it: &r::Selectors) -> Read<Selectors> {
-    let first = |list: &Prefixes| prefix(list.all().first().ok_or(Rejected::Malformed)?);
+    let first = |list: &[Prefix]| prefix(list.first().ok_or(Rejected::Malformed)?);
     let (protocol, local, remote) = it.ports.unwrap_or_default();
     let pair = Subnets {
         local: first(&it.local)?,
@@ -83,7 +83,7 @@ fn selectors(it: &r::Selectors) -> Read<Selectors> {
             remote,
         },
     };
-    match (it.local.all(), it.remote.all()) {
+    match (&*it.local, &*it.remote) {
         _ if !pair.ports.is_valid() => Err(Rejected::Malformed),
         ([_], [_]) => Ok(pair.into()),
         _ => Selectors::new(prefixes(&it.local)?, prefixes(&it.remote)?, pair)
@@ -98,7 +98,7 @@ fn mode(transport: Option<bool>) -> EspMode {
     }
 }
 
-fn scope(it: r::Scope) -> Read<Scope> {
+fn scope(it: &r::Scope) -> Read<Scope> {
     let own = selectors(&it.selectors)?;
     let whole = it.narrowed_from.as_ref().map(selectors).transpose()?;
     Ok(Scope {
@@ -108,7 +108,7 @@ fn scope(it: r::Scope) -> Read<Scope> {
     })
 }
 
-fn keys(it: r::Keys<'_>) -> SaKeys {
+fn keys(it: &r::Keys<'_>) -> SaKeys {
     SaKeys {
         cipher: secret(it.cipher),
         integrity: secret(it.integrity),
@@ -170,7 +170,7 @@ pub fn peer(it: r::Peer<'_>) -> Read<(PeerKey, IkeSettings)> {
         local_port: it.transport.local_port,
         remote_port: it.transport.remote_port,
         force_encapsulation: it.transport.force_encapsulation,
-        proposals: all(it.proposals, read_ike_proposal)?,
+        proposals: all(&it.proposals, read_ike_proposal)?,
         lifetime: Duration::from_millis(it.lifetime),
         dpd_delay: Duration::from_millis(it.dpd_delay),
         signatures: it.signatures.unwrap_or_default(),
@@ -203,7 +203,7 @@ pub fn tunnel(it: r::Tunnel<'_>) -> Read<Box<Tunnel>> {
         }),
         exempt: it
             .exempt
-            .as_ref()
+            .as_deref()
             .map(prefixes)
             .transpose()?
             .unwrap_or_default()
@@ -225,7 +225,7 @@ pub fn tunnel(it: r::Tunnel<'_>) -> Read<Box<Tunnel>> {
         reqid: Reqid(it.reqid),
         names: it.names.iter().map(name).collect(),
         settings: ChildSettings {
-            proposals: all(it.proposals, read_esp_proposal)?,
+            proposals: all(&it.proposals, read_esp_proposal)?,
             lifetime: Duration::from_millis(it.lifetime),
             rekey_packets: it.rekey_packets,
             mode: mode(it.transport_mode),
@@ -250,7 +250,7 @@ pub fn session(it: r::Session<'_>) -> Read<Box<Session>> {
     let transport = it.transport;
     Ok(Box::new(Session {
         id: SessionId(it.id),
-        sas: all(it.ike_sas, ike_sa)?,
+        sas: all(&it.ike_sas, ike_sa)?,
         path: path(it.path),
         detected: Detected {
             software: match (it.peer_is_ikeep, it.needs_no_quirks) {
@@ -288,7 +288,7 @@ pub fn session(it: r::Session<'_>) -> Read<Box<Session>> {
         certified: it.certified.map(|it| {
             Box::new(Certified {
                 id: identity(it.id),
-                chain: messages(it.chain),
+                chain: messages(&it.chain),
                 expires: WallTime(it.expires),
                 flaw: it.distrusted.then_some(Flaw::Distrusted),
             })
@@ -298,17 +298,17 @@ pub fn session(it: r::Session<'_>) -> Read<Box<Session>> {
     }))
 }
 
-fn ike_sa(it: r::IkeSa<'_>) -> Read<IkeSa> {
+fn ike_sa(it: &r::IkeSa<'_>) -> Read<IkeSa> {
     Ok(IkeSa {
         spis: Pair {
             initiator: it.initiator_spi,
             responder: it.responder_spi,
         },
         initiator: it.initiator,
-        suite: read_ike_suite(it.suite)?,
+        suite: read_ike_suite(&it.suite)?,
         sk_d: secret(it.sk_d),
-        ours: keys(it.our_keys),
-        theirs: keys(it.their_keys),
+        ours: keys(&it.our_keys),
+        theirs: keys(&it.their_keys),
         fragmentation: it.fragmentation,
         created: Time(it.created),
         phase: match it.phase {
@@ -322,16 +322,16 @@ fn ike_sa(it: r::IkeSa<'_>) -> Read<IkeSa> {
             r::Phase::Closed { until } => Phase::Closed { until: Time(until) },
         },
         next_id: MessageId(it.next_id),
-        request: it.request.map(request).transpose()?,
+        request: it.request.as_ref().map(request).transpose()?,
         expected_id: MessageId(it.expected_id),
-        response: messages(it.response),
+        response: messages(&it.response),
         promise: it.promise.as_deref().map(promise).transpose()?,
         pieces: Default::default(),
     })
 }
 
-fn request(it: r::Request<'_>) -> Read<Request> {
-    let purpose = match it.purpose {
+fn request(it: &r::Request<'_>) -> Read<Request> {
+    let purpose = match &it.purpose {
         r::Purpose::Auth(auth, child) => Purpose::Auth(Box::new(AuthRequest {
             peer_init: auth.peer_init.to_vec(),
             peer_sk_p: secret(auth.peer_sk_p),
@@ -352,22 +352,22 @@ fn request(it: r::Request<'_>) -> Read<Request> {
         })),
         r::Purpose::Probe => Purpose::Probe,
         r::Purpose::DeleteChildren(spis) => {
-            Purpose::DeleteChildren(spis.into_iter().map(EspSpi).collect())
+            Purpose::DeleteChildren(spis.iter().copied().map(EspSpi).collect())
         }
         r::Purpose::DeleteIke => Purpose::DeleteIke,
-        r::Purpose::CrossCheck(spi) => Purpose::CrossCheck(EspSpi(spi)),
+        r::Purpose::CrossCheck(spi) => Purpose::CrossCheck(EspSpi(*spi)),
     };
     Ok(Request {
         id: MessageId(it.id),
-        messages: messages(it.messages),
+        messages: messages(&it.messages),
         purpose,
         resend: Resend::resumed(),
     })
 }
 
-fn child_request(it: r::ChildRequest<'_>) -> Read<ChildRequest> {
+fn child_request(it: &r::ChildRequest<'_>) -> Read<ChildRequest> {
     Ok(ChildRequest {
-        scope: scope(it.scope)?,
+        scope: scope(&it.scope)?,
         inbound_spi: EspSpi(it.inbound_spi),
         nonce: it.nonce.to_vec(),
         key: it.key.map(private_key).transpose()?,
@@ -380,8 +380,8 @@ fn child_request(it: r::ChildRequest<'_>) -> Read<ChildRequest> {
 
 fn esp_sa(it: r::EspSa<'_>) -> EspSa {
     match it {
-        r::EspSa::Held(it) => EspSa::Held(keys(it)),
-        r::EspSa::Installing(it) => EspSa::Installing(keys(it)),
+        r::EspSa::Held(it) => EspSa::Held(keys(&it)),
+        r::EspSa::Installing(it) => EspSa::Installing(keys(&it)),
         r::EspSa::Installed => EspSa::Installed,
         r::EspSa::Gone => EspSa::Gone,
     }
@@ -392,9 +392,9 @@ pub fn child(it: r::Child<'_>) -> Read<Box<ChildSa>> {
         inbound_spi: EspSpi(it.inbound_spi),
         outbound_spi: EspSpi(it.outbound_spi),
         session: SessionId(it.session),
-        scope: scope(it.scope)?,
+        scope: scope(&it.scope)?,
         reqid: Reqid(it.reqid),
-        suite: read_esp_suite(it.suite)?,
+        suite: read_esp_suite(&it.suite)?,
         mode: mode(it.transport_mode),
         path: path(it.path),
         encapsulated: it.encapsulated,

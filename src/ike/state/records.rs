@@ -9,7 +9,8 @@ use std::num::NonZeroU32;
 use minicbor::bytes::{ByteSlice, ByteVec};
 use minicbor::{CborLen, Decode, Encode};
 
-use super::addresses::{Address, Endpoint, Prefixes};
+use super::addresses::{Address, Endpoint, Prefix};
+use super::few::Few;
 
 type Bytes<'a> = &'a ByteSlice;
 
@@ -54,7 +55,7 @@ pub struct Tunnel<'a> {
     #[n(3)]
     pub reqid: u32,
     #[b(4)]
-    pub names: Vec<Name<'a>>,
+    pub names: Few<Name<'a>>,
     #[cbor(n(5), skip_if = "is_blank")]
     pub proposals: Vec<Transforms>,
     #[n(6)]
@@ -80,7 +81,7 @@ pub struct Tunnel<'a> {
     #[n(15)]
     pub mtu: Option<u16>,
     #[n(16)]
-    pub exempt: Option<Prefixes>,
+    pub exempt: Option<Few<Prefix>>,
     #[n(17)]
     pub priority: Option<u8>,
     #[n(18)]
@@ -93,7 +94,7 @@ pub struct Session<'a> {
     #[n(1)]
     pub id: u32,
     #[b(2)]
-    pub ike_sas: Vec<IkeSa<'a>>,
+    pub ike_sas: Few<IkeSa<'a>>,
     #[n(3)]
     pub path: Path,
     #[cbor(n(4), skip_if = "is_blank")]
@@ -139,7 +140,7 @@ pub struct Certified<'a> {
     #[b(0)]
     pub id: Identity<'a>,
     #[b(1)]
-    pub chain: Vec<Bytes<'a>>,
+    pub chain: Few<Bytes<'a>>,
     /// Seconds since 1970.
     #[n(2)]
     pub expires: u64,
@@ -224,9 +225,9 @@ pub type Path = (Endpoint, Endpoint);
 #[cbor(map)]
 pub struct Selectors {
     #[n(0)]
-    pub local: Prefixes,
+    pub local: Few<Prefix>,
     #[n(1)]
-    pub remote: Prefixes,
+    pub remote: Few<Prefix>,
     #[n(2)]
     pub interface: Option<NonZeroU32>,
     /// The protocol, our port and the peer's.
@@ -328,7 +329,7 @@ pub struct IkeSa<'a> {
     #[n(12)]
     pub expected_id: u32,
     #[b(13)]
-    pub response: Vec<Bytes<'a>>,
+    pub response: Few<Bytes<'a>>,
     #[b(14)]
     pub promise: Option<Box<Promise<'a>>>,
 }
@@ -392,7 +393,7 @@ pub struct Request<'a> {
     #[n(0)]
     pub id: u32,
     #[b(1)]
-    pub messages: Vec<Bytes<'a>>,
+    pub messages: Few<Bytes<'a>>,
     #[b(2)]
     pub purpose: Purpose<'a>,
 }

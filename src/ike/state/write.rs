@@ -5,6 +5,7 @@ use std::time::Duration;
 use minicbor::bytes::ByteSlice;
 
 use super::algorithms::{write_esp_proposal, write_esp_suite, write_ike_proposal, write_ike_suite};
+use super::few::Few;
 use super::records as r;
 use crate::crypto::{Algorithm, Plaintext, PrivateKey, SaKeys};
 use crate::ike::message::Contents;
@@ -19,8 +20,8 @@ fn bytes(it: &[u8]) -> &ByteSlice {
     it.into()
 }
 
-fn messages(all: &[Vec<u8>]) -> Vec<&ByteSlice> {
-    all.iter().map(|it| bytes(it)).collect()
+fn messages(all: &[Vec<u8>]) -> Few<&ByteSlice> {
+    Few::of(all, |it| bytes(it))
 }
 
 fn millis(span: Duration) -> u64 {
@@ -55,8 +56,8 @@ fn selectors(it: &Selectors) -> r::Selectors {
     let ports = it.first_pair().ports;
     r::Selectors {
         ports: (!ports.is_all()).then_some((ports.protocol, ports.local, ports.remote)),
-        local: it.local().into(),
-        remote: it.remote().into(),
+        local: Few::of(it.local(), Into::into),
+        remote: Few::of(it.remote(), Into::into),
         interface: it.first_pair().interface.map(|it| it.0),
     }
 }
@@ -129,10 +130,10 @@ pub fn tunnel(it: &Tunnel) -> r::Tunnel<'_> {
         members: (it.bundle.as_ref()).map(|it| it.members.iter().map(|id| id.0).collect()),
         interface: interface.map(|it| &*it.name),
         mtu: interface.and_then(|it| it.mtu),
-        exempt: (!routing.exempt.is_empty()).then(|| routing.exempt[..].into()),
+        exempt: (!routing.exempt.is_empty()).then(|| Few::of(&routing.exempt, Into::into)),
         priority: Some(routing.priority).filter(|it| *it != 0),
         reqid: it.reqid.0,
-        names: it.names.iter().map(name).collect(),
+        names: Few::of(&it.names, name),
         proposals: it
             .settings
             .proposals
@@ -157,7 +158,7 @@ pub fn tunnel(it: &Tunnel) -> r::Tunnel<'_> {
 pub fn session(it: &Session) -> r::Session<'_> {
     r::Session {
         id: it.id.0,
-        ike_sas: it.sas.iter().map(ike_sa).collect(),
+        ike_sas: Few::of(&it.sas, ike_sa),
         path: path(it.path),
         peer_is_ikeep: it.detected.software.is_ikeep(),
         local_nat: it.detected.local_nat,
