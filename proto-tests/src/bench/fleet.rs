@@ -3,6 +3,7 @@
 use super::kind::{Kind, NEAR};
 use super::site::Site;
 use crate::lab::{Cable, Connection, Engine, Family, Lab, Node, Starter};
+use crate::sim::Setup;
 use std::net::Ipv4Addr;
 use std::sync::atomic::{AtomicU8, Ordering};
 
@@ -98,6 +99,8 @@ impl Fleet {
         let site = Site::new(&self.far, engine, self.connections().map(reverse).collect());
         let mut site = site.of_kind(self.kind);
         if engine == Engine::Ikeep {
+            // Two ikeeps would otherwise agree on ML-KEM, which is a kind of its own here.
+            site.proposals = Setup::default().classic().ike.proposals;
             // It opens up to two sockets for each address.
             let limit = format!("prlimit --nofile={} ", 2 * self.count + 1024);
             site.gateway.command.insert_str(0, &limit);

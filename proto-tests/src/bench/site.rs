@@ -5,6 +5,7 @@ use super::meter::{Meter, poll};
 use super::vici;
 use crate::lab::{Connection, Engine, Gateway, Node, PATIENCE, PSK};
 use ikeep::control::{PLUTO_SOCKET, Request, client, whack};
+use ikeep::ike::IkeProposal;
 use ikeep::xfrm::Kernel;
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -22,6 +23,8 @@ const LONG: Duration = Duration::from_secs(10 * PATIENCE);
 pub struct Site {
     pub gateway: Gateway,
     kind: Kind,
+    /// The IKE proposals that ikeep gets with each of whack's adds, which has no words for them.
+    pub proposals: Vec<IkeProposal>,
 }
 
 /// Runs a program, from a thread that has entered a pod.
@@ -48,6 +51,7 @@ impl Site {
         Self {
             gateway,
             kind: Kind::Psk,
+            proposals: Vec::new(),
         }
     }
 
@@ -125,8 +129,12 @@ impl Site {
             for call in connections.iter().map(&call) {
                 if engine == Engine::Ikeep {
                     let words: Vec<_> = call.split_whitespace().collect();
-                    let requests = whack::parse(&words).unwrap().requests;
-                    requests.iter().for_each(|request| drop(ask(request)));
+                    for mut request in whack::parse(&words).unwrap().requests {
+                        if let Request::Add(connection) = &mut request {
+                            connection.ike.proposals = self.proposals.clone();
+                        }
+                        ask(&request);
+                    }
                 } else {
                     process(WHACK, &call);
                 }
