@@ -1,13 +1,13 @@
 //! The client's end of the control socket. The gateway starts a process for each call, so this
 //! makes as few system calls as it can.
 
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, Write};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::thread::sleep;
 use std::time::Duration;
 
-use super::protocol::{Answer, Reply, Request, Unframed, frame, unframe};
+use super::protocol::{Reply, Request, frame, read_reply};
 
 /// A socket's file may be left from the last daemon while the next is still starting.
 const RETRIES: u32 = 200;
@@ -47,31 +47,13 @@ fn connect<'a>(sockets: &[&'a Path]) -> Result<(UnixStream, &'a Path), String> {
 }
 
 fn exchange(mut stream: UnixStream, request: &Request) -> io::Result<Reply> {
-    let foreign = || {
-        io::Error::other(
-            "no reply; the daemon has stopped, or is Libreswan or an ikeep that needs a restart after its upgrade",
-        )
-    };
     stream.set_read_timeout(Some(REPLY_TIME))?;
     stream.write_all(&frame(request))?;
-    let (mut bytes, mut len) = (vec![0; 1024], 0);
-    loop {
-        len += match stream.read(&mut bytes[len..]) {
-            Ok(0) => return Err(foreign()),
-            Ok(count) => count,
-            Err(error) if error.kind() == ErrorKind::Interrupted => 0,
-            Err(error) if error.kind() == ErrorKind::WouldBlock => {
-                return Err(io::Error::other(
-                    "no reply in 30 s; the daemon may be frozen",
-                ));
-            }
-            Err(error) => return Err(error),
-        };
-        match unframe::<Answer>(&bytes[..len]) {
-            Unframed::Whole(answer) => return Ok(answer.into()),
-            Unframed::Foreign | Unframed::NotUnderstood(_) => return Err(foreign()),
-            Unframed::Incomplete if len == bytes.len() => bytes.resize(len * 4, 0),
-            Unframed::Incomplete => {}
-        }
-    }
+    read_reply(stream).map_err(|error| match error.kind() {
+        ErrorKind::InvalidData | ErrorKind::UnexpectedEof => io::Error::other(
+            "no reply; the daemon has stopped, or is Libreswan or an ikeep that needs a restart after its upgrade",
+        ),
+        ErrorKind::WouldBlock => io::Error::other("no reply in 30 s; the daemon may be frozen"),
+        _ => error,
+    })
 }

@@ -4,6 +4,7 @@
 //! that it does not know, and a field that is added needs a default. Something that an older daemon
 //! must not ignore needs a new kind of request, which that daemon refuses.
 
+use std::io::{self, BufReader, ErrorKind, Read};
 use std::path::PathBuf;
 
 use serde::de::DeserializeOwned;
@@ -13,7 +14,7 @@ use crate::ike::Connection;
 
 /// Tells ikeep from Libreswan's Pluto, which uses the same path. The last byte names the encoding.
 const MAGIC: [u8; 4] = *b"ikc\x02";
-pub(super) const HEADER_LEN: usize = 8;
+const HEADER_LEN: usize = 8;
 
 /// A standby also relays these to a primary of any version, so their names never change.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -59,25 +60,51 @@ pub enum Request {
 /// What the client prints: to standard output, or as an error with a nonzero exit.
 pub type Reply = Result<String, String>;
 
-/// A [`Reply`] as it travels, with room for more fields.
+/// What a [`Reply`] starts with, with room for more fields. Its text follows as it is, since a status
+/// can be megabytes long and is full of quotes.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Answer {
+struct Answer {
     success: bool,
-    text: String,
+    text_bytes: usize,
 }
 
-impl From<Reply> for Answer {
-    fn from(reply: Reply) -> Self {
-        let success = reply.is_ok();
-        let (Ok(text) | Err(text)) = reply;
-        Self { success, text }
-    }
+pub(super) fn frame_reply(reply: &Reply) -> Vec<u8> {
+    let (Ok(text) | Err(text)) = reply;
+    let (success, text_bytes) = (reply.is_ok(), text.len());
+    [
+        &frame(&Answer {
+            success,
+            text_bytes,
+        }),
+        text.as_bytes(),
+    ]
+    .concat()
 }
 
-impl From<Answer> for Reply {
-    fn from(Answer { success, text }: Answer) -> Self {
-        if success { Ok(text) } else { Err(text) }
-    }
+/// Reads a reply to its end. `InvalidData` and `UnexpectedEof` mean that there is none.
+pub(super) fn read_reply(stream: impl Read) -> io::Result<Reply> {
+    let (mut stream, mut bytes) = (BufReader::new(stream), Vec::new());
+    let answer: Answer = loop {
+        match unframe(&bytes) {
+            Unframed::Whole(answer) => break answer,
+            Unframed::Incomplete { lacking } => read_more(&mut stream, lacking, &mut bytes)?,
+            Unframed::Foreign | Unframed::NotUnderstood(_) => {
+                return Err(ErrorKind::InvalidData.into());
+            }
+        }
+    };
+    bytes.clear();
+    read_more(&mut stream, answer.text_bytes, &mut bytes)?;
+    let text = String::from_utf8(bytes).or(Err(ErrorKind::InvalidData))?;
+    Ok(if answer.success { Ok(text) } else { Err(text) })
+}
+
+fn read_more(stream: &mut impl Read, count: usize, bytes: &mut Vec<u8>) -> io::Result<()> {
+    bytes.try_reserve(count)?;
+    let is_whole = stream.take(count as u64).read_to_end(bytes)? == count;
+    is_whole
+        .then_some(())
+        .ok_or(ErrorKind::UnexpectedEof.into())
 }
 
 /// The magic, the length, and the message.
@@ -91,7 +118,10 @@ pub(super) fn frame(message: &impl Serialize) -> Vec<u8> {
 }
 
 pub(super) enum Unframed<T> {
-    Incomplete,
+    /// At least this many bytes are yet to come.
+    Incomplete {
+        lacking: usize,
+    },
     /// It does not have the magic.
     Foreign,
     NotUnderstood(serde_json::Error),
@@ -100,12 +130,15 @@ pub(super) enum Unframed<T> {
 
 pub(super) fn unframe<T: DeserializeOwned>(bytes: &[u8]) -> Unframed<T> {
     let Some((&[a, b, c, d, len @ ..], body)) = bytes.split_first_chunk::<HEADER_LEN>() else {
-        return Unframed::Incomplete;
+        return Unframed::Incomplete {
+            lacking: HEADER_LEN - bytes.len(),
+        };
     };
+    let lacking = (u32::from_le_bytes(len) as usize).saturating_sub(body.len());
     if [a, b, c, d] != MAGIC {
         Unframed::Foreign
-    } else if body.len() < u32::from_le_bytes(len) as usize {
-        Unframed::Incomplete
+    } else if lacking > 0 {
+        Unframed::Incomplete { lacking }
     } else {
         serde_json::from_slice(body).map_or_else(Unframed::NotUnderstood, Unframed::Whole)
     }

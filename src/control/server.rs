@@ -17,7 +17,7 @@ use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{sleep, timeout};
 
 use super::http;
-use super::protocol::{Answer, Reply, Request, Unframed, frame, unframe};
+use super::protocol::{Reply, Request, Unframed, frame_reply, unframe};
 
 const MAX_CLIENTS: usize = 64;
 const MAX_REQUEST: usize = 16 * 1024;
@@ -226,8 +226,8 @@ async fn serve(mut stream: UnixStream, owner: u32, daemon: Daemon) -> Option<()>
         }
         match unframe(&bytes) {
             Unframed::Whole(request) => break daemon.ask(request).await?,
-            Unframed::Incomplete if bytes.len() < MAX_REQUEST => {}
-            Unframed::Incomplete => break Err("the request is too long".into()),
+            Unframed::Incomplete { .. } if bytes.len() < MAX_REQUEST => {}
+            Unframed::Incomplete { .. } => break Err("the request is too long".into()),
             Unframed::NotUnderstood(error) => {
                 break Err(format!(
                     "the daemon, ikeep {}, does not know this request; restart it if ikeep has \
@@ -240,6 +240,5 @@ async fn serve(mut stream: UnixStream, owner: u32, daemon: Daemon) -> Option<()>
             }
         }
     };
-    let bytes = frame(&Answer::from(reply));
-    stream.write_all(&bytes).await.ok()
+    stream.write_all(&frame_reply(&reply)).await.ok()
 }

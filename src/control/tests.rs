@@ -1,6 +1,6 @@
 //! The two ends of the control socket together.
 
-use std::io::{Read, Write};
+use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 use tokio::task::spawn_blocking;
 
-use super::protocol::{Answer, Unframed, frame, unframe};
+use super::protocol::{frame, read_reply};
 use super::*;
 
 fn socket() -> (tempfile::TempDir, PathBuf) {
@@ -67,14 +67,10 @@ async fn a_request_past_the_limit_is_refused() {
 async fn call_with(path: &Path, request: Value) -> Reply {
     let mut stream = UnixStream::connect(path).unwrap();
     stream.write_all(&frame(&request)).unwrap();
-    let read = move || {
-        let mut bytes = Vec::new();
-        stream.read_to_end(&mut bytes).map(|_| bytes)
-    };
-    match unframe::<Answer>(&spawn_blocking(read).await.unwrap().unwrap()) {
-        Unframed::Whole(answer) => answer.into(),
-        _ => panic!("no answer"),
-    }
+    spawn_blocking(|| read_reply(stream))
+        .await
+        .unwrap()
+        .unwrap()
 }
 
 #[tokio::test]
@@ -88,11 +84,11 @@ async fn another_versions_fields_are_passed_over_and_its_requests_are_refused_by
         .unwrap_err();
     assert!(refusal.contains("does not know") && refusal.contains("`Suspend`"));
 
-    let later = frame(&json!({"success": false, "text": "no", "status": 3}));
-    let Unframed::Whole(answer) = unframe::<Answer>(&later) else {
-        panic!("a later daemon's answer is not understood");
-    };
-    assert_eq!(Reply::from(answer), Err("no".into()));
+    let later = frame(&json!({"success": false, "text_bytes": 2, "status": 3}));
+    let reply = |text: &[u8]| read_reply(&[&later, text].concat()[..]);
+    assert_eq!(reply(b"no").unwrap(), Err("no".into()));
+    // Half of a status must not pass for all of it.
+    assert!(reply(b"n").is_err());
 }
 
 #[tokio::test]

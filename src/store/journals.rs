@@ -13,6 +13,7 @@ use zeroize::Zeroizing;
 use super::directory::{DRAFT, Version};
 use super::format::{self, HEADER_LEN, Layout, MAX_LEN, Parsed, Slot};
 use super::{Directory, Lock, Manifest, Unreadable, manifest};
+use crate::crypto::Secret;
 use crate::ike::{Commit, Format, Journal, JournalId, RecordKey, Time};
 
 /// A shorter journal is not worth compacting.
@@ -198,7 +199,10 @@ impl Store {
     pub fn align(&mut self, own: &[Journal], other: &[Journal]) -> io::Result<()> {
         let mut own: BTreeMap<_, _> = own.iter().map(|it| (it.id, it)).collect();
         for journal in other {
-            if own.remove(&journal.id) != Some(journal) {
+            if !own
+                .remove(&journal.id)
+                .is_some_and(|it| are_alike(it, journal))
+            {
                 let records = journal.records.iter();
                 let records = records.map(|(key, value)| (*key, Some(value.expose())));
                 self.write(journal.id, journal.format, records)?;
@@ -269,6 +273,19 @@ impl Store {
             .filter(|file| *file == DRAFT || classify(file).is_some())
             .try_for_each(|file| self.directory.remove(file))
     }
+}
+
+/// Not in constant time, which is slow. Both are our own, so there is nobody to learn from that.
+fn are_alike(one: &Journal, other: &Journal) -> bool {
+    fn plain((key, value): &(RecordKey, Secret)) -> (RecordKey, &[u8]) {
+        (*key, value.expose())
+    }
+    one.format == other.format
+        && one
+            .records
+            .iter()
+            .map(plain)
+            .eq(other.records.iter().map(plain))
 }
 
 fn within_limit(layout: &Layout) -> io::Result<()> {
