@@ -133,10 +133,13 @@ pub fn dpd_delay(text: &str) -> Result<Duration, String> {
 }
 
 fn duration(text: &str, seconds: RangeInclusive<u64>, range: &str) -> Result<Duration, String> {
-    text.parse()
-        .map(Duration::from_secs)
-        .or_else(|_| humantime::parse_duration(&text.to_ascii_lowercase()))
-        .ok()
+    let with_units = || {
+        let span: jiff::Span = text.to_ascii_lowercase().parse().ok()?;
+        let span = span.to_duration(jiff::SpanRelativeTo::days_are_24_hours());
+        span.ok()?.try_into().ok()
+    };
+    (text.parse().map(Duration::from_secs).ok())
+        .or_else(with_units)
         .filter(|span| seconds.contains(&span.as_secs()))
         .ok_or_else(|| format!("{text:?} is not a time from {range}, such as 30s, 90m or 8h"))
 }
@@ -152,4 +155,20 @@ pub fn hint(meant: Option<&str>, known: &[&str]) -> String {
         Some(meant) => format!("did you mean `{meant}`?"),
         None => format!("there are: {}", known.join(", ")),
     }
+}
+
+#[cfg(test)]
+#[test]
+fn a_time_has_any_of_the_usual_units() {
+    let seconds = |text| duration(text, 0..=u64::MAX, "any").map(|it| it.as_secs());
+    for text in [
+        "86400", "86400s", "1440m", "1440 min", "24H", "23h 60m", "23h60m", "1d", "1 day",
+    ] {
+        assert_eq!(seconds(text), Ok(86_400), "{text}");
+    }
+    assert!(
+        ["-1h", "1h ago", "h", ""]
+            .into_iter()
+            .all(|it| seconds(it).is_err())
+    );
 }

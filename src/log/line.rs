@@ -36,12 +36,12 @@ impl Visit for Line {
 
 impl Line {
     pub(super) fn render(&self, format: Format, time: SystemTime, level: Level) -> String {
-        let time = humantime::format_rfc3339_millis(time);
+        let time = format!("{:.3}", jiff::Timestamp::try_from(time).unwrap_or_default());
         let mut text = match (format, &self.connection) {
             (Format::Text, Some(name)) => format!("{time} {level:<5} \"{name}\": {}", self.message),
             (Format::Text, None) => format!("{time} {level:<5} {}", self.message),
             (Format::Json, _) => serde_json::json!({
-                "time": time.to_string(),
+                "time": time,
                 "level": level.as_str().to_ascii_lowercase(),
                 "connection": self.connection,
                 "event": self.event,
