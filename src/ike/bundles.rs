@@ -3,6 +3,8 @@
 //! An SA has one reqid, so a bundle has its own, and each member points its policies there for as long
 //! as the bundle serves it best. Bundles with the same selectors share the reqid, as pairs do.
 
+use std::collections::BTreeMap;
+
 use super::context::Context;
 use super::narrowing::Grant;
 use super::peer::Peer;
@@ -32,6 +34,30 @@ impl Peer {
 
     pub fn is_served(&self, tunnel: &Tunnel) -> bool {
         (self.carriers(tunnel)).any(|it| !it.unsaved.children.is_empty())
+    }
+
+    /// The other tunnels whose children may carry some of this one's traffic.
+    pub fn overlapping<'a>(&'a self, tunnel: &'a Tunnel) -> Vec<&'a Tunnel> {
+        let pairs = std::iter::once(tunnel).chain(self.members(tunnel));
+        let others = pairs
+            .flat_map(|it| self.carriers(it))
+            .filter(|it| it.id != tunnel.id && !it.unsaved.children.is_empty());
+        BTreeMap::from_iter(others.map(|it| (it.id, it)))
+            .into_values()
+            .collect()
+    }
+
+    /// Another tunnel's child may have kept its outbound SA back only because this tunnel had one.
+    pub fn unsettle_those_held_for(&mut self, id: TunnelId) {
+        let others = self
+            .tunnels
+            .get(id)
+            .into_iter()
+            .flat_map(|it| self.overlapping(it));
+        let holding = others.filter(|it| self.children_of(it).any(|(child, _)| child.is_held()));
+        for other in Vec::from_iter(holding.map(|it| it.id)) {
+            self.agenda.unsettle(other);
+        }
     }
 
     /// Those of a bundle's members that still exist and are not down.

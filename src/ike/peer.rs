@@ -272,6 +272,7 @@ impl Peer {
             if state == ChildState::Closing && left.all(|it| it.created < created) {
                 self.doubt(id, |_| true).or_report(cx);
             }
+            self.unsettle_those_held_for(id);
         }
     }
 

@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ikeep::ike::{KernelOp, PAIR_SEPARATOR};
+use ikeep::ike::{Connection, KernelOp, PAIR_SEPARATOR, PolicyId};
 use ikeep::wire::{Exchange, MessageId, NotifyKind};
 
 use super::kernel::Inner;
@@ -137,11 +137,21 @@ impl World {
             .any(|name| name.contains(PAIR_SEPARATOR))
     }
 
-    /// The wanted traffic that the node's policies keep from going in the clear.
+    /// The wanted traffic that the node's policies keep from going in the clear. A connection that is
+    /// neither routed nor up has no claim to another's wider policy.
     pub(super) fn covered(&self, node: usize) -> Vec<Inner> {
         let host = &self.nodes[node];
+        let has_policy = |it: &Connection| {
+            let is_within = |id: &PolicyId| {
+                it.subnets.local.contains(&id.source) && it.subnets.remote.contains(&id.destination)
+            };
+            host.kernel.policies.keys().any(is_within)
+        };
         (host.wanted.values())
             .filter(|(connection, _)| host.added.contains(&connection.name))
+            .filter(|(connection, initiates)| {
+                *initiates || !host.kernel.uplink_blocks.is_empty() || has_policy(connection)
+            })
             .map(|(connection, _)| hosts(connection.subnets))
             .filter(|inner| host.kernel.covers(*inner))
             .collect()

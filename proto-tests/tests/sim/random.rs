@@ -338,3 +338,12 @@ fn random_runs(profile: Option<Profile>, site: bool, runs_in_ci: u64) {
         panic!("seed {seed} failed only once");
     }
 }
+
+/// The old child's Delete comes on one IKE SA while its stand-in on another has no outbound SA yet,
+/// since nothing has confirmed it or its rekey is being lost.
+#[test]
+fn runs_in_which_a_delete_comes_early_lose_nothing() {
+    for seed in [202_135, 202_138, 204_493] {
+        Run::varied(seed, None, true).play();
+    }
+}

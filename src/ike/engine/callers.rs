@@ -15,9 +15,10 @@ impl Engine {
     /// The peers that a caller could be, the likeliest first.
     fn candidates(&self, caller: &Caller) -> Vec<&Peer> {
         let (names, wish, mut seen) = (caller.names(), caller.wish(), BTreeSet::new());
-        let named = names
-            .iter()
-            .flat_map(|name| self.directory.with_identity(name.clone(), wish.clone()));
+        let named = names.iter().flat_map(|name| {
+            self.directory
+                .with_identity(name.clone(), wish.clone(), caller.path)
+        });
         let by_pattern = self.directory.with_pattern(caller.path.remote.ip(), &names);
         let mut candidates: Vec<&Peer> = (named.chain(by_pattern).filter(|id| seen.insert(*id)))
             .filter_map(|id| self.peers.get(id))

@@ -78,7 +78,8 @@ impl Peer {
         let may_mend = |on: &Session| match on.liveness.health {
             Health::Ignored { since } => now.since(since) < timing::IGNORED,
             Health::Answering => on.pending.rekeys.contains(&child.scope.tunnel),
-            Health::Silent => false,
+            // While the peer speaks on it, only our request is being lost.
+            Health::Silent => now.since(on.liveness.heard) < timing::IGNORED,
         };
         child.is_sending()
             && twins.peek().is_some()

@@ -1,7 +1,5 @@
 //! A bundle's life, and the children that another tunnel's children have made needless.
 
-use std::collections::BTreeMap;
-
 use super::claim::delivers;
 use crate::ike::context::Context;
 use crate::ike::peer::Peer;
@@ -61,17 +59,6 @@ impl Peer {
             }
         }
         Ok(())
-    }
-
-    /// The other tunnels whose children may carry some of this one's traffic.
-    pub(super) fn overlapping<'a>(&'a self, tunnel: &'a Tunnel) -> Vec<&'a Tunnel> {
-        let pairs = std::iter::once(tunnel).chain(self.members(tunnel));
-        let others = pairs
-            .flat_map(|it| self.carriers(it))
-            .filter(|it| it.id != tunnel.id && !it.unsaved.children.is_empty());
-        BTreeMap::from_iter(others.map(|it| (it.id, it)))
-            .into_values()
-            .collect()
     }
 
     /// Closes the children whose traffic other tunnels' children carry for good: those that were to be

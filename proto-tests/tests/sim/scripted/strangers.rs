@@ -221,6 +221,18 @@ fn only_so_many_peers_are_tried_for_one_identity() {
 }
 
 #[test]
+fn namesakes_at_other_addresses_do_not_count_among_those_tried() {
+    let (mut world, mut peer) = (Peer::waiting_engine(0, |_| {}), Peer::new(B));
+    for index in 1..=PEERS_PER_IDENTITY {
+        let mut elsewhere = connection(A, B, index);
+        elsewhere.peer.remote = Host::Address([100, 64, 0, index as u8].into());
+        world.add(A, elsewhere, false);
+    }
+    world.add(A, connection(A, B, 0), false);
+    assert_eq!(error(&peer.connect(&mut world).unwrap()), None);
+}
+
+#[test]
 fn an_address_that_no_connection_names_gets_no_answer() {
     let (mut world, mut peer) = waiting();
     assert_eq!(flood(&mut world, requests(&mut peer, 5, 5)).len(), 0);
