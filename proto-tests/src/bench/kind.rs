@@ -112,6 +112,8 @@ impl Kind {
             remote_host,
             ..
         } = connection;
+        // The far end takes any name in the domain.
+        let remote_id = remote_id.replace(&format!("@{NEAR}."), "*.");
         let keys = match self.has_certificates() {
             true => format!(
                 "cert_file = '{}'\nkey_file = 'own.key'\nca_file = 'ca.crt'",

@@ -4,16 +4,16 @@
 use super::fleet::Fleet;
 use super::kind::Kind;
 use super::meter::{Profile, median, ms, poll, timed};
-use super::report::{Value, compare};
+use super::report::{Value, compare, record};
 use super::site::{Site, process};
-use super::{engines, tunnels};
+use super::{engines, setting, title, tunnels};
 use crate::lab::{self, Connection, Engine, Host, Lab};
 use std::time::{Duration, Instant};
 
 const NSS: &str = "sql:/var/lib/ipsec/nss";
 const CALL: &str = "/usr/sbin/ipsec --config /etc/ipsec.conf --ctlsocket /run/pluto/pluto.ctl";
 /// Libreswan is stopped when it has had this many times as long as ikeep took.
-const HEAD_START: u32 = 21;
+const LIMIT: u32 = 21;
 /// The limit for an engine that has no other to go by.
 const CAP: Duration = Duration::from_secs(300);
 /// A peer has two connections. These are their names, and the two ends' traffic.
@@ -25,16 +25,23 @@ enum Occasion {
     Reboot,
 }
 
+impl Occasion {
+    fn title(self) -> &'static str {
+        match self {
+            Self::Calls => "500-node mesh by the monitor's calls",
+            Self::Reboot => "500-node mesh after a reboot",
+        }
+    }
+}
+
 pub fn run(lab: &Lab) {
-    for (occasion, row) in [
-        (Occasion::Calls, "500-node mesh by the monitor's calls, s"),
-        (Occasion::Reboot, "500-node mesh after a reboot, s"),
-    ] {
+    for occasion in [Occasion::Calls, Occasion::Reboot] {
+        let row = format!("{}, s", occasion.title());
         let mut cap = CAP;
         for engine in engines(&[Engine::Ikeep, Engine::Libreswan5]) {
             let (took, finished) = Mesh::new(lab, engine).time(occasion, cap);
-            compare(row, engine, Value::capped(took.as_secs_f64(), !finished));
-            cap = took * HEAD_START;
+            compare(&row, engine, Value::capped(took.as_secs_f64(), !finished));
+            cap = took * setting("MESH_LIMIT").map_or(LIMIT, |it| it.parse().unwrap());
         }
     }
 }
@@ -125,13 +132,18 @@ impl Mesh {
             .near
             .node
             .enter(|| ikeep::xfrm::Kernel::open().unwrap());
-        poll(start + 4 * cap, || {
+        poll(start + 10 * cap, || {
             up = kernel.sas().unwrap().len() / 2;
             up >= wanted || spent() >= cap
         });
         let took = spent();
         drop(profile);
-        println!("{up} of {wanted} connections are up after {took:.1?}");
+        record(
+            "mesh",
+            occasion.title(),
+            title(self.near.pod.engine),
+            up as f64,
+        );
         if up >= wanted && matches!(occasion, Occasion::Reboot) {
             self.time_status();
         }
