@@ -99,6 +99,7 @@ impl Random for OsRandom {
     fn is_seeded(&self) -> bool {
         false
     }
+
     /// Not by the getrandom crate, which in a static binary needs /dev/urandom.
     fn fill(&mut self, mut bytes: &mut [u8]) {
         while !bytes.is_empty() {

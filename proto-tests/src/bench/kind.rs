@@ -85,9 +85,8 @@ impl Kind {
         assert!(openssl.status().unwrap().success());
     }
 
-    /// Gives ikeep or strongSwan the keys for these connections.
+    /// Gives ikeep or strongSwan the certificates for these connections.
     pub fn install(self, pod: &Pod, connections: &[Connection]) {
-        pod.write("/etc/ikeep/key", lab::PSK);
         if !self.has_certificates() {
             return;
         }

@@ -22,9 +22,7 @@ fn number(algorithm: impl Algorithm) -> Number {
 }
 
 fn list(numbers: impl Iterator<Item = Number>) -> Transforms {
-    let mut list = Vec::with_capacity(numbers.size_hint().0);
-    numbers.for_each(|it| list.push(it));
-    list.into_flattened().into()
+    Vec::from_iter(numbers).into_flattened().into()
 }
 
 fn numbers<A: Algorithm>(algorithms: &[A]) -> impl Iterator<Item = Number> {
