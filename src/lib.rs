@@ -15,6 +15,7 @@ pub mod store;
 pub mod submariner;
 mod sys;
 pub mod wire;
+mod work;
 pub mod xfrm;
 
 #[cfg(not(panic = "unwind"))]

@@ -1,6 +1,6 @@
 //! The files of a tunnel with certificates. Each may be PEM, with any text around its blocks, or DER.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -47,8 +47,11 @@ type Read<T> = Result<T, Unusable>;
 pub struct Reader {
     folder: PathBuf,
     now: WallTime,
+    keys: HashMap<String, Read<Arc<SigningKey>>>,
     own: HashMap<(String, String), Read<Arc<Own>>>,
     authorities: HashMap<(String, Option<String>), Read<Arc<Authorities>>>,
+    /// The doubts that were raised, each with the path of its file.
+    doubted: HashSet<(String, String)>,
 }
 
 impl Unusable {
@@ -94,8 +97,10 @@ impl Reader {
         Self {
             folder: folder.into(),
             now: WallTime::of(std::time::SystemTime::now()),
+            keys: HashMap::new(),
             own: HashMap::new(),
             authorities: HashMap::new(),
+            doubted: HashSet::new(),
         }
     }
 
@@ -141,12 +146,8 @@ impl Reader {
         ))
     }
 
-    /// What works, but may not be what its owner wants.
-    pub fn doubts(
-        &self,
-        files: &Files,
-        credentials: &Credentials,
-    ) -> impl Iterator<Item = Unusable> + use<> {
+    /// What works, but may not be what its owner wants. Each doubt about a file is raised once.
+    pub fn doubts(&mut self, files: &Files, credentials: &Credentials) -> Vec<Unusable> {
         let verdict =
             (credentials.own_verdict.as_ref().err()).filter(|_| self.lapse(credentials).is_none());
         let verdict = verdict.map(|flaw| {
@@ -161,12 +162,17 @@ impl Reader {
             .map(|due| format!("a list was to be replaced by {due}, and is still used"));
         let exposed = psk::exposure(&self.folder.join(&files.key_file)).map(String::from);
         let all = [
-            ("cert_file", verdict),
-            ("crl_file", overdue),
-            ("key_file", exposed),
+            ("cert_file", Some(&files.cert_file), verdict),
+            ("crl_file", files.crl_file.as_ref(), overdue),
+            ("key_file", Some(&files.key_file), exposed),
         ];
-        all.into_iter()
-            .filter_map(|(setting, why)| Some(Unusable::new(setting, why?)))
+        let if_new = |(setting, path, why): (_, Option<&String>, Option<String>)| {
+            let (path, why) = (path?.clone(), why?);
+            self.doubted
+                .insert((path, why.clone()))
+                .then(|| Unusable::new(setting, why))
+        };
+        all.into_iter().filter_map(if_new).collect()
     }
 
     /// It returns at least one block.
@@ -197,17 +203,26 @@ impl Reader {
         (1..).zip(&all).map(parse).collect()
     }
 
-    fn read_own(&self, files: &Files) -> Read<Arc<Own>> {
+    fn read_own(&mut self, files: &Files) -> Read<Arc<Own>> {
         let bundle = self.certificates("cert_file", &files.cert_file)?;
-        let keys = self.blocks("key_file", &files.key_file, KEYS, "private key")?;
-        let wrong = |why| Unusable::new("key_file", why);
+        let known = self.keys.get(&files.key_file).cloned();
+        let read = known.unwrap_or_else(|| self.read_key(&files.key_file));
+        let key = self
+            .keys
+            .entry(files.key_file.clone())
+            .or_insert(read)
+            .clone()?;
+        let why = "the key does not match any certificate in `cert_file`";
+        (Own::new(bundle, key, self.now).map(Arc::new))
+            .ok_or_else(|| Unusable::new("key_file", why))
+    }
+
+    fn read_key(&self, path: &str) -> Read<Arc<SigningKey>> {
+        let keys = self.blocks("key_file", path, KEYS, "private key")?;
         let key = keys.iter().find_map(|der| SigningKey::from_der(der));
-        let key = key.ok_or_else(|| {
-            wrong("the key is not RSA of 2048 to 8192 bits, P-256, P-384, P-521 or Ed25519")
-        })?;
-        let own = Own::new(bundle, key, self.now);
-        own.map(Arc::new)
-            .ok_or_else(|| wrong("the key does not match any certificate in `cert_file`"))
+        let why = "the key is not RSA of 2048 to 8192 bits, P-256, P-384, P-521 or Ed25519";
+        key.map(Arc::new)
+            .ok_or_else(|| Unusable::new("key_file", why))
     }
 
     fn read_authorities(&self, ca_file: &str, crl_file: Option<&str>) -> Read<Arc<Authorities>> {

@@ -11,7 +11,7 @@ use encoding_rs::Encoding;
 use glob::{MatchOptions, Pattern};
 use zeroize::Zeroizing;
 
-use crate::sys;
+use crate::{sys, work};
 
 /// The limit for ikeep.toml, and for each secrets file and each file of ipsec.conf.
 pub(super) const MAX_KIB: u64 = 16 << 10;
@@ -26,6 +26,9 @@ const AS_A_SHELL: MatchOptions = MatchOptions {
     require_literal_separator: true,
     require_literal_leading_dot: true,
 };
+
+/// Making sense of this many bytes of a file counts as one piece of [`work`].
+const BYTES_PER_PIECE: usize = 256;
 
 type Bytes = Zeroizing<Vec<u8>>;
 
@@ -71,6 +74,7 @@ fn read_open(file: &File, max_kib: u64) -> io::Result<Bytes> {
     if file.take(max_len + 1).read_to_end(&mut bytes)? as u64 > max_len {
         return Err(too_large());
     }
+    work::announce(1 + bytes.len() / BYTES_PER_PIECE);
     Ok(match Encoding::for_bom(&bytes) {
         Some((encoding, _)) => Zeroizing::new(encoding.decode(&bytes).0.into_owned().into()),
         None => bytes,

@@ -6,12 +6,12 @@ use std::panic::{self, AssertUnwindSafe};
 use std::rc::Rc;
 use std::time::Duration;
 
+use super::Error;
 use super::clock::{self, Retry, WallClock};
 use super::resume::Saved;
 use super::saver::Saver;
 use super::state_dirs::StateDirs;
 use super::workers::{Done, Workers};
-use super::{Error, watchdog};
 use crate::control::{Frontend, Host, Node};
 use crate::ike::{
     self, Action, Command, CommandError, Engine, Format, Input, KernelEvent, KernelOp, Listener,
@@ -21,6 +21,7 @@ use crate::net::{self, Change, Received, Sockets, Watch};
 use crate::queue::EspQueue;
 use crate::store::{Directory, Store};
 use crate::sys;
+use crate::work;
 use crate::xfrm::{Events, Kernel, Refused};
 
 /// The heap is trimmed this long after a burst of at least [`BURST`] actions began.
@@ -295,7 +296,7 @@ impl Owner {
         loop {
             while let Some(action) = self.engine.poll_action() {
                 self.churn.0 += 1;
-                watchdog::allow(1);
+                work::announce(1);
                 if !batch.takes(&action) {
                     self.flush(&mut batch, &mut answers)?;
                 }

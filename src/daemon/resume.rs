@@ -7,11 +7,12 @@ use std::panic::{self, AssertUnwindSafe};
 use super::handover::TakeoverLock;
 use super::saver::Saver;
 use super::state_dirs::StateDirs;
-use super::{Error, clock, watchdog};
+use super::{Error, clock};
 use crate::crypto::OsRandom;
 use crate::ike::{Dump, Engine, Format, Journal, JournalId, Rejected, Role, Start};
 use crate::store::{Loaded, Manifest, Store, Unreadable};
 use crate::submariner::Gateway;
+use crate::work;
 use crate::xfrm::Kernel;
 
 /// More than are opened between looking for the state and having read it.
@@ -161,7 +162,7 @@ impl Saved {
         let count = journals.len();
 
         let dump = kernel.dump()?;
-        watchdog::allow(count * WORK_PER_JOURNAL + dump.policies.len());
+        work::announce(count * WORK_PER_JOURNAL + dump.policies.len());
         kernel.tune(&dump.policies);
         let Ok((engine, undecodable)) = start(role, &saver.manifest, journals, dump) else {
             blame(kernel, &mut saver, role)?;

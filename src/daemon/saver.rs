@@ -5,12 +5,13 @@ use std::io;
 use std::rc::Rc;
 use std::time::Duration;
 
+use super::Error;
 use super::clock::{self, Retry};
 use super::state_dirs::StateDirs;
-use super::{Error, watchdog};
 use crate::crypto::{OsRandom, Random};
 use crate::ike::{Commit, Engine, JournalId, Time};
 use crate::store::{Directory, Manifest, Store};
+use crate::work;
 use crate::xfrm::{Kernel, Stamp};
 
 pub struct Saver {
@@ -284,7 +285,7 @@ fn fill(target: &Rc<Directory>, engine: Option<&Engine>) -> io::Result<Store> {
     let mut store = Store::lock(target)?
         .ok_or_else(|| io::Error::other("an ikeep in another network namespace uses it"))?;
     let commits = engine.into_iter().flat_map(Engine::snapshot);
-    let mut commits = commits.inspect(|_| watchdog::allow(1));
+    let mut commits = commits.inspect(|_| work::announce(1));
     let written = (store.clear())
         .and_then(|()| store.write_manifest(&Manifest::default()))
         .and_then(|()| commits.try_for_each(|commit| store.commit(&commit)));

@@ -15,6 +15,7 @@ use std::time::Duration;
 use rustix::time::{self, ClockId, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags};
 
 use crate::sys::{self, KillTimer};
+use crate::work;
 
 /// The event loop calls [`feed`] this often.
 pub const PERIOD: Duration = Duration::from_secs(5);
@@ -26,8 +27,8 @@ const OBSERVATION: Duration = Duration::from_secs(1);
 const KILL: Duration = Duration::from_secs(14);
 /// A process that computes for less than this during an observation is blocked.
 const BUSY: Duration = Duration::from_millis(5);
-/// The processor time that the loop may spend between two feedings, and more for each [`allow`]ed
-/// piece of work. Both are ample under emulation.
+/// The processor time that the loop may spend between two feedings, and more for each piece of
+/// [`work`] that was announced. Both are ample under emulation.
 const COMPUTING: Duration = Duration::from_secs(10);
 const PER_PIECE: Duration = Duration::from_millis(2);
 /// More pieces than this between two feedings are a loop without end.
@@ -36,7 +37,6 @@ const MAX_PIECES: u64 = 5_000_000;
 const EXIT_STATUS: i32 = 70;
 
 static WATCHDOG: OnceLock<Watchdog> = OnceLock::new();
-static PIECES: AtomicU64 = AtomicU64::new(0);
 
 struct Watchdog {
     suspicion: OwnedFd,
@@ -73,18 +73,13 @@ fn set_timers(suspicion: Duration, kill: Duration) -> io::Result<()> {
         return Ok(());
     };
     (watchdog.computed).store(processor_time().as_millis() as u64, Relaxed);
-    PIECES.store(0, Relaxed);
+    work::reset();
     let setting = Itimerspec {
         it_interval: Default::default(),
         it_value: suspicion.try_into().map_err(io::Error::other)?,
     };
     time::timerfd_settime(&watchdog.suspicion, TimerfdTimerFlags::empty(), &setting)?;
     watchdog.kill.set(kill)
-}
-
-/// Allows for work that grows with the number of tunnels. A piece is about one system call.
-pub fn allow(pieces: usize) {
-    PIECES.fetch_add(pieces as u64, Relaxed);
 }
 
 impl Watchdog {
@@ -110,7 +105,7 @@ impl Watchdog {
             thread::sleep(OBSERVATION);
             let now = processor_time();
             let spent = now.saturating_sub(Duration::from_millis(self.computed.load(Relaxed)));
-            let verdict = judge(now - before, spent, PIECES.load(Relaxed));
+            let verdict = judge(now - before, spent, work::announced());
             if self.is_fed() {
                 return None;
             }
@@ -176,7 +171,7 @@ mod tests {
     #[test]
     fn long_work_that_was_allowed_for_outlasts_every_timer() {
         let work = || {
-            allow(10_000);
+            work::announce(10_000);
             let start = Instant::now();
             while start.elapsed() < KILL + 2 * OBSERVATION {}
         };

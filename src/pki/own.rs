@@ -6,12 +6,17 @@ use super::{
     Certificate, Credentials, Flaw, Hashes, MAX_CHAIN_LEN, RsaPadding, SigningKey, Trust, WallTime,
 };
 
+use crate::work;
+
+/// What reading a private key and validating its certificate costs, in pieces of [`work`].
+const WORK_PER_CHECK: usize = 40;
+
 #[derive(Debug)]
 pub struct Own {
     pub certificate: Certificate,
     /// The CAs above it that a peer may lack, from the lowest up.
     pub intermediates: Vec<Certificate>,
-    key: SigningKey,
+    key: Arc<SigningKey>,
 }
 
 /// The key goes with the certificate, so it needs no comparing.
@@ -26,7 +31,7 @@ impl Eq for Own {}
 impl Own {
     /// Finds the key's certificate in a bundle of any order, or fails if it has none. Of several, as
     /// after a renewal, it takes the valid one that lasts longest.
-    pub fn new(mut bundle: Vec<Certificate>, key: SigningKey, now: WallTime) -> Option<Self> {
+    pub fn new(mut bundle: Vec<Certificate>, key: Arc<SigningKey>, now: WallTime) -> Option<Self> {
         let candidates = bundle.extract_if(.., |it| key.belongs_to(it));
         let certificate = candidates.max_by_key(|it| (it.check_time(now).is_ok(), it.not_after))?;
         // A root is of no use to a peer that lacks it.
@@ -64,6 +69,7 @@ impl Own {
 
 impl Credentials {
     pub fn new(own: Arc<Own>, padding: RsaPadding, trust: Trust, now: WallTime) -> Self {
+        work::announce(WORK_PER_CHECK);
         let own_verdict = trust.authorities().map_or(Ok(()), |it| {
             it.validate(&own.certificate, &own.intermediates, now)
                 .map(drop)

@@ -208,7 +208,7 @@ impl Holder {
             .map(|it| Certificate::parse(it).unwrap())
             .collect();
         let key = SigningKey::from_der(self.key.serialized_der()).unwrap();
-        Own::new(bundle, key, WallTime(BOOT)).unwrap()
+        Own::new(bundle, key.into(), WallTime(BOOT)).unwrap()
     }
 
     pub fn credentials(&self, trust: Trust) -> Arc<Credentials> {

@@ -184,7 +184,7 @@ impl Database {
             .iter()
             .map(|(_, it)| *it)
             .chain(cas(tables).map(|(_, it)| it));
-        (Own::new(bundle.cloned().collect(), key, now).map(Arc::new)).ok_or_else(no_key)
+        (Own::new(bundle.cloned().collect(), Arc::new(key), now).map(Arc::new)).ok_or_else(no_key)
     }
 
     /// The trusted CAs, or those of them with this name, and the CAs below those.

@@ -146,11 +146,8 @@ impl KeyReader {
 
     fn read_certificates(&mut self, files: &certificates::Files) -> Result<Credential, Remark> {
         let credentials = self.certificates.read(files)?;
-        self.doubts.extend(
-            self.certificates
-                .doubts(files, &credentials)
-                .map(Remark::from),
-        );
+        let doubts = self.certificates.doubts(files, &credentials);
+        self.doubts.extend(doubts.into_iter().map(Remark::from));
         self.lapses
             .extend(self.certificates.lapse(&credentials).map(Remark::from));
         Ok(Credential::Certificates(credentials))

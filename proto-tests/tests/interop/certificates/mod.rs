@@ -3,6 +3,7 @@
 mod check;
 pub mod files;
 mod flood;
+mod many;
 mod peers;
 mod trust;
 
