@@ -232,7 +232,7 @@ impl Links {
     }
 
     fn post(&self, to: ProcessId, handshake: &Handshake) -> bool {
-        let bytes = postcard::to_stdvec(handshake).expect("a handshake always encodes");
+        let bytes = postcard::to_vec(handshake).expect("a handshake always encodes");
         let to = SocketAddrNetlink::new(to.0, 0);
         net::sendto(&self.socket, &bytes, SendFlags::DONTWAIT, &to).is_ok()
     }

@@ -41,7 +41,7 @@ impl Definition {
         ike.local_port.take_if(|port| *port == IKE_PORT);
         ike.remote_port.take_if(|port| *port == IKE_PORT);
         // If a later version gets another digest, it redefines the connection in place, at no cost.
-        let encoded = postcard::to_stdvec(&(&connection, start)).unwrap_or_default();
+        let encoded = postcard::to_vec(&(&connection, start)).unwrap_or_default();
         let hash = Prf::Sha256.compute(&[], &[&encoded]);
         let digest = hash
             .expose()

@@ -40,10 +40,7 @@ pub fn load(journal: &Journal) -> Result<Loaded, Rejected> {
 }
 
 fn records<'a, R: Deserialize<'a>>(journal: &'a Journal, kind: u64) -> Option<Vec<R>> {
-    let record = |(_, bytes)| match postcard::take_from_bytes(bytes) {
-        Ok((record, [])) => Some(record),
-        _ => None,
-    };
+    let record = |(_, bytes)| postcard::from_bytes_exact(bytes).ok();
     of_kind(journal, kind).map(record).collect()
 }
 

@@ -1,7 +1,5 @@
 //! The working types as records of format 1. What that has no field for is left out.
 
-use postcard::ser_flavors::Size;
-
 use super::*;
 use crate::crypto::{self, SaKeys, Secret};
 use crate::ike::sa;
@@ -71,7 +69,7 @@ pub fn encode(saved: Saved<'_>) -> Secret {
     reason = "no input can make plain data fail to encode"
 )]
 fn to_bytes(record: &impl Serialize) -> Secret {
-    let len = postcard::serialize_with_flavor(record, Size::default()).expect("records encode");
+    let len = postcard::serialized_size(record).expect("records encode");
     let mut bytes = vec![0; len];
     postcard::to_slice(record, &mut bytes).expect("the buffer fits");
     bytes.into()
