@@ -15,14 +15,14 @@ impl Engine {
     /// The peers that a caller could be, the likeliest first.
     fn candidates(&self, caller: &Caller) -> Vec<&Peer> {
         let (names, wish, mut seen) = (caller.names(), caller.wish(), BTreeSet::new());
-        let named = names.iter().flat_map(|name| {
-            self.directory
-                .with_identity(name.clone(), wish.clone(), caller.path)
+        let could_call = |id| self.peers.get(id).is_some_and(|peer| caller.could_be(peer));
+        let named = (names.iter()).flat_map(|name| {
+            (self.directory).with_identity(name.clone(), wish.clone(), could_call)
         });
         let by_pattern = self.directory.with_pattern(caller.path.remote.ip(), &names);
-        let mut candidates: Vec<&Peer> = (named.chain(by_pattern).filter(|id| seen.insert(*id)))
+        let mut candidates: Vec<&Peer> = (named.chain(by_pattern.filter(|id| could_call(*id))))
+            .filter(|id| seen.insert(*id))
             .filter_map(|id| self.peers.get(id))
-            .filter(|peer| caller.could_be(peer))
             .take(limits::PEERS_PER_IDENTITY)
             .collect();
         if candidates.len() > 1 {

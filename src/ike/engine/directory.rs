@@ -9,7 +9,7 @@ use crate::ike::handshake::Responder;
 use crate::ike::outbox::Stage;
 use crate::ike::peer::Peer;
 use crate::ike::{
-    Action, Host, Identity, IkeSettings, JournalId, Listener, Path, PeerKey, TunnelRef, limits,
+    Action, Host, Identity, IkeSettings, JournalId, Listener, PeerKey, TunnelRef, limits,
 };
 
 pub struct Directory {
@@ -105,18 +105,14 @@ impl Directory {
             .map(|((_, id), _)| *id)
     }
 
-    /// The peers with this remote ID whose addresses allow this path: those that also have the local ID
+    /// The peers with this remote ID that `could_call`: those that also have the local ID
     /// asked for, or failing that any, since IDr is only a wish (RFC 7296 section 1.2).
     pub fn with_identity(
         &self,
         remote_id: Identity,
         local_id: Option<Identity>,
-        path: Path,
+        could_call: impl Fn(JournalId) -> bool,
     ) -> Vec<JournalId> {
-        let is_on_path = |key: &PeerKey| {
-            key.local.is_none_or(|it| it == path.local.ip())
-                && key.remote.address().is_none_or(|it| it == path.remote.ip())
-        };
         let find = |local_id: Option<Identity>| -> Vec<_> {
             let first = PeerKey {
                 remote_id: remote_id.clone(),
@@ -131,9 +127,9 @@ impl Directory {
             self.keys
                 .range(&first..)
                 .take_while(|(key, _)| fits(key))
-                .filter(|(key, _)| is_on_path(key))
-                .take(limits::PEERS_PER_IDENTITY)
                 .map(|(_, id)| *id)
+                .filter(|id| could_call(*id))
+                .take(limits::PEERS_PER_IDENTITY)
                 .collect()
         };
         Some(find(local_id))
