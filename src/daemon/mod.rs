@@ -25,6 +25,7 @@ mod watchdog;
 mod workers;
 
 use std::io;
+use std::pin::Pin;
 
 use tokio::runtime::{Builder, LocalOptions};
 
@@ -63,17 +64,17 @@ impl From<xfrm::Error> for Error {
 
 /// Runs the primary until SIGTERM or SIGINT.
 pub fn run(options: Options, frontend: Frontend) -> Result<(), Error> {
-    block_on(primary::run(options, frontend))
+    block_on(Box::pin(primary::run(options, frontend)))
 }
 
 /// Runs a standby until SIGTERM or SIGINT.
 pub fn standby(options: Options) -> Result<(), Error> {
-    block_on(standby::run(options))
+    block_on(Box::pin(standby::run(options)))
 }
 
 /// Tells the peers and removes all that ikeep made, whether a primary, a standby or nothing runs.
 pub fn cleanup(options: Options) -> Result<(), Error> {
-    block_on(cleanup::run(options))
+    block_on(Box::pin(cleanup::run(options)))
 }
 
 /// Enters the sandbox, and then starts the threads, which inherit it.
@@ -83,7 +84,8 @@ fn confine(role: Role) -> Result<(), Error> {
     started.map_err(|error| Error(format!("cannot start its log and its watchdog: {error}")))
 }
 
-fn block_on(main: impl Future<Output = Result<(), Error>> + 'static) -> Result<(), Error> {
+/// The future comes in a box, since each copy of it on the stack would keep pages in use for good.
+fn block_on(main: Pin<Box<dyn Future<Output = Result<(), Error>>>>) -> Result<(), Error> {
     sandbox::prepare()?;
     let runtime = Builder::new_current_thread()
         .enable_all()

@@ -1,7 +1,7 @@
 //! Requests to the kernel, many in one system call, and their replies.
 
 use std::io;
-use std::mem::MaybeUninit;
+
 use std::os::fd::OwnedFd;
 
 use netlink_packet_core::{
@@ -231,8 +231,9 @@ impl Requests {
     }
 
     fn receive(&mut self, each: impl FnMut(NetlinkBuffer<&[u8]>)) -> rustix::io::Result<()> {
-        let mut space = [MaybeUninit::uninit(); DATAGRAM];
-        let ((bytes, _), _) = net::recv(&self.socket, &mut space, RecvFlags::DONTWAIT)?;
+        // The heap gives its pages back after a dump, and the stack would keep them.
+        let mut space = Box::new_uninit_slice(DATAGRAM);
+        let ((bytes, _), _) = net::recv(&self.socket, &mut *space, RecvFlags::DONTWAIT)?;
         messages(bytes).for_each(each);
         // SAs come with their keys.
         wipe(bytes);

@@ -171,9 +171,8 @@ impl Link {
 }
 
 /// `None` for a message that only a later version knows.
-#[inline(never)]
 fn receive(socket: &OwnedFd) -> rustix::io::Result<Option<Received>> {
-    let mut bytes = [0; MAX_MESSAGE];
+    let mut bytes = vec![0; MAX_MESSAGE];
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
     let data = &mut [IoSliceMut::new(&mut bytes)];

@@ -95,7 +95,7 @@ impl Peer {
         let phase = sa.phase;
         let Request {
             purpose, resend, ..
-        } = sa.request.take().required()?;
+        } = *sa.request.take().required()?;
         if let Some(request) = purpose.child() {
             (cx.out).push(Stage::Send, Action::ReleaseEsp(request.inbound_spi));
         }

@@ -39,7 +39,7 @@ pub struct IkeSa {
     pub created: Time,
     pub phase: Phase,
     pub next_id: MessageId,
-    pub request: Option<Request>,
+    pub request: Option<Box<Request>>,
     pub expected_id: MessageId,
     /// The exact bytes of the response to the request before `expected_id`.
     pub response: Vec<Vec<u8>>,
@@ -225,12 +225,12 @@ impl IkeSa {
         self.next_id = MessageId(next_id);
         let messages = self.seal(header, payloads, path, cx);
         self.pieces.response = Reassembly::default();
-        self.request = Some(Request {
+        self.request = Some(Box::new(Request {
             id: header.id,
             messages,
             purpose,
             resend: Resend::default(),
-        });
+        }));
     }
 
     pub fn respond(

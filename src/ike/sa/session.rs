@@ -280,7 +280,7 @@ impl Session {
     /// Our unanswered request on the SA that is or will be in use.
     pub fn request(&self) -> Option<&Request> {
         let in_use = |sa: &&IkeSa| matches!(sa.phase, Phase::Current | Phase::Authenticating);
-        self.sas.iter().find(in_use)?.request.as_ref()
+        self.sas.iter().find(in_use)?.request.as_deref()
     }
 
     pub fn purpose(&self) -> Option<&Purpose> {

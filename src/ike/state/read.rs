@@ -322,7 +322,7 @@ fn ike_sa(it: &r::IkeSa<'_>) -> Read<IkeSa> {
             r::Phase::Closed { until } => Phase::Closed { until: Time(until) },
         },
         next_id: MessageId(it.next_id),
-        request: it.request.as_ref().map(request).transpose()?,
+        request: it.request.as_ref().map(request).transpose()?.map(Box::new),
         expected_id: MessageId(it.expected_id),
         response: messages(&it.response),
         promise: it.promise.as_deref().map(promise).transpose()?,

@@ -282,7 +282,7 @@ fn ike_sa(it: IkeSa<'_>, numbers: &Numbers) -> Option<sa::IkeSa> {
             Phase::Closed(until) => sa::Phase::Closed { until: Time(until) },
         },
         next_id: MessageId(it.next_id),
-        request: optional(it.request, request)?,
+        request: optional(it.request, request)?.map(Box::new),
         expected_id: MessageId(it.expected_id),
         response: messages(it.response),
         pieces: Default::default(),
