@@ -13,6 +13,8 @@ use std::time::{Duration, Instant};
 /// Tunnels that go through each step first, unmeasured: an emulator is slow to run new code, and
 /// every engine sets something up on first use.
 const WARM_UP: usize = 4;
+/// How many tunnels of the further kinds are started at a time.
+const TURN: usize = 10;
 /// For one step. Libreswan can need a minute for its tunnels.
 const CAP: Duration = Duration::from_secs(100);
 
@@ -34,7 +36,7 @@ pub fn of_other_kinds(lab: &Lab) {
         for role in [Role::Responder, Role::Initiator] {
             for engine in engines(&[Engine::Ikeep, Engine::Strongswan]) {
                 let unit = format!("{} tunnel", kind.title());
-                Trial::new(lab, engine, role, kind).measure(&unit, Trial::connect);
+                Trial::new(lab, engine, role, kind).measure(&unit, Trial::connect_in_turns);
             }
         }
     }
@@ -111,11 +113,21 @@ impl Trial {
         }
     }
 
-    fn connect(&self, which: Range<usize>, deadline: Instant) -> bool {
+    fn bring_up(&self, which: Range<usize>, deadline: Instant) -> bool {
         let sas = 2 * which.end;
         self.starter().initiate(which);
         let mut ends = [&self.near, &self.far].into_iter();
-        let finished = ends.all(|end| end.spis_become(deadline, |spis| spis.len() == sas));
+        ends.all(|end| end.spis_become(deadline, |spis| spis.len() == sas))
+    }
+
+    /// All at once, signatures would keep the emulated far end busy until the initiator starts anew.
+    fn connect_in_turns(&self, which: Range<usize>, deadline: Instant) -> bool {
+        let mut firsts = which.clone().step_by(TURN);
+        firsts.all(|first| self.bring_up(first..which.end.min(first + TURN), deadline))
+    }
+
+    fn connect(&self, which: Range<usize>, deadline: Instant) -> bool {
+        let finished = self.bring_up(which, deadline);
         // Libreswan runs its last helper after the SAs are in.
         lab::sleep(1.0);
         finished

@@ -11,7 +11,7 @@ use std::process::Command;
 /// The name in the certificate of the end that is measured.
 pub const NEAR: &str = "near";
 /// This many peers have a certificate. They all share one key, since RSA keys are slow to make.
-pub const CERTIFIED_PEERS: usize = 1000;
+const CERTIFIED_PEERS: usize = 10_000;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
@@ -111,8 +111,7 @@ impl Kind {
             remote_host,
             ..
         } = connection;
-        // The far end takes any name in the domain.
-        let remote_id = remote_id.replace(&format!("@{NEAR}."), "*.");
+
         let keys = match self.has_certificates() {
             true => format!(
                 "cert_file = '{}'\nkey_file = 'own.key'\nca_file = 'ca.crt'",

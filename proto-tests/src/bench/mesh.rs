@@ -8,6 +8,7 @@ use super::report::{Value, compare, record};
 use super::site::{Site, process};
 use super::{engines, setting, title, tunnels};
 use crate::lab::{self, Connection, Engine, Host, Lab};
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 const NSS: &str = "sql:/var/lib/ipsec/nss";
@@ -133,7 +134,9 @@ impl Mesh {
             .node
             .enter(|| ikeep::xfrm::Kernel::open().unwrap());
         poll(start + 10 * cap, || {
-            up = kernel.sas().unwrap().len() / 2;
+            // Duplicate children of one connection have the same reqid.
+            let sas = kernel.sas().unwrap();
+            up = BTreeSet::from_iter(sas.iter().map(|sa| sa.reqid)).len();
             up >= wanted || spent() >= cap
         });
         let took = spent();

@@ -35,6 +35,8 @@ pub struct Part {
 enum Work {
     /// In the lab, with the machine to itself.
     Esp(fn(&Lab)),
+    /// The same, with certificates and Open vSwitch's tools at hand.
+    Certified(fn(&Lab)),
     /// In the lab, on the host's own kernel.
     Native(fn(&Lab)),
     Plain(fn()),
@@ -43,15 +45,15 @@ enum Work {
 pub const PARTS: [Part; 15] = [
     Part::new("cost", Work::Esp(cost::run)),
     Part::new("floor", Work::Esp(floor::run)),
-    Part::new("kinds", Work::Esp(cost::of_other_kinds)),
-    Part::new("mesh", Work::Esp(mesh::run)),
+    Part::new("kinds", Work::Certified(cost::of_other_kinds)),
+    Part::new("mesh", Work::Certified(mesh::run)),
     Part::new("restart", Work::Esp(restart::run)),
     Part::new("whack", Work::Native(whack::run)),
     Part::new("sections", Work::Native(sections::run)),
     Part::new("throughput", Work::Esp(throughput::run)),
     Part::new("core", Work::Plain(core::run)),
     Part::new("scale", Work::Esp(scale::run)),
-    Part::new("growth", Work::Esp(scale::of_other_kinds)),
+    Part::new("growth", Work::Certified(scale::of_other_kinds)),
     Part::new("sites", Work::Esp(sites::run)),
     Part::new("storm", Work::Esp(storm::run)),
     Part::new("idle", Work::Esp(endurance::idle)),
@@ -72,12 +74,14 @@ impl Part {
         let esp = match setting("SHARED") {
             Some(_) => Options::alone(),
             None => Options::exclusive(),
-        };
+        }
+        .limit(2 * 3600);
         match self.work {
-            Work::Esp(scenario) => {
+            Work::Esp(scenario) => esp.run(scenario),
+            Work::Certified(scenario) => {
                 kind::Kind::prepare();
                 lab::openvswitch_root();
-                esp.limit(3600).run(scenario);
+                esp.run(scenario);
             }
             Work::Native(scenario) => Options::native().run(scenario),
             Work::Plain(work) => work(),

@@ -1,7 +1,7 @@
 //! What each step in a tunnel's life costs ikeep, from 10 tunnels to 10,000. The far end is ikeep too.
 
 use super::fleet::{Fleet, Shape};
-use super::kind::{CERTIFIED_PEERS, Kind};
+use super::kind::Kind;
 use super::meter::{median, ms, timed};
 use super::report::{grouped, record};
 use super::restart::{restart, start_standby};
@@ -15,13 +15,17 @@ const SIZES: [usize; 4] = [10, 100, 1000, 10_000];
 /// No more are rekeyed or deleted, to save time.
 const SAMPLE: usize = 1000;
 
+fn sizes() -> impl Iterator<Item = usize> {
+    SIZES.into_iter().filter(|count| tunnels(*count) == *count)
+}
+
 pub fn run(lab: &Lab) {
     life(lab, Shape::Peers, SIZES[0], None, &|_, _| ());
     let mut series = [
         (Shape::Peers, "peers", None),
         (Shape::Subnets, "subnets", None),
     ];
-    for count in SIZES.into_iter().filter(|count| tunnels(*count) == *count) {
+    for count in sizes() {
         let column = grouped(count as f64);
         for (shape, table, last) in &mut series {
             let note = |row: &str, value| record(table, row, &column, value);
@@ -33,7 +37,7 @@ pub fn run(lab: &Lab) {
 /// What it costs to negotiate few and many tunnels of each further kind.
 pub fn of_other_kinds(lab: &Lab) {
     for kind in Kind::BEYOND_PSK {
-        for count in [SIZES[0], 100, tunnels(CERTIFIED_PEERS)] {
+        for count in sizes() {
             let fleet = Fleet::of_kind(lab, kind, count);
             let (_far, mut near) = (fleet.far(Engine::Ikeep), fleet.near(Engine::Ikeep).ready());
             let row = format!("Negotiate with {}, µs", kind.title());

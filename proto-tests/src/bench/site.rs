@@ -76,6 +76,7 @@ impl Site {
         gateway.pod.write("/etc/ikeep/key", PSK);
         gateway.launch();
         let answers = || {
+            assert!(gateway.daemon().is_running(), "it ended at its start");
             gateway
                 .pod
                 .command("ikeep status --json")
