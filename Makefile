@@ -14,7 +14,7 @@ SCRIPTS = $(shell git grep -lIE '^\#!.*[/ ](ba)?sh$$' -- ':!*.rs' ':!*.md')
 .NOTPARALLEL:
 
 build:
-	cargo build $(TEST_FLAGS) --bins --test '*'
+	cargo build $(TEST_FLAGS) --bins --tests --test interop
 
 demo:
 	cargo build $(CARGO_FLAGS) --bin ikeep --bin demo
@@ -41,7 +41,7 @@ test-interop: $(PACKAGED) build
 
 # `cargo install` links to the system's C library, which must get by in the daemon's sandbox too.
 test-dynamic: build
-	IKEEP_BIN=$(abspath $(TARGET)/release/ikeep) $(INTEROP) daemon::names operator::commands standby::handover::crash \
+	IKEEP_BIN=$(abspath $(TARGET)/release/ikeep) $(INTEROP) daemon::names operator::commands::down standby::handover::crash \
 		certificates::trust::revoked
 
 test-outside-data: build
@@ -64,7 +64,7 @@ soak-oldest-kernel: $(PACKAGED) build
 lint: export CLIPPY_CONF_DIR := $(CURDIR)/.cargo
 lint:
 	cargo fmt --all --check
-	cargo clippy $(BENCH_FLAGS) --features ikeep-fuzz/targets --all-targets \
+	cargo clippy $(BENCH_FLAGS) --config .cargo/tests.toml --features ikeep-fuzz/targets --all-targets \
 		--test interop --test deploy --test submariner -- -D warnings
 	shellcheck $(SCRIPTS)
 

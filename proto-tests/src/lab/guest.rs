@@ -18,6 +18,10 @@ pub(super) const RESULTS: &str = "/run/results";
 const KERNEL_OPTIONS: &str = "quiet panic=-1 mitigations=off cryptomgr.notests norandmaps \
     init_on_alloc=0 audit=0 preempt=none";
 
+/// No test needs these features, and they are slow to emulate. The benchmark keeps them, as a real node does.
+const WITHOUT_EXTRAS: &str = "cgroup_disable=memory lsm=capability,yama hardened_usercopy=off \
+    randomize_kstack_offset=off psi=0";
+
 /// With this variable set, an emulated guest's clock goes by its instructions, at 4 ns each. Its times
 /// then depend neither on the emulator's own work nor on the load of this machine.
 pub const COUNT_INSTRUCTIONS: &str = "IKEEP_LAB_COUNT_INSTRUCTIONS";
@@ -39,8 +43,8 @@ const BOARD: Board = if cfg!(target_arch = "aarch64") {
     Board {
         options: "-vga none",
         console: "ttyS0",
-        // Five-level paging and byte-wise string copies are slow to emulate.
-        emulated_cpu: "max,-la57,-erms,-fsrm",
+        // Five-level paging, byte-wise string copies and the checks of each access are slow to emulate.
+        emulated_cpu: "max,-la57,-erms,-fsrm,-smap,-smep,-pku,-mpx",
     }
 };
 
@@ -70,6 +74,8 @@ impl Guest {
         let console = consoles.join(format!("{}-{count}.log", std::process::id()));
         let output = File::create(&console).unwrap();
         let kernel = host::kernel();
+        let is_timed = std::env::var_os(COUNT_INSTRUCTIONS).is_some();
+        let extras = if is_timed { "" } else { WITHOUT_EXTRAS };
 
         let mut qemu = Command::new("setpriv");
         qemu.args(["--pdeathsig", "KILL"])
@@ -79,18 +85,17 @@ impl Guest {
             .args(["-cpu", if kvm { "host" } else { BOARD.emulated_cpu }])
             // One processor: with two, QEMU 7.2 can crash a kernel that patches its own code.
             .args("-smp 1 -m 3G -display none -serial stdio -no-reboot".split(' '))
-            .args(
-                COUNTING
-                    .iter()
-                    .filter(|_| !kvm && std::env::var_os(COUNT_INSTRUCTIONS).is_some()),
-            )
+            .args(COUNTING.iter().filter(|_| is_timed && !kvm))
             .args(uplink::qemu_options())
             .arg("-kernel")
             .arg(kernel.join("image"))
             .arg("-initrd")
             .arg(host::initramfs())
             .arg("-append")
-            .arg(format!("console={} {KERNEL_OPTIONS}", BOARD.console));
+            .arg(format!(
+                "console={} {KERNEL_OPTIONS} {extras}",
+                BOARD.console
+            ));
         for (tag, path, readonly) in [
             ("host", "/".into(), "on"),
             ("modules", kernel.join("usr/lib/modules"), "on"),

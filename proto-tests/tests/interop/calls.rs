@@ -145,7 +145,11 @@ fn peers_delete_keeps_the_policies(lab: &Lab, peer: Engine) {
     assert_we_leaked_nothing(&capture);
 }
 
-cases! { peers_delete_keeps_the_policies, Options::light(); libreswan4(Libreswan4), libreswan5(Libreswan5) }
+cases! { peers_delete_keeps_the_policies, Options::light();
+    libreswan5(Libreswan5);
+    soak:
+    libreswan4(Libreswan4),
+}
 
 #[test]
 fn same_add_right_after_a_delete_costs_nothing() {
@@ -175,6 +179,7 @@ fn pending_delete_is_completed(lab: &Lab, signal: Signal) {
 }
 
 cases! { pending_delete_is_completed, Options::default();
+    after_a_crash(Signal::SIGKILL);
+    soak:
     before_sigterm(Signal::SIGTERM),
-    after_a_crash(Signal::SIGKILL),
 }

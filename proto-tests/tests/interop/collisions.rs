@@ -167,7 +167,8 @@ fn delete_overtakes_the_response_to_our_rekey(lab: &Lab, peer: Engine, delete: &
 }
 
 cases! { delete_overtakes_the_response_to_our_rekey, Options::light();
-    libreswan5(Engine::Libreswan5, "ipsec whack --deletestate 2"),
+    libreswan5(Engine::Libreswan5, "ipsec whack --deletestate 2");
+    soak:
     strongswan(Engine::Strongswan, "swanctl --terminate --child-id 1 --timeout=-1"),
 }
 
@@ -258,7 +259,8 @@ fn lost_answer_in_a_crossing_is_made_up_for(lab: &Lab, peer: Engine) {
 }
 
 cases! { lost_answer_in_a_crossing_is_made_up_for, Options::light();
-    libreswan4(Engine::Libreswan4),
+    libreswan4(Engine::Libreswan4);
+    soak:
     libreswan5(Engine::Libreswan5),
 }
 
@@ -282,8 +284,9 @@ fn delete_that_is_lost_before_an_ike_rekey_is_made_up_for(lab: &Lab, peer: Engin
 }
 
 cases! { delete_that_is_lost_before_an_ike_rekey_is_made_up_for, Options::light();
+    libreswan5(Engine::Libreswan5);
+    soak:
     libreswan4(Engine::Libreswan4),
-    libreswan5(Engine::Libreswan5),
 }
 
 fn crossed_initiation_settles_without_loss(lab: &Lab, peer: Engine) {
@@ -334,5 +337,5 @@ fn crossed_initiation_settles_without_loss(lab: &Lab, peer: Engine) {
 against_all!(
     crossed_initiation_settles_without_loss,
     Options::light(),
-    soak
+    costly
 );

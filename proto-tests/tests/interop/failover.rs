@@ -88,7 +88,8 @@ fn cable_to_a_private_address_leaves_the_working_tunnel_alone(lab: &Lab, engine:
 }
 
 cases! { cable_to_a_private_address_leaves_the_working_tunnel_alone, Options::default();
-    libreswan5(Libreswan5),
+    libreswan5(Libreswan5);
+    soak:
     ikeep(Ikeep),
 }
 
@@ -148,7 +149,8 @@ fn deposed_gateway_lets_its_pods_go_by_the_new_one(lab: &Lab, engine: Engine) {
 }
 
 cases! { deposed_gateway_lets_its_pods_go_by_the_new_one, Options::light();
-    libreswan5(Libreswan5),
+    libreswan5(Libreswan5);
+    soak:
     ikeep(Ikeep),
 }
 

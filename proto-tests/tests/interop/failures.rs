@@ -47,8 +47,9 @@ fn wrong_psk(lab: &Lab, peer: Engine, cable: Cable) {
 }
 
 cases! { wrong_psk, Options::light();
+    libreswan5(Libreswan5, one_sided());
+    soak:
     libreswan4_both_initiate(Libreswan4, Cable::default()),
-    libreswan5(Libreswan5, one_sided()),
 }
 
 fn no_common_proposal(lab: &Lab, ike: &str, esp: &str) {

@@ -83,10 +83,10 @@ fn tunnels_outlive_a_busy_peers_request(
 }
 
 cases! { tunnels_outlive_a_busy_peers_request, Options::alone();
-    libreswan4_ike_and_lost_child(Engine::Libreswan4, [Ike, Child], false),
-    libreswan4_child_and_child(Engine::Libreswan4, [Child, Child], true),
-    libreswan4_ike_and_ike(Engine::Libreswan4, [Ike, Ike], true);
+    libreswan4_child_and_child(Engine::Libreswan4, [Child, Child], true);
     soak:
+    libreswan4_ike_and_lost_child(Engine::Libreswan4, [Ike, Child], false),
+    libreswan4_ike_and_ike(Engine::Libreswan4, [Ike, Ike], true),
     libreswan4_child_and_lost_child(Engine::Libreswan4, [Child, Child], false),
     libreswan4_child_and_ike(Engine::Libreswan4, [Child, Ike], true),
     libreswan5_ike_and_lost_child(Engine::Libreswan5, [Ike, Child], false),

@@ -35,7 +35,6 @@ fn every_pair_carries_traffic(lab: &Lab, peer: Engine, mode: Mode, udp: bool, fa
 }
 
 cases! { every_pair_carries_traffic, Options::default();
-    libreswan4_bidirectional(Libreswan4, Bidirectional, PLAIN, V4),
     libreswan4_client_udp(Libreswan4, Client, UDP, V4),
     libreswan5_bidirectional_udp(Libreswan5, Bidirectional, UDP, V4),
     libreswan5_server_udp(Libreswan5, Server, UDP, V4),
@@ -47,6 +46,7 @@ cases! { every_pair_carries_traffic, Options::default();
     ikeep_ipv6_server(Ikeep, Server, PLAIN, V6),
     strongswan_bidirectional(Strongswan, Bidirectional, PLAIN, V4);
     soak:
+    libreswan4_bidirectional(Libreswan4, Bidirectional, PLAIN, V4),
     libreswan4_server(Libreswan4, Server, PLAIN, V4),
     libreswan4_ipv6_bidirectional(Libreswan4, Bidirectional, PLAIN, V6),
     libreswan4_ipv6_server_udp(Libreswan4, Server, UDP, V6),

@@ -49,8 +49,9 @@ fn behind_a_nat_we_keep_the_mapping_alive(lab: &Lab, server: Engine) {
 }
 
 cases! { behind_a_nat_we_keep_the_mapping_alive, Options::light();
+    libreswan5(Libreswan5);
+    soak:
     libreswan4(Libreswan4),
-    libreswan5(Libreswan5),
 }
 
 fn tunnel_follows_a_moving_nat(lab: &Lab, client: Engine, server: Engine) {
@@ -78,11 +79,12 @@ fn tunnel_follows_a_moving_nat(lab: &Lab, client: Engine, server: Engine) {
 }
 
 cases! { tunnel_follows_a_moving_nat, Options::light();
-    libreswan4_client(Libreswan4, Ikeep),
     libreswan5_client(Libreswan5, Ikeep),
     strongswan_client(Strongswan, Ikeep),
     strongswan_server(Ikeep, Strongswan),
-    ikeep(Ikeep, Ikeep),
+    ikeep(Ikeep, Ikeep);
+    soak:
+    libreswan4_client(Libreswan4, Ikeep),
 }
 
 #[test]

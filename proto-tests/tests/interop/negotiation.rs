@@ -62,7 +62,11 @@ fn peer_returns_our_cookie(lab: &Lab, peer: Engine) {
     assert!(notified(&capture, 1, 2, COOKIE));
 }
 
-cases! { peer_returns_our_cookie, Options::alone(); libreswan5(Libreswan5), strongswan(Strongswan) }
+cases! { peer_returns_our_cookie, Options::alone();
+    libreswan5(Libreswan5);
+    soak:
+    strongswan(Strongswan),
+}
 
 fn wrong_first_group_is_corrected(lab: &Lab, starter: Starter, groups: &str) {
     let (ike, esp) = (
@@ -125,7 +129,8 @@ fn large_messages_go_in_fragments_both_ways(lab: &Lab, peer: Engine) {
 }
 
 cases! { large_messages_go_in_fragments_both_ways, Options::default();
-    libreswan5(Libreswan5),
+    libreswan5(Libreswan5);
+    soak:
     strongswan(Strongswan),
 }
 

@@ -90,6 +90,7 @@ fn long_silence_removes_the_sas_but_not_the_policies() {
 }
 
 #[test]
+#[ignore = "for `make soak`"]
 fn load_balancer_that_forwards_late_is_waited_for() {
     Options::light().run(|lab| {
         let cable = Cable::default().mode(Mode::Client).encapsulated(true);

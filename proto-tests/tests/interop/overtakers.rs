@@ -131,9 +131,9 @@ fn takeover_loses_nothing(lab: &Lab, version: Engine, cable: Cable) {
 
 // The default cable has both ends start, and Libreswan run its updown script.
 cases! { takeover_loses_nothing, Options::default();
-    libreswan5(Libreswan5, Cable::default().two_by_two()),
     libreswan4_encapsulated(Libreswan4, one_sided().encapsulated(true));
     soak:
+    libreswan5(Libreswan5, Cable::default().two_by_two()),
     libreswan4(Libreswan4, Cable::default().two_by_two()),
     libreswan5_as_client(Libreswan5, one_sided().mode(Mode::Client)),
 }
@@ -167,9 +167,10 @@ fn rekey_and_rotation_lose_nothing(lab: &Lab, peer: Engine, cable: Cable) {
 }
 
 cases! { rekey_and_rotation_lose_nothing, Options::light();
-    libreswan4(Libreswan4, one_sided()),
-    libreswan5(Libreswan5, one_sided().encapsulated(true)),
+    libreswan5(Libreswan5, one_sided().encapsulated(true));
+    soak:
     strongswan(Strongswan, one_sided()),
+    libreswan4(Libreswan4, one_sided()),
 }
 
 /// `Intercept` is for IPv4, so here the node's firewall keeps the response out until it is repeated.
@@ -191,7 +192,11 @@ fn rekey_over_ipv6_loses_nothing(lab: &Lab, encapsulated: bool) {
     assert_none_lost(pings, waited);
 }
 
-cases! { rekey_over_ipv6_loses_nothing, Options::light(); plain(false), encapsulated(true) }
+cases! { rekey_over_ipv6_loses_nothing, Options::light();
+    encapsulated(true);
+    soak:
+    plain(false),
+}
 
 #[test]
 fn standby_holds_packets_for_a_request_that_it_resumes() {
@@ -309,7 +314,8 @@ fn ruleset_that_is_saved_and_flushed_in_the_wait_does_no_harm() {
 
 #[test]
 fn forged_packets_fill_only_a_bounded_queue() {
-    Options::light().run(|lab| {
+    // The flood has to be over before the hold is, which is after 10 s.
+    Options::alone().run(|lab| {
         let (ours, peer) = tunnel(lab, Libreswan5, &one_sided());
         let (pings, capture) = (ours.node.ping(&peer.node, 20), lab.capture());
         let (intercept, response) = rekey_up_to_the_response(lab, &ours);
@@ -317,6 +323,7 @@ fn forged_packets_fill_only_a_bounded_queue() {
         drop(pings);
         let mut esp = capture.timeline().esp.into_iter();
         let spi = esp.rfind(|it| it.node == 2).unwrap().spi;
+        drop(capture);
 
         let socket = peer.node.enter(|| UdpSocket::bind("0.0.0.0:0")).unwrap();
         let forged = [&spi.to_be_bytes()[..], &[0xff; 60]].concat();
@@ -347,6 +354,7 @@ fn nothing_is_held_where_nothing_can_be_lost(lab: &Lab, peer: Engine) {
 }
 
 cases! { nothing_is_held_where_nothing_can_be_lost, Options::light();
-    libreswan5(Libreswan5),
+    libreswan5(Libreswan5);
+    soak:
     ikeep(Ikeep),
 }

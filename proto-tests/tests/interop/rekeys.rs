@@ -29,7 +29,11 @@ fn peers_rekeys_after_crashes_lose_nothing(lab: &Lab, peer: Engine) {
     assert_eq!(ours.node.policies(), policies);
 }
 
-against_all!(peers_rekeys_after_crashes_lose_nothing, Options::default());
+against_all!(
+    peers_rekeys_after_crashes_lose_nothing,
+    Options::default(),
+    costly
+);
 
 fn our_rekeys_lose_no_more_than_the_peer_forces(lab: &Lab, peer: Engine) {
     let (rounds, cable) = (lab::scale(4, 20), one_sided());
@@ -75,8 +79,9 @@ fn encapsulated_rekeys_lose_nothing(lab: &Lab, peer: Engine) {
 }
 
 cases! { encapsulated_rekeys_lose_nothing, Options::default();
+    libreswan5(Engine::Libreswan5);
+    soak:
     libreswan4(Engine::Libreswan4),
-    libreswan5(Engine::Libreswan5),
 }
 
 #[test]

@@ -49,8 +49,9 @@ fn removed_sa_is_negotiated_again(lab: &Lab, senders: &[u8], when: While) {
 
 cases! { removed_sa_is_negotiated_again, Options::light();
     inbound(&[2], While::Running),
+    both_while_down(&[1, 2], While::Down);
+    soak:
     outbound(&[1], While::Running),
-    both_while_down(&[1, 2], While::Down),
 }
 
 #[test]

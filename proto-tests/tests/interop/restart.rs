@@ -49,11 +49,11 @@ fn plain_esp_loses_nothing(lab: &Lab, peer: Engine, signal: Signal) {
 }
 
 cases! { plain_esp_loses_nothing, Options::light();
-    libreswan4_sigkill(Libreswan4, SIGKILL),
     libreswan5_sigterm(Libreswan5, SIGTERM),
-    strongswan_sigkill(Strongswan, SIGKILL),
-    ikeep_sigkill(Ikeep, SIGKILL);
+    strongswan_sigkill(Strongswan, SIGKILL);
     soak:
+    libreswan4_sigkill(Libreswan4, SIGKILL),
+    ikeep_sigkill(Ikeep, SIGKILL),
     libreswan4_sigterm(Libreswan4, SIGTERM),
     libreswan5_sigkill(Libreswan5, SIGKILL),
     ikeep_sigterm(Ikeep, SIGTERM),

@@ -123,6 +123,7 @@ fn check(initiator: &Gateway, responder: &Gateway) {
 }
 
 cases! { every_suite_connects_and_rekeys, Options::alone();
-    as_initiator(Mode::Client),
+    as_initiator(Mode::Client);
+    soak:
     as_responder(Mode::Server),
 }

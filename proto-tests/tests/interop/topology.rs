@@ -92,6 +92,7 @@ fn own_address_may_lie_in_a_tunnelled_subnet(lab: &Lab, peer: Engine, udp: bool)
 
 cases! { own_address_may_lie_in_a_tunnelled_subnet, Options::default();
     libreswan5(Libreswan5, false),
+    ikeep_udp(Ikeep, true);
+    soak:
     strongswan_udp(Strongswan, true),
-    ikeep_udp(Ikeep, true),
 }

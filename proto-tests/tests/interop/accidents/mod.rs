@@ -141,8 +141,9 @@ fn options() -> Options {
 }
 
 cases! { site_outlives_random_accidents, options();
+    pod_libreswan4_encapsulated(Layout::Pod, Engine::Libreswan4, true);
+    soak:
     host_libreswan5(Layout::Host, Engine::Libreswan5, false),
-    pod_libreswan4_encapsulated(Layout::Pod, Engine::Libreswan4, true),
 }
 
 #[test]

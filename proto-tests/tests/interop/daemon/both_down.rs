@@ -25,6 +25,7 @@ fn in_container(ours: &Gateway, name: &str) -> Standby {
 }
 
 #[test]
+#[ignore = "for `make soak`"]
 fn the_gateways_container_is_back_first() {
     Options::light().run(|lab| {
         let (mut ours, peer, daemon_set) = guarded_tunnel(lab, Libreswan5, &cable(true));

@@ -97,9 +97,10 @@ fn a_primary_ends_and_the_standby_answers(lab: &Lab, hang: Hang) {
 }
 
 cases! { a_primary_ends_and_the_standby_answers, Options::light();
-    stopped(Hang::Stopped),
     frozen(Hang::Frozen),
-    stuck_thread(Hang::StuckThread),
+    stuck_thread(Hang::StuckThread);
+    soak:
+    stopped(Hang::Stopped),
 }
 
 #[test]

@@ -146,9 +146,9 @@ fn two_connections_outlive_a_kill_and_rekeys(
 }
 
 cases! { two_connections_outlive_a_kill_and_rekeys, Options::light();
-    strongswan_ipv6(Strongswan, V6, false),
     libreswan5_in_udp(Libreswan5, V4, true);
     soak:
+    strongswan_ipv6(Strongswan, V6, false),
     ikeep(Ikeep, V4, false),
     ikeep_ipv6_in_udp(Ikeep, V6, true),
     strongswan_in_udp(Strongswan, V4, true),

@@ -77,9 +77,10 @@ fn example_connects_and_survives_a_restart(lab: &Lab, engine: Engine, hidden: Hi
 cases! { example_connects_and_survives_a_restart, Options::light();
     strongswan(Strongswan, Hidden::Nobody),
     ikeep(Ikeep, Hidden::Nobody),
-    libreswan4(Libreswan4, Hidden::Nobody),
+    libreswan5_behind_a_nat(Libreswan5, Hidden::Peer);
+    soak:
     libreswan5_from_behind_a_nat(Libreswan5, Hidden::Ours),
-    libreswan5_behind_a_nat(Libreswan5, Hidden::Peer),
+    libreswan4(Libreswan4, Hidden::Nobody),
 }
 
 #[test]

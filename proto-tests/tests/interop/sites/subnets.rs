@@ -80,9 +80,9 @@ fn nothing_is_lost_in_rekeys_and_a_kill(lab: &Lab, engine: Engine, form: Form, c
 }
 
 cases! { nothing_is_lost_in_rekeys_and_a_kill, options(Options::default());
-    strongswan_one_child_peer_calls(Strongswan, OneChild, PEER_CALLS),
-    libreswan5_nine_we_call(Libreswan5, Nine, WE_CALL);
+    strongswan_one_child_peer_calls(Strongswan, OneChild, PEER_CALLS);
     soak:
+    libreswan5_nine_we_call(Libreswan5, Nine, WE_CALL),
     strongswan_peers_narrower_we_call(Strongswan, PeersNarrower, WE_CALL),
     openiked_one_child_we_call(Openiked, OneChild, WE_CALL),
     strongswan_one_child_we_call(Strongswan, OneChild, WE_CALL),

@@ -44,8 +44,9 @@ fn crash_loop_and_upgrades(lab: &Lab, peer: Engine, encapsulated: bool) {
 }
 
 cases! { crash_loop_and_upgrades, Options::default();
+    libreswan5_plain(Libreswan5, false);
+    soak:
     libreswan4_encapsulated(Libreswan4, true),
-    libreswan5_plain(Libreswan5, false),
 }
 
 fn a_frozen_owner_is_waited_for(lab: &Lab, peer: Engine, encapsulated: bool) {
@@ -80,8 +81,9 @@ fn a_frozen_owner_is_waited_for(lab: &Lab, peer: Engine, encapsulated: bool) {
 }
 
 cases! { a_frozen_owner_is_waited_for, Options::light();
+    libreswan5_encapsulated(Libreswan5, true);
+    soak:
     libreswan4_plain(Libreswan4, false),
-    libreswan5_encapsulated(Libreswan5, true),
 }
 
 #[test]

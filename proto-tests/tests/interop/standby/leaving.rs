@@ -44,8 +44,9 @@ fn takes_over_from_pluto(lab: &Lab, version: Engine) {
 }
 
 cases! { takes_over_from_pluto, Options::default();
+    libreswan5(Libreswan5);
+    soak:
     libreswan4(Libreswan4),
-    libreswan5(Libreswan5),
 }
 
 #[test]

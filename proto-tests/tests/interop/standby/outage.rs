@@ -45,9 +45,9 @@ fn outage(lab: &Lab, engine: Engine, esp: Esp, signal: Signal, rekeys: bool) {
 }
 
 cases! { outage, Options::light().limit(600);
-    libreswan4_encapsulated_sigkill_rekeys(Libreswan4, Esp::InUdp, SIGKILL, true),
-    libreswan5_plain_sigkill_rekeys(Libreswan5, Esp::Plain, SIGKILL, true);
+    libreswan4_encapsulated_sigkill_rekeys(Libreswan4, Esp::InUdp, SIGKILL, true);
     soak:
+    libreswan5_plain_sigkill_rekeys(Libreswan5, Esp::Plain, SIGKILL, true),
     libreswan4_plain_sigterm(Libreswan4, Esp::Plain, SIGTERM, false),
     libreswan5_encapsulated_sigterm(Libreswan5, Esp::InUdp, SIGTERM, false),
     libreswan4_plain_sigterm_rekeys(Libreswan4, Esp::Plain, SIGTERM, true),

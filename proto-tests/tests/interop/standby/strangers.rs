@@ -142,8 +142,9 @@ fn a_stranger_gets_nothing_and_stops_nobody(lab: &Lab, uid: u32) {
 }
 
 cases! { a_stranger_gets_nothing_and_stops_nobody, Options::light();
+    nobody(65534);
+    soak:
     root(0),
-    nobody(65534),
 }
 
 #[test]

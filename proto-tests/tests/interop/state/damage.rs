@@ -59,6 +59,7 @@ fn a_damaged_journal_costs_only_a_negotiation(lab: &Lab, damage: fn(&mut Vec<u8>
 }
 
 cases! { a_damaged_journal_costs_only_a_negotiation, Options::light();
+    flipped(|bytes| bytes[30] ^= 1);
+    soak:
     cut(|bytes| bytes.truncate(bytes.len() - 1)),
-    flipped(|bytes| bytes[30] ^= 1),
 }

@@ -69,7 +69,8 @@ fn the_tunnel_carries_on_and_saving_catches_up(lab: &Lab, fault: Fault) {
 }
 
 cases! { the_tunnel_carries_on_and_saving_catches_up, Options::light();
-    full(Fault::Full),
+    full(Fault::Full);
+    soak:
     read_only(Fault::ReadOnly),
 }
 

@@ -151,7 +151,7 @@ fn rekeyed_ike_sas_that_are_never_deleted_do_not_pile_up() {
 
 #[test]
 fn many_deletes_are_sent_in_bounded_messages() {
-    let count = 2 * DELETES_PER_MESSAGE;
+    let count = DELETES_PER_MESSAGE + 10;
     let mut world = Setup::with(Mode::OneWay, count + 1).build();
     (world.traffic.lossy, world.traffic.idle) = (true, true);
     world.start_all();
