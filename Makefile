@@ -14,7 +14,7 @@ SCRIPTS = $(shell git grep -lIE '^\#!.*[/ ](ba)?sh$$' -- ':!*.rs' ':!*.md')
 .NOTPARALLEL:
 
 build:
-	cargo build $(TEST_FLAGS) --bins --tests --test interop
+	cargo build $(TEST_FLAGS) --bins --tests
 
 demo:
 	cargo build $(CARGO_FLAGS) --bin ikeep --bin demo
@@ -61,11 +61,13 @@ soak: $(PACKAGED) test-host $(if $(FILTER),,soak-oldest-kernel)
 soak-oldest-kernel: $(PACKAGED) build
 	IKEEP_LAB_KERNEL=oldest $(INTEROP) $(or $(FILTER),instruments:: restart:: standby:: state:: accidents::)
 
+# `--all-targets` leaves out the test programs that plain `cargo test` does not run.
+CLIPPY = cargo clippy $(BENCH_FLAGS) --config .cargo/tests.toml --features ikeep-fuzz/targets
 lint: export CLIPPY_CONF_DIR := $(CURDIR)/.cargo
 lint:
 	cargo fmt --all --check
-	cargo clippy $(BENCH_FLAGS) --config .cargo/tests.toml --features ikeep-fuzz/targets --all-targets \
-		--test interop --test deploy --test submariner -- -D warnings
+	$(CLIPPY) --all-targets -- -D warnings
+	$(CLIPPY) --test '*' -- -D warnings
 	shellcheck $(SCRIPTS)
 
 # The one static binary that the package and the image hold.
