@@ -347,3 +347,17 @@ fn runs_in_which_a_delete_comes_early_lose_nothing() {
         Run::varied(seed, None, true).play();
     }
 }
+
+/// The answer that makes a child is lost for seconds, while the older child's IKE SA only seems to be.
+#[test]
+fn runs_in_which_an_answer_is_lost_for_long_lose_nothing() {
+    for seed in [301_429, 302_977] {
+        Run::varied(seed, None, false).play();
+    }
+}
+
+/// A stand-in is confirmed, but shares its reqid with an outbound SA that the peer does not have yet.
+#[test]
+fn a_run_in_which_a_stand_in_has_an_unconfirmed_twin_loses_nothing() {
+    Run::varied(300_322, None, true).play();
+}

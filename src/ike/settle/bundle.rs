@@ -131,7 +131,10 @@ impl Peer {
                         false => theirs.contains(&part),
                     }
             };
-            let others = self.carriers(member).filter(|it| it.id != home.id);
+            // The kernel may send on any of a tunnel's children, so the peer must have them all.
+            let others = self
+                .carriers(member)
+                .filter(|it| it.id != home.id && self.service(it).confirmed);
             let (found, _) = others
                 .flat_map(|it| self.lasting_children(it))
                 .find(does_it)?;

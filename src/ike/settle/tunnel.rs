@@ -215,9 +215,11 @@ impl Peer {
                     let session = self.sessions.row(child.session)?;
                     let has_older =
                         others().any(|(other, on)| usable(other) && !on.liveness.disowned);
-                    let patience = match has_older || session.detected.software.is_ikeep() {
-                        true => timing::CHILD_CONFIRMATION,
-                        false => timing::LEFTOVER_PATIENCE,
+                    let patience = match (has_older, session.detected.software.is_ikeep()) {
+                        // An ikeep that has an older child too sends a request as soon as it has the new one.
+                        (true, true) => timing::CHILD_KNOWN_TO_IKEEP,
+                        (false, false) => timing::LEFTOVER_PATIENCE,
+                        _ => timing::CHILD_CONFIRMATION,
                     };
                     !(has_older || leftovers.iter().any(|sa| tunnel.is_outbound(sa)))
                         || (session.is_answering() && wake.due(child.created + patience))
